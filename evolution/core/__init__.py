@@ -1,0 +1,1 @@
+"""Rules and arithmetic on plain values: no Django, I/O or clock."""

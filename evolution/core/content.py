@@ -1,0 +1,61 @@
+"""What a variant consists of."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from evolution.core.errors import Invalid
+from evolution.core.text import digest
+
+ParameterValue = bool | int | float | str
+Value = TypeVar("Value")
+
+MANIFEST_NAME = "variant.json"
+PATH_PART = re.compile(r'[^\x00-\x1f/\\:*?"<>|]+')
+
+
+@dataclass(frozen=True)
+class Content:
+    components: dict[str, str] = field(default_factory=dict)
+    parameters: dict[str, ParameterValue] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str:
+        # 1 and 1.0 are one setting, though JSON spells them differently.
+        parameters = {
+            name: int(value) if isinstance(value, float) and value.is_integer() else value
+            for name, value in self.parameters.items()
+        }
+        return digest([self.components, parameters])
+
+    def updated(self, changes: "Content") -> "Content":
+        return Content(self.components | changes.components, self.parameters | changes.parameters)
+
+    def with_edit(self, *, before: "Content", after: "Content") -> "Content":
+        """Lays what differs between `before` and `after` over this content, and keeps the rest."""
+        return Content(
+            _with_edit(self.components, before.components, after.components),
+            _with_edit(self.parameters, before.parameters, after.parameters),
+        )
+
+    def differs_only_in(self, other: "Content", components: list[str]) -> bool:
+        return (
+            self.parameters == other.parameters
+            and self.components.keys() == other.components.keys()
+            and all(text == other.components[name] or name in components for name, text in self.components.items())
+        )
+
+
+def _with_edit(base: Mapping[str, Value], before: Mapping[str, Value], after: Mapping[str, Value]) -> dict[str, Value]:
+    kept = {name: value for name, value in base.items() if name in after or name not in before}
+    return kept | {name: value for name, value in after.items() if before.get(name) != value}
+
+
+def check_component_name(name: str) -> None:
+    """A component's name is also the path that it is pulled to, so it must stay inside a folder."""
+    parts = name.split("/")
+    if not all(PATH_PART.fullmatch(part) and part.strip(".") for part in parts) or len(name) > 200:
+        raise Invalid(f"{name!r} cannot name a component. Use a relative file name, such as 'rules'.")
+    if name == MANIFEST_NAME:
+        raise Invalid(f"{name!r} cannot name a component, because `pull` writes a file of that name.")

@@ -1,0 +1,34 @@
+"""What each role may do."""
+
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    AGENT = "agent"
+    REVIEWER = "reviewer"
+    ADMIN = "admin"
+
+
+class Permission(StrEnum):
+    """Each value finishes the sentence "Your role may not …"."""
+
+    READ = "read this scenario"
+    FETCH = "fetch variants"
+    REPORT = "report traces"
+    PROPOSE = "propose changes"
+    RUN = "start or stop runs"
+    DECIDE = "approve, reject or roll back"
+    MANAGE = "manage this scenario"
+
+
+GRANTS = {
+    Role.VIEWER: {Permission.READ, Permission.FETCH},
+    Role.AGENT: {Permission.FETCH, Permission.REPORT},
+    Role.REVIEWER: set(Permission) - {Permission.MANAGE},
+    Role.ADMIN: set(Permission),
+}
+
+
+def roles_with(permission: Permission) -> list[Role]:
+    return [role for role in Role if permission in GRANTS[role]]

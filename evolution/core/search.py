@@ -1,0 +1,57 @@
+"""The rules of a classic search that need no score table. Every draw derives from the seed and the step."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+IDLE_STEP_LIMIT = 50
+FEW_CHILDREN = 3
+
+
+def rng_for(seed: int, purpose: str, number: int) -> random.Random:
+    return random.Random(f"{seed}/{purpose}/{number}")
+
+
+def minibatch(problems: Sequence[int], *, size: int, seed: int, step: int) -> list[int]:
+    """The problems for a step, counted from 0. Each epoch shows every problem, in a new order."""
+    size = min(size, len(problems))
+    epoch, place = divmod(step, math.ceil(len(problems) / size))
+    order = rng_for(seed, "epoch", epoch).sample(problems, len(problems))
+    # An epoch's short last batch is filled from its start.
+    return (order + order)[place * size : (place + 1) * size]
+
+
+def next_component(rewritable: Sequence[str], *, last: str | None) -> str:
+    if last is None or last not in rewritable:
+        return rewritable[0]
+    return rewritable[(rewritable.index(last) + 1) % len(rewritable)]
+
+
+def paired_sums(parent: Mapping[int, float], child: Mapping[int, float]) -> tuple[float, float]:
+    """Each side's total, over the problems that both have a score for."""
+    shared = parent.keys() & child.keys()
+    # Rounded, so that 0.1 + 0.2 is no better than 0.3.
+    return round(math.fsum(parent[key] for key in shared), 12), round(math.fsum(child[key] for key in shared), 12)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a run's metric calls can buy."""
+
+    calls: int
+    baseline: int
+    minibatch: int
+    validation: int
+
+    @property
+    def per_child(self) -> int:
+        return 2 * self.minibatch + self.validation
+
+    @property
+    def children(self) -> int:
+        """At most this many: a child that loses on its minibatch takes from the same budget."""
+        return max(self.calls - self.baseline, 0) // self.per_child
+
+    def calls_for(self, children: int) -> int:
+        return self.baseline + children * self.per_child

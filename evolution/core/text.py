@@ -1,0 +1,46 @@
+"""Text as it is stored and quoted."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+# PostgreSQL refuses NUL, and half a surrogate pair has no UTF-8 form.
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    return UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def storable_json(value: Any) -> Any:
+    match value:
+        case str():
+            return storable(value)
+        case dict():
+            return {storable(str(key)): storable_json(item) for key, item in value.items()}
+        case list() | tuple():
+            return [storable_json(item) for item in value]
+    return value
+
+
+def as_text(value: object) -> str:
+    """A string as it is, and any other value as JSON."""
+    return storable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+
+
+def digest(value: object) -> str:
+    """Identifies a JSON value by its content, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keeps both ends of a long text, and says how much is gone."""
+    if len(text) <= limit:
+        return text
+    end = limit // 2
+    return f"{text[:end]} [… {len(text) - 2 * end:,} characters left out …] {text[-end:]}"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
