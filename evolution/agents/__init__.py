@@ -1,0 +1,1 @@
+"""Model calls, runners and scorers: no Django."""

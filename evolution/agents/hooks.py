@@ -1,0 +1,74 @@
+"""Loads the functions that an operator names in a scenario file as module:function."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from evolution.core.errors import Invalid
+from evolution.core.examples import Example
+from evolution.core.text import digest
+
+
+class Task(str):
+    """A problem as a hook sees it: the input text, with the rest of its row as attributes."""
+
+    input: str
+    expected: str
+    extra: dict[str, Any]
+
+    @classmethod
+    def of(cls, example: Example) -> Self:
+        task = cls(example.input)
+        task.input, task.expected, task.extra = example.input, example.expected, example.extra
+        return task
+
+
+@dataclass(frozen=True)
+class Hook:
+    function: Callable[..., Any]
+    version: str
+    """Changes with the module's source, so that an edited scorer does not inherit the old one's scores."""
+
+
+def load_hook(name: str, *, folder: str, arguments: tuple[str, ...]) -> Hook:
+    module_name, _, function_name = name.partition(":")
+    if folder not in sys.path:
+        sys.path.append(folder)
+    beside_scenario = Path(folder, f"{module_name}.py")
+    try:
+        if beside_scenario.is_file():
+            module, version = _run_module(beside_scenario, beside_scenario.read_bytes())
+        else:
+            module, version = _import_module(module_name)
+        function = getattr(module, function_name)
+        signature = inspect.signature(function)
+    except Exception as error:
+        raise Invalid(f"{name} cannot be loaded: {type(error).__name__}: {error}") from error
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise Invalid(f"{name} must take ({', '.join(arguments)}), and it takes {signature}.") from None
+    return Hook(function, version)
+
+
+@cache
+def _run_module(path: Path, source: bytes) -> tuple[ModuleType, str]:
+    """Bypasses `import`, which would give every scenario the first hooks.py, and miss later edits."""
+    version = digest(source.hex())
+    module = ModuleType(f"{path.stem}_{digest([str(path), version])[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(source, path, "exec"), vars(module))
+    return module, version
+
+
+@cache
+def _import_module(name: str) -> tuple[ModuleType, str]:
+    module = importlib.import_module(name)
+    return module, digest(inspect.getsource(module))

@@ -1,0 +1,93 @@
+"""Asks a model to rewrite one component in the light of how it did."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evolution.agents.chat import Model, Unanswerable
+from evolution.agents.replies import fenced, unfenced, without_reasoning
+from evolution.core.settings import Search
+from evolution.core.text import shorten
+
+PROMPT = """\
+You are improving the instructions that an assistant works from. This part of them is called "{component}":
+
+{text}
+
+The assistant was just tried on these cases:
+
+{examples}
+
+Work out what the instructions fail to tell it, then write a better version.
+- State general rules that will hold for cases you have not seen. Do not copy these cases or their answers.
+- Say what form an answer must take, and which answers are allowed, where the feedback shows it.
+- Keep whatever already works, and keep any placeholders as they are.
+{limit}
+Reply with the complete new instructions in one fenced block, and put nothing else in that block."""
+
+PLACEHOLDER = re.compile(r"\{(component|text|examples|limit)\}")
+LONGEST_QUOTE = 6000
+
+
+@dataclass(frozen=True)
+class Case:
+    input: str
+    output: str
+    score: float
+    feedback: str
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Either a usable `text`, or the `flaw` that rules the reply out."""
+
+    reply: str
+    text: str = ""
+    flaw: str = ""
+    tokens: int | None = None
+
+
+def write_request(*, component: str, text: str, cases: Sequence[Case], search: Search) -> str:
+    values = {
+        "component": component,
+        "text": fenced(text),
+        "examples": "\n\n".join(_describe(number, case) for number, case in enumerate(cases, 1)),
+        "limit": f"- Use at most {search.max_chars} characters.\n" if search.max_chars else "",
+    }
+    # One pass, so that braces in a prompt or a case are never taken for placeholders.
+    return PLACEHOLDER.sub(lambda match: values[match[1]], search.reflection_prompt or PROMPT)
+
+
+def reflect(model: Model, request: str, *, current: str, max_chars: int | None) -> Rewrite:
+    try:
+        reply = model.ask([{"role": "user", "content": request}])
+    except Unanswerable as error:
+        return Rewrite(reply="", flaw=str(error))
+    text = _new_text(reply.text, current)
+    if reply.refusal:
+        flaw = f"The reflection model refused: {reply.refusal}"
+    elif reply.cut_off:
+        flaw = "The reply was cut off. Raise the reflection model's max_tokens."
+    elif not text:
+        flaw = "The reply held no new text."
+    elif max_chars and len(text) > max_chars:
+        flaw = f"The new text has {len(text):,} characters, and max_chars allows {max_chars:,}."
+    else:
+        return Rewrite(reply.text, text=text, tokens=reply.tokens)
+    return Rewrite(reply.text, flaw=flaw, tokens=reply.tokens)
+
+
+def _new_text(reply: str, current: str) -> str:
+    answer = without_reasoning(reply)
+    # Some models quote the old text in a block of its own before they give the new one.
+    before, quoted, after = answer.partition(fenced(current))
+    return unfenced(after if quoted and "```" in after and "```" not in before else answer)
+
+
+def _describe(number: int, case: Case) -> str:
+    return (
+        f"## Case {number}\n"
+        f"Input: {shorten(case.input, LONGEST_QUOTE)}\n"
+        f"Reply: {shorten(case.output, LONGEST_QUOTE) or '(empty)'}\n"
+        f"Feedback (score {case.score:g}): {shorten(case.feedback, LONGEST_QUOTE)}"
+    )

@@ -1,0 +1,141 @@
+"""The built-in scorers that need no model. Each gives a score from 0 to 1 and a sentence of feedback."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from evolution.agents.replies import first_json
+from evolution.core.examples import Example
+from evolution.core.settings import Scoring
+from evolution.core.text import as_text
+
+NUMBER = re.compile(
+    r"(?:(?<![\w)])-)?(?:\d+/0*[1-9]\d*|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float
+    feedback: str
+    tokens: int | None = None
+
+
+def exact(example: Example, reply: str, options: Scoring) -> Verdict:
+    if reply.strip().casefold() == example.expected.strip().casefold():
+        return _right(example)
+    return Verdict(0, f"Wrong. The reply should be exactly: {example.expected}")
+
+
+def contains(example: Example, reply: str, options: Scoring) -> Verdict:
+    if example.expected.strip().casefold() in reply.casefold():
+        return _right(example)
+    return Verdict(0, f"Wrong. The reply should contain: {example.expected}")
+
+
+def label(example: Example, reply: str, options: Scoring) -> Verdict:
+    expected = example.expected.strip()
+    # Longest first, so that "not spam" is found before "not".
+    known = sorted({expected, *options.labels}, key=len, reverse=True)
+    named = re.search(rf"(?<!\w)(?:{'|'.join(map(re.escape, known))})(?!\w)", reply, re.IGNORECASE)
+    if named is None:
+        allowed = f" The labels are: {', '.join(options.labels)}." if 0 < len(options.labels) <= 50 else ""
+        return Verdict(0, f"Wrong. The reply names no label, and the right one is {expected}.{allowed}")
+    if named[0].casefold() == expected.casefold():
+        return _right(example)
+    return Verdict(0, f"Wrong. The reply names {named[0]} first, and the right label is {expected}.")
+
+
+def number(example: Example, reply: str, options: Scoring) -> Verdict:
+    given = _numbers(reply)
+    if not given:
+        return Verdict(0, f"Wrong. The reply holds no number, and the answer is {example.expected}.")
+    if abs(_value(given[-1]) - _value(_numbers(example.expected)[0])) <= Fraction(str(options.tolerance)):
+        return _right(example)
+    return Verdict(0, f"Wrong. The reply's last number is {given[-1]}, and the answer is {example.expected}.")
+
+
+def regex(example: Example, reply: str, options: Scoring) -> Verdict:
+    pattern = options.pattern or example.expected
+    match = re.search(pattern, reply)
+    if match is None:
+        answer = f" The answer is {example.expected}." if options.pattern and example.expected else ""
+        return Verdict(0, f"Wrong.{answer} The reply should match the pattern {pattern}")
+    if not (options.pattern and example.expected):
+        return Verdict(1, f"Right. The reply matches the pattern {pattern}")
+    found = match[1 if match.re.groups else 0] or ""
+    if exact(example, found, options).score:
+        return _right(example)
+    return Verdict(0, f"Wrong. The reply gives {found}, and the answer is {example.expected}.")
+
+
+def json_fields(example: Example, reply: str, options: Scoring) -> Verdict:
+    expected = json.loads(example.expected)
+    try:
+        given = first_json(reply)
+    except (ValueError, RecursionError):
+        return Verdict(0, f"Wrong. The reply holds no JSON. It should be: {example.expected}")
+    if not (isinstance(expected, dict) and expected and isinstance(given, dict)):
+        return _right(example) if _same(given, expected) else Verdict(0, f"Wrong. It should be: {example.expected}")
+    faults = [
+        f"{name} should be {json.dumps(value, ensure_ascii=False)}, "
+        + (f"not {as_text(given[name])}" if name in given else "and is missing")
+        for name, value in expected.items()
+        if name not in given or not _same(given[name], value)
+    ]
+    return Verdict(1 - len(faults) / len(expected), f"Wrong: {'; '.join(faults)}.") if faults else _right(example)
+
+
+SCORERS: dict[str, Callable[[Example, str, Scoring], Verdict]] = {
+    "exact": exact,
+    "contains": contains,
+    "label": label,
+    "number": number,
+    "regex": regex,
+    "json": json_fields,
+}
+
+
+def complaint(example: Example, options: Scoring) -> str | None:
+    """Why the scorer could never judge this problem, if it could not."""
+    expected = example.expected.strip()
+    if options.name not in SCORERS or options.pattern:
+        return None
+    if not expected:
+        return f"It has no expected answer, which the {options.name} scorer needs."
+    if options.name == "number" and len(_numbers(expected)) != 1:
+        return f"The number scorer needs one number such as 1234.5, and expected is {expected!r}."
+    if options.labels and expected.casefold() not in map(str.casefold, options.labels):
+        return f"Its expected answer {expected!r} is not one of the scorer's labels."
+    try:
+        if options.name == "regex":
+            re.compile(example.expected)
+        if options.name == "json":
+            json.loads(example.expected)
+    except (re.error, ValueError) as error:
+        return f"The {options.name} scorer cannot read its expected answer: {error}."
+    return None
+
+
+def _right(example: Example) -> Verdict:
+    return Verdict(1, f"Right. The answer is {example.expected}")
+
+
+def _numbers(text: str) -> list[str]:
+    return NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))
+
+
+def _value(written: str) -> Fraction:
+    return Fraction(written.replace(",", ""))
+
+
+def _same(given: Any, expected: Any) -> bool:
+    """Equal as JSON, in which true is not 1."""
+    if isinstance(given, dict) and isinstance(expected, dict):
+        return given.keys() == expected.keys() and all(_same(given[name], expected[name]) for name in given)
+    if isinstance(given, list) and isinstance(expected, list):
+        return len(given) == len(expected) and all(map(_same, given, expected))
+    return bool(given == expected) and isinstance(given, bool) == isinstance(expected, bool)

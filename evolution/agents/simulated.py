@@ -1,0 +1,75 @@
+"""The demo's stand-in for a model. It routes a shop's support tickets, and rewrites routing rules.
+
+Its answers depend only on the request. It guesses a queue from a ticket's topic, often not the way this
+shop works, and mostly obeys a line of its prompt that names the topic and a queue.
+"""
+
+import random
+import re
+import time
+from typing import Any
+
+from evolution.agents.chat import Message, Reply
+from evolution.agents.replies import fenced
+from evolution.core.settings import Endpoint
+
+QUEUE = re.compile(r"\b(billing|shipping|technical|account|trust)\b", re.IGNORECASE)
+GUESSES = {
+    "invoice": "billing",
+    "tracking": "shipping",
+    "crash": "technical",
+    "username": "account",
+    "chargeback": "billing",
+    "customs": "billing",
+    "password": "technical",
+    "phishing": "technical",
+    "gift card": "account",
+    "damaged": "billing",
+    "newsletter": "technical",
+    "promo code": "technical",
+}
+CASE = re.compile(r"^Input: (.*)\n.*\nFeedback \(score 0\): .* is (\w+)\.", re.MULTILINE)
+FILLER = ["Read the whole ticket before you decide.", "When in doubt, think about who can fix the cause."]
+SECONDS_PER_CALL = 0.04
+
+
+class SimulatedModel:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.reflects = endpoint.model == "simulated-reflector"
+
+    def ask(self, messages: list[Message], **options: Any) -> Reply:
+        prompt, request = "\n".join(m["content"] for m in messages[:-1]), messages[-1]["content"]
+        # Slow enough that a run can be watched.
+        time.sleep(SECONDS_PER_CALL)
+        text = _rewrite(request) if self.reflects else _route(prompt, request)
+        return Reply(text, tokens=len(prompt + request + text) // 4, latency_ms=SECONDS_PER_CALL * 1000)
+
+    def close(self) -> None:
+        pass
+
+
+def _topic(text: str) -> str | None:
+    return next((topic for topic in GUESSES if topic in text.lower()), None)
+
+
+def _route(prompt: str, ticket: str) -> str:
+    rng = random.Random(prompt + ticket)
+    topic = _topic(ticket)
+    if topic is None or rng.random() < 0.06:
+        return rng.choice(sorted(set(GUESSES.values())))
+    ruled = [queue for line in prompt.lower().splitlines() if topic in line for queue in QUEUE.findall(line)]
+    return str(ruled[-1]) if ruled else GUESSES[topic]
+
+
+def _rewrite(request: str) -> str:
+    rng = random.Random(request)
+    quoted = re.search(r"^(```+)\n(.*?)\n\1$", request, re.DOTALL | re.MULTILINE)
+    lines = quoted[2].splitlines() if quoted else []
+    for ticket, queue in CASE.findall(request):
+        if (topic := _topic(ticket)) and rng.random() < 0.8:
+            rule = f'- A ticket that mentions "{topic}" goes to {queue}.'
+            lines = [line for line in lines if f'"{topic}"' not in line] + [rule]
+    if (filler := rng.choice(FILLER)) not in lines and rng.random() < 0.25:
+        lines.insert(1, filler)
+    text = "\n".join(lines).replace("Pick the queue that seems best", "Pick the queue by this shop's rules")
+    return f"The misses follow the ticket's topic, so I added a rule for each.\n\n{fenced(text)}"
