@@ -1,0 +1,36 @@
+from typing import Annotated, TypeVar
+
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest
+from ninja.security import HttpBearer
+from pydantic import BaseModel, ConfigDict, Field
+
+from evolution.models import User
+from evolution.queries.access import user_with_token
+
+Row = TypeVar("Row", bound=Model)
+
+
+class ApiRequest(HttpRequest):
+    auth: User
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> User | None:
+        return user_with_token(token)
+
+
+class Body(BaseModel):
+    """A misspelt key is refused, since ignoring it would do something other than what was asked."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Paging(BaseModel):
+    page: Annotated[int, Field(ge=1, le=10**9)] = 1
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+
+    def of(self, rows: QuerySet[Row]) -> tuple[list[Row], int | None]:
+        """This page's rows, and the next page's number if there is one."""
+        found = list(rows[(self.page - 1) * self.limit : self.page * self.limit + 1])
+        return found[: self.limit], self.page + 1 if len(found) > self.limit else None

@@ -1,0 +1,72 @@
+from typing import Literal
+
+from ninja import Query, Router
+from pydantic import BaseModel
+
+from evolution.api.base import ApiRequest, Body, Paging
+from evolution.core.content import Content, ParameterValue
+from evolution.models import Proposal
+from evolution.models.proposals import ProposalStatus
+from evolution.queries.access import readable, scenario_for
+from evolution.queries.documents import ProposalDocument, ProposalSummary, proposal_document, proposal_summary
+from evolution.workflows.decisions import approve_proposal, reject_proposal
+from evolution.workflows.proposals import propose_change
+
+router = Router(tags=["proposals"])
+
+
+class Change(Body):
+    components: dict[str, str] = {}
+    parameters: dict[str, ParameterValue] = {}
+    note: str = ""
+
+
+class Approval(Body):
+    deployment: int
+    traffic: Literal[100] = 100
+    reason: str = ""
+
+
+class Rejection(Body):
+    reason: str
+
+
+class Proposals(BaseModel):
+    proposals: list[ProposalSummary]
+    next_page: int | None
+
+
+@router.get("/scenarios/{name}/proposals", response=Proposals)
+def list_proposals(
+    request: ApiRequest, name: str, paging: Query[Paging], status: ProposalStatus | None = None
+) -> Proposals:
+    """Newest first."""
+    found = scenario_for(request.auth, name).proposals.select_related("variant", "replaces")
+    proposals, next_page = paging.of(found.filter(status=status) if status else found)
+    return Proposals(proposals=[proposal_summary(proposal) for proposal in proposals], next_page=next_page)
+
+
+@router.post("/scenarios/{name}/proposals", response=ProposalDocument)
+def propose(request: ApiRequest, name: str, body: Change) -> ProposalDocument:
+    """Lays changes over the live variant."""
+    scenario, changes = scenario_for(request.auth, name), Content(body.components, body.parameters)
+    return proposal_document(propose_change(actor=request.auth, scenario=scenario, changes=changes, note=body.note))
+
+
+@router.get("/proposals/{int:id}", response=ProposalDocument)
+def get_proposal(request: ApiRequest, id: int) -> ProposalDocument:
+    return proposal_document(readable(request.auth, Proposal, id))
+
+
+@router.post("/proposals/{int:id}/approve", response=ProposalDocument)
+def approve(request: ApiRequest, id: int, body: Approval) -> ProposalDocument:
+    """`deployment` is the one that the caller last saw."""
+    proposal = readable(request.auth, Proposal, id)
+    approve_proposal(actor=request.auth, proposal=proposal, deployment=body.deployment, reason=body.reason)
+    return proposal_document(proposal)
+
+
+@router.post("/proposals/{int:id}/reject", response=ProposalDocument)
+def reject(request: ApiRequest, id: int, body: Rejection) -> ProposalDocument:
+    proposal = readable(request.auth, Proposal, id)
+    return proposal_document(reject_proposal(actor=request.auth, proposal=proposal, reason=body.reason))

@@ -1,0 +1,56 @@
+from django.http import HttpResponse, HttpResponseBase
+from django.utils.cache import get_conditional_response
+from ninja import Query, Router
+from pydantic import BaseModel
+
+from evolution.api.base import ApiRequest, Body, Paging
+from evolution.core.roles import Permission
+from evolution.queries.access import scenario_for, variant_named
+from evolution.queries.deployments import current_deployment
+from evolution.queries.documents import (
+    DeploymentDocument,
+    EventDocument,
+    ServedVariant,
+    deployment_document,
+    event_document,
+    variant_document,
+)
+from evolution.workflows.deployments import roll_back
+
+router = Router(tags=["scenarios"])
+
+
+class Rollback(Body):
+    deployment: int
+    reason: str
+    to: str | None = None
+
+
+class Events(BaseModel):
+    events: list[EventDocument]
+    next_page: int | None
+
+
+@router.get("/scenarios/{name}/variant", response={200: ServedVariant, 304: None})
+def get_variant(request: ApiRequest, name: str, id: str | None = None, session: str = "") -> HttpResponseBase:
+    """The variant to serve. With `id`, that variant, for trying it in staging."""
+    scenario = scenario_for(request.auth, name, Permission.FETCH)
+    deployment = current_deployment(scenario)
+    variant = variant_named(scenario, id) if id else deployment.variant
+    served = ServedVariant(**dict(variant_document(variant)), deployment=deployment.number)
+    headers = {"ETag": f'"{deployment.number}-{variant.digest[:16]}"', "Cache-Control": "private, no-cache"}
+    response = HttpResponse(served.model_dump_json(), content_type="application/json", headers=headers)
+    return get_conditional_response(request, etag=headers["ETag"], response=response) or response
+
+
+@router.post("/scenarios/{name}/rollback", response=DeploymentDocument)
+def rollback(request: ApiRequest, name: str, body: Rollback) -> DeploymentDocument:
+    scenario = scenario_for(request.auth, name)
+    return deployment_document(roll_back(actor=request.auth, scenario=scenario, **dict(body)))
+
+
+@router.get("/scenarios/{name}/audit", response=Events)
+def list_events(request: ApiRequest, name: str, paging: Query[Paging]) -> Events:
+    """Newest first."""
+    events, next_page = paging.of(scenario_for(request.auth, name).events.all())
+    return Events(events=[event_document(event) for event in events], next_page=next_page)

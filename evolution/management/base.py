@@ -1,0 +1,60 @@
+"""What every command shares: a database that is ready, and failure as one message."""
+
+import json
+import re
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError, call_command
+from django.db import OperationalError, connection
+from django.db.migrations.executor import MigrationExecutor
+from filelock import FileLock
+
+from evolution.core.errors import Refusal
+
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Keeps a file's or a model's words from steering the terminal."""
+    return CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+class ProductCommand(BaseCommand):
+    requires_system_checks = []
+    suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--force-color"}
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        try:
+            prepare_database()
+            return super().execute(*args, **options)
+        except Refusal as refusal:
+            raise CommandError(printable(str(refusal))) from refusal
+        except OperationalError as error:
+            raise CommandError(f"The database cannot be used: {error}") from error
+
+    def say(self, text: str) -> None:
+        self.stdout.write(printable(text))
+        self.stdout.flush()
+
+    def note(self, text: str) -> None:
+        """For progress and warnings, which must stay out of the way of --json."""
+        self.stderr.write(printable(text), style_func=str)
+
+    def warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            self.note(f"Warning: {warning}")
+
+    def say_json(self, document: object) -> None:
+        self.stdout.write(json.dumps(document, indent=2))
+
+
+def prepare_database() -> None:
+    """Migrates the embedded database, or an empty one. A team's own is upgraded when its operator says so."""
+    with FileLock(settings.DATA_DIR / "locks/migrate"):
+        executor = MigrationExecutor(connection)
+        if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            return
+        if connection.vendor != "sqlite" and executor.loader.applied_migrations:
+            raise CommandError("The database is from an earlier release. Back it up, then run `gepa-web migrate`.")
+        call_command("migrate", verbosity=0)

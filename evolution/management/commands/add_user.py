@@ -1,0 +1,26 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from evolution.core.roles import Role
+from evolution.management.base import ProductCommand
+from evolution.management.server import public_address
+from evolution.models import SYSTEM
+from evolution.queries.access import scenario_for
+from evolution.workflows.people import add_user, issue_token, password_link
+
+
+class Command(ProductCommand):
+    help = "Gives someone a role. Prints a link to set a password and, as its last line, an API token."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name")
+        parser.add_argument("--role", required=True, choices=[role.value for role in Role])
+        parser.add_argument("--scenario", help="Only on this scenario, and not on all.")
+
+    def handle(self, *, name: str, role: str, scenario: str | None, **_: Any) -> None:
+        user = add_user(name=name, role=Role(role), scenario=scenario_for(SYSTEM, scenario) if scenario else None)
+        token = issue_token(user=user, name="add_user")
+        self.say(f"{user} has the role {role} on {scenario or 'every scenario'}.")
+        self.say(f"Set a password, once and within three days: {public_address()}{password_link(user)}")
+        self.say("API token, shown only now:")
+        self.say(token)

@@ -1,0 +1,48 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from evolution.core.errors import Invalid
+from evolution.management.base import ProductCommand
+from evolution.management.server import public_address
+from evolution.models import SYSTEM, Actor, User
+from evolution.queries.deployments import live_variant
+from evolution.workflows.scenarios import apply_file
+
+
+class Command(ProductCommand):
+    help = "Creates or updates a scenario from its file. A changed component or value becomes a proposal."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("file", type=Path)
+        parser.add_argument("--as", dest="author", metavar="USER", help="Who the change is from.")
+        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+
+    def handle(self, *, file: Path, author: str | None, json: bool, **_: Any) -> None:
+        applied = apply_file(actor=_actor_named(author), path=file)
+        scenario, proposal = applied.scenario, applied.proposal
+        self.warn(applied.warnings)
+        if json:
+            self.say_json(
+                {
+                    "scenario": scenario.name,
+                    "created": applied.created,
+                    "changed": applied.changed,
+                    "proposal": proposal.pk if proposal else None,
+                }
+            )
+            return
+        verb = "was created" if applied.created else "was updated" if applied.changed else "is unchanged"
+        self.say(f"{scenario} {verb}. {live_variant(scenario)} is live.")
+        if proposal:
+            self.say(f"The change waits for review at {public_address()}{proposal.get_absolute_url()}")
+            if proposal.evidence_run and proposal.evidence_run.is_active:
+                self.say("A worker scores it while `gepa-web serve` runs.")
+
+
+def _actor_named(name: str | None) -> Actor:
+    if name is None:
+        return SYSTEM
+    if user := User.objects.filter(username=name, is_active=True).first():
+        return user
+    raise Invalid(f"There is no user {name!r}. Add one with `gepa-web add_user`.")

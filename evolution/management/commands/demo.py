@@ -1,0 +1,80 @@
+import secrets
+from argparse import ArgumentParser
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError
+from pydantic import ValidationError
+
+from evolution.agents import scorers
+from evolution.core.roles import Role
+from evolution.core.settings import Endpoint, Models
+from evolution.formats.scenario_file import ScenarioFile, read_scenario_file
+from evolution.management.base import ProductCommand, printable
+from evolution.management.foreground import search_in_foreground
+from evolution.management.server import Server, add_server_arguments, public_address
+from evolution.models import SYSTEM, Proposal, Run, Scenario
+from evolution.queries.outcomes import outcome_of
+from evolution.workflows.people import add_user, issue_token
+from evolution.workflows.runs import unfinished_search
+from evolution.workflows.scenarios import apply_scenario
+
+LOGINS = {"demo-reviewer": Role.REVIEWER, "demo-admin": Role.ADMIN}
+
+
+class Command(ProductCommand):
+    help = "Sets up an example, finds a first proposal, starts everything, and prints the address and logins."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_server_arguments(parser)
+        parser.add_argument("--model-url", metavar="URL", help="An OpenAI-compatible address, for a real model.")
+        parser.add_argument("--model", metavar="NAME", help="That model's name.")
+        parser.add_argument("--api-key-env", metavar="NAME", help="The environment variable that holds its key.")
+
+    def handle(self, *, host: str, port: int, model_url: str, model: str, api_key_env: str, **_: Any) -> None:
+        if bool(model_url) != bool(model):
+            raise CommandError("Give --model-url and --model together.")
+        server = Server(host=host, port=port, log=self.note)
+        file = read_scenario_file(Path(str(files("evolution") / "demo/tickets/scenario.yaml")), check=scorers.complaint)
+        if model:
+            file = _with_real_model(file, url=model_url, model=model, api_key_env=api_key_env)
+        scenario = apply_scenario(actor=SYSTEM, file=file, source="the demo").scenario
+        if not scenario.proposals.exists() and (unfinished_search(scenario) or not _has_searched(scenario)):
+            self.search(scenario)
+        server.run(when_ready=lambda: self.announce(scenario))
+
+    def search(self, scenario: Scenario) -> None:
+        self.note(
+            f"Searching for a better prompt, with {'a simulated' if scenario.settings.is_simulated else 'your'} model."
+        )
+        run = search_in_foreground(scenario, seed=None, note=self.note)
+        if run.status != Run.Status.SUCCEEDED:
+            raise CommandError(printable(f"{run.cause} Run the same command again to go on."))
+        self.note(outcome_of(run).summary)
+
+    def announce(self, scenario: Scenario) -> None:
+        page = scenario.proposals.filter(status=Proposal.Status.OPEN).first() or scenario
+        lines = ["", f"Open {public_address()}{page.get_absolute_url()} and sign in:"]
+        for name, role in LOGINS.items():
+            password = secrets.token_hex(6)
+            user = add_user(name=name, role=role, scenario=scenario, password=password)
+            lines.append(f"  user: {name:15} password: {password}")
+        lines += [f"API token of {user}: {issue_token(user=user, name='demo')}", "Ctrl-C stops the demo."]
+        self.say("\n".join(lines))
+
+
+def _has_searched(scenario: Scenario) -> bool:
+    return scenario.runs.filter(kind=Run.Kind.REFLECT, status=Run.Status.SUCCEEDED).exists()
+
+
+def _with_real_model(file: ScenarioFile, **endpoint: Any) -> ScenarioFile:
+    """A scenario of its own, so that simulated and measured scores never share a page."""
+    try:
+        models = Models(task=Endpoint(**endpoint, temperature=0, max_tokens=2000))
+    except ValidationError as error:
+        raise CommandError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    search = file.settings.evolution.gepa.model_copy(update={"concurrency": 4})
+    evolution = file.settings.evolution.model_copy(update={"models": models, "gepa": search})
+    return replace(file, name=f"{file.name}-real", settings=file.settings.model_copy(update={"evolution": evolution}))

@@ -1,0 +1,24 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from evolution.formats.variant_folder import write_variant
+from evolution.management.base import ProductCommand
+from evolution.models import SYSTEM
+from evolution.queries.access import scenario_for
+from evolution.queries.deployments import current_deployment
+
+
+class Command(ProductCommand):
+    help = "Writes the live variant into a folder: a file for each component, and variant.json."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", help="The scenario.")
+        parser.add_argument("folder", type=Path)
+
+    def handle(self, *, name: str, folder: Path, **_: Any) -> None:
+        deployment = current_deployment(scenario_for(SYSTEM, name))
+        variant = deployment.variant
+        paths = write_variant(folder, variant.content, variant=variant.name, deployment=deployment.number)
+        self.say(f"Wrote {variant}, from {deployment}:")
+        self.say("\n".join(f"  {path}" for path in paths))

@@ -1,0 +1,83 @@
+"""Runs a search in this process, with a progress bar on standard error."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from evolution.core.errors import Stale
+from evolution.models import SYSTEM, Lease, Run, Scenario, Step
+from evolution.workflows.engine.driver import drive
+from evolution.workflows.runs import pause_run, resume_run, start_search, unfinished_search
+
+
+def search_in_foreground(scenario: Scenario, *, seed: int | None, note: Callable[[str], None]) -> Run:
+    """Resumes the scenario's unfinished search, if it has one."""
+    if earlier := unfinished_search(scenario):
+        run = resume_run(actor=SYSTEM, run=earlier, foreground=True)
+        if run == earlier:
+            note(f"Resuming {run}, with its seed {run.search.seed} and {run.metric_calls:,} metric calls spent.")
+        else:
+            note(f"Run {earlier.pk} was cancelled. {earlier.cause}")
+    else:
+        run = start_search(actor=SYSTEM, scenario=scenario, seed=seed, foreground=True)
+    with _stop_on_signal(note) as stop, _progress_bar(run) as show:
+        while run.is_active and not stop.is_set():
+            drive(run, stop=stop, keep_going=show)
+            run.refresh_from_db()
+    if stop.is_set():
+        with suppress(Stale):
+            pause_run(actor=SYSTEM, run=run, cause="It was interrupted at the terminal.")
+    return run
+
+
+@contextmanager
+def _stop_on_signal(note: Callable[[str], None]) -> Iterator[Event]:
+    stop = Event()
+
+    def on_signal(number: int, _frame: object) -> None:
+        if stop.is_set():
+            os._exit(128 + number)
+        stop.set()
+        note("Pausing, once the calls in flight are recorded. Interrupt again to quit now.")
+
+    earlier = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def _progress_bar(run: Run) -> Iterator[Callable[[Lease], bool]]:
+    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), "calls", TimeElapsedColumn())
+    console = Console(stderr=True, markup=False, highlight=False)
+    shown = run.steps.exclude(outcome="").count()
+    with Progress(*columns, console=console, redirect_stdout=False) as progress:
+        bar = progress.add_task("", total=run.max_metric_calls)
+
+        def show(_lease: Lease | None = None) -> bool:
+            nonlocal shown
+            for step in run.steps.filter(number__gt=shown).exclude(outcome=""):
+                shown = step.number
+                console.print(_describe(step), soft_wrap=True)
+            best = "" if run.best_score is None else f", best {run.best_score:.3f}"
+            progress.update(bar, completed=run.metric_calls, description=f"{run.get_phase_display()}{best}")
+            return True
+
+        yield show
+        show()
+
+
+def _describe(step: Step) -> str:
+    line = f"Step {step.number}: {step.get_outcome_display().lower()}"
+    if step.child_sum is not None:
+        line += f", {step.parent} {step.parent_sum:g} → {step.child} {step.child_sum:g} on the minibatch"
+    if step.validation_score is not None:
+        line += f", {step.validation_score:.3f} on validation"
+    return line

@@ -1,0 +1,133 @@
+"""Runs the web server, a worker and the schedule together, for `serve` and `demo`."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from http.client import HTTPConnection
+from pathlib import Path
+from threading import Event, Thread
+
+from celery import current_app
+from celery.beat import Service
+from django.conf import settings
+from django.core.management import CommandError
+from django.db import connection
+
+DEFAULT_PORT = 8000
+START_SECONDS = 90
+STOP_SECONDS = 5
+
+
+def add_server_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT)
+    parser.add_argument("--host", default="127.0.0.1", help="The address to listen on.")
+
+
+def public_address() -> str:
+    """Where people reach this installation: GEPA_URL, or else where it was last served."""
+    remembered = _address_file().read_text() if _address_file().exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
+    return settings.PUBLIC_URL or remembered
+
+
+class Server:
+    def __init__(self, *, host: str, port: int, log: Callable[[str], None]) -> None:
+        _require_free(host, port)
+        self.host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.port, self.log = port, log
+        self.stopping = Event()
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.commands = {
+            "web server": [
+                *("granian", "--interface", "wsgi", "--host", host, "--port", str(port), "--no-ws"),
+                *("--blocking-threads", "8", "--backpressure", "256", "--respawn-failed-workers"),
+                *("--workers-kill-timeout", "2", "--log-level", "error", "gepa_web.wsgi:application"),
+            ],
+            "worker": [
+                *("celery", "--quiet", "--app", "gepa_web", "worker"),
+                *("--without-gossip", "--without-mingle", "--without-heartbeat"),
+            ],
+        }
+
+    def run(self, *, when_ready: Callable[[], None]) -> None:
+        """Blocks until a signal, and starts again any process that dies."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self.stopping.set())
+        # A thread here, because the worker's own beat would outlive a worker that was killed.
+        schedule = Thread(target=Service(current_app).start, daemon=True)
+        try:
+            for name in self.commands:
+                self._start(name)
+            schedule.start()
+            if self._became_ready():
+                _address_file().write_text(f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}")
+                when_ready()
+                connection.close()
+            while not self.stopping.wait(0.5):
+                self._restart_the_dead()
+        finally:
+            self._stop_all()
+
+    def _start(self, name: str) -> None:
+        # The warning about root is for workers that accept pickles, which this one does not.
+        environment = os.environ | {"GEPA_DATA_DIR": str(settings.DATA_DIR), "PYTHONWARNINGS": "ignore:You're running"}
+        self.processes[name] = subprocess.Popen([sys.executable, "-P", "-m", *self.commands[name]], env=environment)
+
+    def _became_ready(self) -> bool:
+        deadline = time.monotonic() + START_SECONDS
+        while not self.stopping.wait(0.05):
+            for name, process in self.processes.items():
+                if process.poll() is not None:
+                    raise CommandError(f"The {name} could not start. Its own message is above.")
+            if self._is_healthy():
+                return True
+            if time.monotonic() > deadline:
+                raise CommandError(f"The web server did not answer within {START_SECONDS} seconds.")
+        return False
+
+    def _is_healthy(self) -> bool:
+        probe = HTTPConnection(self.host, self.port, timeout=5)
+        try:
+            probe.request("GET", "/healthz", headers={"Host": "localhost"})
+            return probe.getresponse().status == 200
+        except OSError:
+            return False
+        finally:
+            probe.close()
+
+    def _restart_the_dead(self) -> None:
+        for name, process in self.processes.items():
+            if process.poll() is not None:
+                self.log(f"The {name} stopped with code {process.returncode}. Starting it again.")
+                self._start(name)
+
+    def _stop_all(self) -> None:
+        for process in self.processes.values():
+            process.terminate()
+        for process in self.processes.values():
+            try:
+                process.wait(STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                # Safe at any moment: the database holds every run.
+                process.kill()
+                process.wait()
+
+
+def _require_free(host: str, port: int) -> None:
+    """Granian shares a port with an earlier copy of itself, and would not complain."""
+    if not 0 < port < 2**16:
+        raise CommandError("A port is a number from 1 to 65535.")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise CommandError(
+            f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. Try another --port."
+        ) from None
+
+
+def _address_file() -> Path:
+    return Path(settings.DATA_DIR, "address")

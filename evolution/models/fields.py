@@ -1,0 +1,23 @@
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+# History names people by text and not by key, so that it outlives their accounts.
+NAME_LENGTH = 150
+
+
+class OrderedJSONField(models.JSONField):
+    """JSON kept as written. PostgreSQL's jsonb would reorder keys, and the order of components matters."""
+
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        return "text"
+
+    def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+
+def one_of(field: str, values: Iterable[str], *, name: str) -> models.CheckConstraint:
+    return models.CheckConstraint(condition=models.Q(**{f"{field}__in": [str(value) for value in values]}), name=name)

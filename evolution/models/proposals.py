@@ -1,0 +1,75 @@
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+
+from evolution.models.fields import NAME_LENGTH, OrderedJSONField, one_of
+from evolution.models.history import History
+
+
+class ProposalStatus(models.TextChoices):
+    OPEN = "open"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    STALE = "stale"
+    SUPERSEDED = "superseded"
+
+
+class Proposal(models.Model):
+    Status = ProposalStatus
+
+    scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="proposals")
+    variant = models.ForeignKey("Variant", models.PROTECT, related_name="proposals")
+    replaces = models.ForeignKey("Variant", models.PROTECT, related_name="+")
+    status = models.CharField(max_length=20, choices=ProposalStatus, default=ProposalStatus.OPEN)
+    author = models.CharField(max_length=NAME_LENGTH)
+    note = models.TextField(blank=True)
+    evidence_run = models.ForeignKey("Run", models.PROTECT, null=True, related_name="+")
+    projection = OrderedJSONField(default=dict, help_text="It cannot change once the proposal is closed.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    closed_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(fields=["variant"], condition=Q(status="open"), name="one_open_per_variant"),
+            models.CheckConstraint(
+                condition=Q(status="open", closed_at=None) | (~Q(status="open") & Q(closed_at__isnull=False)),
+                name="closed_proposal_has_a_time",
+            ),
+            one_of("status", ProposalStatus.values, name="proposal_status_is_known"),
+        ]
+
+    def __str__(self) -> str:
+        return f"proposal {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("proposal", args=[self.pk])
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == ProposalStatus.OPEN
+
+
+class Decision(History):
+    class Verdict(models.TextChoices):
+        APPROVE = "approve", "approved"
+        REJECT = "reject", "rejected"
+
+    proposal = models.ForeignKey(Proposal, models.PROTECT, related_name="decisions")
+    reviewer = models.CharField(max_length=NAME_LENGTH)
+    verdict = models.CharField(max_length=20, choices=Verdict)
+    reason = models.TextField(blank=True)
+    deployment = models.ForeignKey("Deployment", models.PROTECT, related_name="+", help_text="The one they saw.")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(fields=["proposal", "reviewer", "verdict"], name="one_voice_per_reviewer"),
+            models.CheckConstraint(
+                condition=Q(verdict="approve") | (Q(verdict="reject") & ~Q(reason="")), name="rejection_has_a_reason"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.reviewer} {self.get_verdict_display()} {self.proposal}"

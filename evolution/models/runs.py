@@ -1,0 +1,150 @@
+from django.db import models
+from django.db.models import F, Q
+from django.urls import reverse
+
+from evolution.core.examples import Split
+from evolution.core.settings import Search
+from evolution.models.fields import NAME_LENGTH, OrderedJSONField, one_of
+from evolution.models.scenarios import Configured
+
+
+class RunStatus(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+
+ACTIVE = ["queued", "running"]
+UNFINISHED = [*ACTIVE, "paused"]
+
+
+class Run(Configured):
+    """It keeps its own copy of the settings and splits, so that a later `apply` cannot change it halfway."""
+
+    Status = RunStatus
+
+    class Kind(models.TextChoices):
+        REFLECT = "reflect", "search"
+        EVALUATE = "evaluate", "evaluation"
+
+    class Phase(models.TextChoices):
+        BASELINE = "baseline", "Scoring the live variant"
+        SEARCH = "search", "Searching"
+        EVIDENCE = "evidence", "Gathering evidence"
+
+    class End(models.TextChoices):
+        BUDGET = "max_metric_calls", "Too few metric calls were left to validate another child"
+        REFLECTIONS = "max_reflection_calls", "It used all of its reflection calls"
+        PERFECT = "perfect_score", "A variant reached a perfect validation score"
+        IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
+        EVALUATED = "evaluated", "Both variants were scored"
+
+    scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="runs")
+    kind = models.CharField(max_length=20, choices=Kind)
+    status = models.CharField(max_length=20, choices=RunStatus, default=RunStatus.QUEUED)
+    phase = models.CharField(max_length=20, choices=Phase)
+    end = models.CharField(max_length=30, choices=End, blank=True)
+    cause = models.TextField(blank=True, help_text="Why it is paused, was cancelled or failed.")
+    setup = models.ForeignKey("Setup", models.PROTECT, related_name="runs")
+    splits = OrderedJSONField(help_text="The ids of the problems in each split.")
+    start = models.ForeignKey("Variant", models.PROTECT, related_name="+")
+    start_score = models.FloatField(null=True)
+    best = models.ForeignKey("Variant", models.PROTECT, related_name="+")
+    best_score = models.FloatField(null=True)
+    proposal = models.ForeignKey("Proposal", models.PROTECT, null=True, related_name="runs")
+    steps_before = models.PositiveIntegerField(default=0, help_text="Earlier runs' steps, whose draws it skips.")
+    max_metric_calls = models.PositiveIntegerField()
+    metric_calls = models.PositiveIntegerField(default=0)
+    test_calls = models.PositiveIntegerField(default=0)
+    reflection_calls = models.PositiveIntegerField(default=0)
+    tokens = models.PositiveBigIntegerField(null=True)
+    started_by = models.CharField(max_length=NAME_LENGTH)
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["status"], name="run_by_status")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["scenario"], condition=Q(kind="reflect", status__in=UNFINISHED), name="one_search_at_a_time"
+            ),
+            models.CheckConstraint(condition=Q(metric_calls__lte=F("max_metric_calls")), name="budget_is_a_hard_cap"),
+            one_of("status", RunStatus.values, name="run_status_is_known"),
+        ]
+
+    def __str__(self) -> str:
+        return f"run {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.pk])
+
+    @property
+    def search(self) -> Search:
+        return self.settings.evolution.gepa
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def calls_left(self) -> int:
+        return self.max_metric_calls - self.metric_calls
+
+    def problems(self, split: Split) -> list[int]:
+        return list(self.splits[split])
+
+
+class Step(models.Model):
+    class Stage(models.TextChoices):
+        PARENT = "parent", "Running the parent"
+        REFLECTION = "reflection", "Reflecting"
+        CHILD = "child", "Running the child"
+        VALIDATION = "validation", "Validating the child"
+
+    class Outcome(models.TextChoices):
+        KEPT = "kept", "Kept"
+        LOST = "lost", "No better"
+        PERFECT = "perfect", "Nothing to fix"
+        UNCHANGED = "unchanged", "Text unchanged"
+        UNUSABLE = "unusable", "Unusable reflection"
+        DECLINED = "declined", "Turned down before"
+        UNSCORED = "unscored", "Could not be scored"
+        STOPPED = "stopped", "Stopped"
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="steps")
+    number = models.PositiveIntegerField()
+    stage = models.CharField(max_length=20, choices=Stage, default=Stage.PARENT)
+    outcome = models.CharField(max_length=20, choices=Outcome, blank=True)
+    note = models.TextField(blank=True)
+    parent = models.ForeignKey("Variant", models.PROTECT, related_name="steps_as_parent")
+    child = models.ForeignKey("Variant", models.PROTECT, null=True, related_name="steps_as_child")
+    minibatch = OrderedJSONField()
+    component = models.CharField(max_length=200, blank=True)
+    request = models.TextField(blank=True)
+    reply = models.TextField(blank=True)
+    new_text = models.TextField(blank=True)
+    parent_sum = models.FloatField(null=True)
+    child_sum = models.FloatField(null=True)
+    validation_score = models.FloatField(null=True)
+    calls_before = models.PositiveIntegerField(help_text="The run's metric calls when the step began.")
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(fields=["run", "number"], name="step_number_is_unique"),
+            models.UniqueConstraint(fields=["run"], condition=Q(outcome=""), name="one_open_step"),
+        ]
+
+    def __str__(self) -> str:
+        return f"step {self.number}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("step", args=[self.run_id, self.number])

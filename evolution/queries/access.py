@@ -1,0 +1,70 @@
+"""Who may do what, and the one way to load something on a person's behalf."""
+
+from typing import TypeVar
+
+from django.db.models import Q, QuerySet
+
+from evolution.core.errors import Forbidden, NotFound, suggestion
+from evolution.core.roles import GRANTS, Permission, Role, roles_with
+from evolution.core.text import digest, storable
+from evolution.models import Actor, Proposal, Run, Scenario, System, User, Variant
+
+Owned = TypeVar("Owned", Proposal, Run)
+
+# The same words whether it is missing or hidden.
+NOT_FOUND = "There is no such thing here, or you have no role on its scenario."
+
+
+def permissions_of(actor: Actor, scenario: Scenario) -> set[Permission]:
+    if isinstance(actor, System):
+        return set(Permission)
+    roles = actor.memberships.filter(Q(scenario=scenario) | Q(scenario=None)).values_list("role", flat=True)
+    return {permission for role in roles for permission in GRANTS[Role(role)]}
+
+
+def require(actor: Actor, permission: Permission, scenario: Scenario) -> None:
+    permissions = permissions_of(actor, scenario)
+    if not permissions:
+        raise NotFound(NOT_FOUND)
+    if permission not in permissions:
+        raise Forbidden(f"Your role may not {permission}. That takes: {' or '.join(roles_with(permission))}.")
+
+
+def holds_everywhere(user: User, permission: Permission) -> bool:
+    return user.memberships.filter(scenario=None, role__in=roles_with(permission)).exists()
+
+
+def readable_scenarios(user: User) -> QuerySet[Scenario]:
+    if holds_everywhere(user, Permission.READ):
+        return Scenario.objects.all()
+    return Scenario.objects.filter(memberships__user=user, memberships__role__in=roles_with(Permission.READ))
+
+
+def scenario_for(actor: Actor, name: str, permission: Permission = Permission.READ) -> Scenario:
+    scenario = Scenario.objects.filter(name=storable(name)).first()
+    if scenario is None and isinstance(actor, System):
+        known = Scenario.objects.values_list("name", flat=True)
+        raise NotFound(f"There is no scenario {name!r}. {suggestion(name, known)}")
+    if scenario is None:
+        raise NotFound(NOT_FOUND)
+    require(actor, permission, scenario)
+    return scenario
+
+
+def readable(actor: Actor, model: type[Owned], pk: int) -> Owned:
+    found = model.objects.select_related("scenario").filter(pk=pk).first()
+    if found is None:
+        raise NotFound(NOT_FOUND)
+    require(actor, Permission.READ, found.scenario)
+    return found
+
+
+def variant_named(scenario: Scenario, name: str) -> Variant:
+    variant = scenario.variants.filter(name=storable(name)).first()
+    if variant is None:
+        raise NotFound(f"{scenario} has no variant {storable(name)!r}.")
+    return variant
+
+
+def user_with_token(token: str) -> User | None:
+    return User.objects.filter(is_active=True, tokens__digest=digest(token), tokens__revoked_at=None).first()

@@ -1,0 +1,63 @@
+"""What differs between two variants."""
+
+from dataclasses import dataclass
+
+from evolution.core.content import ParameterValue
+from evolution.core.diffs import Hunk, count_words, fold, word_diff
+from evolution.models import Variant
+
+
+@dataclass(frozen=True)
+class ComponentChange:
+    name: str
+    kind: str
+    hunks: list[Hunk]
+    words_added: int
+    words_removed: int
+    length_before: int
+    length_after: int
+
+
+@dataclass(frozen=True)
+class ParameterChange:
+    name: str
+    before: ParameterValue | None
+    after: ParameterValue | None
+
+
+@dataclass(frozen=True)
+class Changes:
+    components: list[ComponentChange]
+    parameters: list[ParameterChange]
+    unchanged: list[str]
+
+
+def changes_between(before: Variant, after: Variant) -> Changes:
+    names = list(after.components | before.components)
+    unchanged = [name for name in names if before.components.get(name) == after.components.get(name)]
+    return Changes(
+        components=[
+            _component_change(name, before.components.get(name), after.components.get(name))
+            for name in names
+            if name not in unchanged
+        ],
+        parameters=[
+            ParameterChange(name, before.parameters.get(name), after.parameters.get(name))
+            for name in after.parameters | before.parameters
+            if before.parameters.get(name) != after.parameters.get(name)
+        ],
+        unchanged=unchanged,
+    )
+
+
+def _component_change(name: str, before: str | None, after: str | None) -> ComponentChange:
+    spans = word_diff(before or "", after or "")
+    return ComponentChange(
+        name=name,
+        kind="added" if before is None else "removed" if after is None else "changed",
+        hunks=fold(spans),
+        words_added=count_words(spans, "added"),
+        words_removed=count_words(spans, "removed"),
+        length_before=len(before or ""),
+        length_after=len(after or ""),
+    )

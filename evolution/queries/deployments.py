@@ -1,0 +1,51 @@
+"""What is live, and what was."""
+
+from itertools import pairwise
+
+from evolution.models import Deployment, Proposal, Scenario, Variant
+
+
+def current_deployment(scenario: Scenario) -> Deployment:
+    return scenario.deployments.select_related("variant").latest("number")
+
+
+def live_variant(scenario: Scenario) -> Variant:
+    return current_deployment(scenario).variant
+
+
+def rolled_back_ids(scenario: Scenario) -> set[int]:
+    """The variants whose last time in service ended in a rollback."""
+    history = scenario.deployments.order_by("number").values_list("variant_id", "kind")
+    rolled_back = set()
+    for (earlier, _), (later, kind) in pairwise(history):
+        if kind == Deployment.Kind.ROLLBACK:
+            rolled_back.add(earlier)
+        rolled_back.discard(later)
+    return rolled_back
+
+
+def rollback_targets(scenario: Scenario) -> list[Variant]:
+    """The variants that served before and were not rolled back, latest first. The first is the default."""
+    current, *earlier = scenario.deployments.select_related("variant")
+    excluded = rolled_back_ids(scenario) | {current.variant_id}
+    return list(dict.fromkeys(past.variant for past in earlier if past.variant_id not in excluded))
+
+
+def declined_ids(scenario: Scenario) -> set[int]:
+    """The variants that people have said no to, by their last word on each. No run proposes one again."""
+    decided = scenario.proposals.filter(status__in=[Proposal.Status.APPROVED, Proposal.Status.REJECTED])
+    last_word = dict(decided.order_by("closed_at").values_list("variant_id", "status"))
+    rejected = {variant for variant, status in last_word.items() if status == Proposal.Status.REJECTED}
+    return (rejected | rolled_back_ids(scenario)) - {current_deployment(scenario).variant_id}
+
+
+def standings(scenario: Scenario) -> dict[int, str]:
+    """A word for each variant that has been proposed or served. Later lines outrank earlier ones."""
+    proposed = scenario.proposals.filter(status=Proposal.Status.OPEN).values_list("variant_id", flat=True)
+    return {
+        **dict.fromkeys(scenario.deployments.values_list("variant_id", flat=True), "was live"),
+        **dict.fromkeys(declined_ids(scenario), "rejected"),
+        **dict.fromkeys(rolled_back_ids(scenario), "rolled back"),
+        **dict.fromkeys(proposed, "proposed"),
+        live_variant(scenario).pk: "live",
+    }

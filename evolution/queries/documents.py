@@ -1,0 +1,197 @@
+"""The JSON that the API answers with and commands print."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from evolution.core.content import ParameterValue
+from evolution.core.examples import Split
+from evolution.core.statistics import PairedChange
+from evolution.models import AuditEvent, Deployment, Proposal, Run, Variant
+from evolution.queries.deployments import current_deployment
+from evolution.queries.evidence import evidence_for
+from evolution.queries.outcomes import outcome_of
+from evolution.queries.reviews import approvers_of
+
+
+class VariantDocument(BaseModel):
+    id: str
+    components: dict[str, str]
+    parameters: dict[str, ParameterValue]
+
+
+class ServedVariant(VariantDocument):
+    deployment: int
+
+
+class DeploymentDocument(BaseModel):
+    deployment: int
+    kind: str
+    variant: str
+    actor: str
+    reason: str
+    at: datetime
+
+
+class EvidenceDocument(BaseModel):
+    split: Split
+    result: PairedChange | None
+    errors: int
+    pending: int
+
+
+class ProposalSummary(BaseModel):
+    id: int
+    scenario: str
+    status: str
+    variant: str
+    replaces: str
+    author: str
+    note: str
+    created_at: datetime
+    projection: dict[str, Any]
+
+
+class ProposalDocument(ProposalSummary):
+    components: dict[str, str]
+    parameters: dict[str, ParameterValue]
+    deployment: int
+    approvals: list[str]
+    approvals_needed: int
+    evidence: list[EvidenceDocument]
+    evidence_run: int | None
+    simulated: bool
+
+
+class StepDocument(BaseModel):
+    number: int
+    outcome: str | None
+    parent: str
+    child: str | None
+    component: str | None
+    parent_sum: float | None
+    child_sum: float | None
+    validation_score: float | None
+    note: str
+
+
+class RunDocument(BaseModel):
+    id: int
+    scenario: str
+    kind: str
+    status: str
+    reason: str | None
+    summary: str
+    advice: list[str]
+    seed: int
+    max_metric_calls: int
+    metric_calls: int
+    test_calls: int
+    reflection_calls: int
+    tokens: int | None
+    start_score: float | None
+    best_score: float | None
+    best: VariantDocument
+    proposal: int | None
+    simulated: bool
+    steps: list[StepDocument]
+
+
+class EventDocument(BaseModel):
+    number: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    reason: str
+    before: dict[str, Any]
+    after: dict[str, Any]
+    hash: str
+
+
+def variant_document(variant: Variant) -> VariantDocument:
+    return VariantDocument(id=variant.name, components=variant.components, parameters=variant.parameters)
+
+
+def deployment_document(deployment: Deployment) -> DeploymentDocument:
+    return DeploymentDocument(
+        deployment=deployment.number,
+        kind=deployment.kind,
+        variant=deployment.variant.name,
+        actor=deployment.actor,
+        reason=deployment.reason,
+        at=deployment.created_at,
+    )
+
+
+def proposal_summary(proposal: Proposal) -> ProposalSummary:
+    return ProposalSummary(
+        id=proposal.pk,
+        scenario=proposal.scenario.name,
+        status=proposal.status,
+        variant=proposal.variant.name,
+        replaces=proposal.replaces.name,
+        author=proposal.author,
+        note=proposal.note,
+        created_at=proposal.created_at,
+        projection=proposal.projection,
+    )
+
+
+def proposal_document(proposal: Proposal) -> ProposalDocument:
+    settings = proposal.scenario.settings
+    return ProposalDocument(
+        **dict(proposal_summary(proposal)),
+        components=proposal.variant.components,
+        parameters=proposal.variant.parameters,
+        deployment=current_deployment(proposal.scenario).number,
+        approvals=approvers_of(proposal),
+        approvals_needed=settings.review.approvals,
+        evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence_for(proposal)],
+        evidence_run=proposal.evidence_run_id,
+        simulated=settings.is_simulated,
+    )
+
+
+def run_document(run: Run) -> RunDocument:
+    outcome = outcome_of(run)
+    steps = [
+        StepDocument(
+            number=step.number,
+            outcome=step.outcome or None,
+            parent=step.parent.name,
+            child=step.child.name if step.child else None,
+            component=step.component or None,
+            parent_sum=step.parent_sum,
+            child_sum=step.child_sum,
+            validation_score=step.validation_score,
+            note=step.note,
+        )
+        for step in run.steps.select_related("parent", "child").defer("request", "reply", "new_text")
+    ]
+    return RunDocument(
+        id=run.pk,
+        scenario=run.scenario.name,
+        kind=run.kind,
+        status=run.status,
+        reason=run.end or None,
+        summary=outcome.summary,
+        advice=outcome.advice,
+        seed=run.search.seed,
+        max_metric_calls=run.max_metric_calls,
+        metric_calls=run.metric_calls,
+        test_calls=run.test_calls,
+        reflection_calls=run.reflection_calls,
+        tokens=run.tokens,
+        start_score=run.start_score,
+        best_score=run.best_score,
+        best=variant_document(run.best),
+        proposal=run.proposal_id,
+        simulated=run.settings.is_simulated,
+        steps=steps,
+    )
+
+
+def event_document(event: AuditEvent) -> EventDocument:
+    return EventDocument.model_validate(event, from_attributes=True)

@@ -1,0 +1,1 @@
+"""Pages: thin entrances to queries and workflows."""

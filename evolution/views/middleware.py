@@ -1,0 +1,45 @@
+"""What holds for every page: a login, a strict content policy, and one response for each kind of refusal."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django_htmx.http import HttpResponseClientRefresh, push_url, reswap, retarget
+
+from evolution.core.errors import Refusal
+
+CONTENT_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+TITLES = {403: "Not allowed", 404: "Not found", 409: "Out of date", 422: "That cannot be done"}
+
+
+class PageMiddleware(LoginRequiredMiddleware):
+    def process_view(
+        self, request: HttpRequest, view_func: Callable[..., Any], view_args: Any, view_kwargs: Any
+    ) -> HttpResponseBase | None:
+        if request.resolver_match and request.resolver_match.namespace == "api":
+            return None
+        to_login = super().process_view(request, view_func, view_args, view_kwargs)
+        # Otherwise htmx would put the login form inside a fragment of the page.
+        return HttpResponseClientRefresh() if to_login and "HX-Request" in request.headers else to_login
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, Refusal):
+            return None
+        came_from = request.headers.get("Referer", "")
+        context = {
+            "title": TITLES[error.status],
+            "message": str(error),
+            "typed": request.POST.get("reason", ""),
+            "back": came_from if url_has_allowed_host_and_scheme(came_from, request.get_host()) else "/",
+        }
+        response = render(request, "refusal.html", context, status=error.status)
+        return reswap(retarget(response, "body"), "innerHTML")
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        response.setdefault("Content-Security-Policy", CONTENT_POLICY)
+        # The Back button must not bring up a decision that is no longer there to take.
+        response.setdefault("Cache-Control", "no-store")
+        return push_url(response, False) if response.status_code >= 400 else response

@@ -1,0 +1,70 @@
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from evolution.models import Proposal
+from evolution.queries.access import readable, readable_scenarios, scenario_for
+from evolution.queries.changes import changes_between
+from evolution.queries.deployments import current_deployment
+from evolution.queries.evidence import evidence_for
+from evolution.queries.lineage import steps_leading_to
+from evolution.queries.reviews import approval_blocker, approvers_of
+from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, wants_fragment
+from evolution.views.evidence import evidence_context
+from evolution.workflows.decisions import approve_proposal, reject_proposal
+
+
+def inbox(request: PageRequest) -> HttpResponse:
+    scenarios = readable_scenarios(request.user)
+    waiting = Proposal.objects.filter(scenario__in=scenarios, status=Proposal.Status.OPEN)
+    page = page_of(request, waiting.select_related("scenario", "variant"))
+    return render(request, "proposals/inbox.html", {"page": page, "scenarios": scenarios})
+
+
+def proposal_list(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    page = page_of(request, scenario.proposals.select_related("variant"))
+    return scenario_page(request, "proposals/list.html", scenario, page=page)
+
+
+def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
+    proposal = readable(request.user, Proposal, pk)
+    scenario = proposal.scenario
+    context = {"proposal": proposal, **evidence_context(request, evidence_for(proposal))}
+    if wants_fragment(request, "evidence"):
+        return render(request, "proposals/_evidence.html", context)
+    return scenario_page(
+        request,
+        "proposals/detail.html",
+        scenario,
+        deployment=current_deployment(scenario),
+        blocker=approval_blocker(request.user, proposal),
+        approvers=approvers_of(proposal),
+        decisions=list(proposal.decisions.all()),
+        changes=changes_between(proposal.replaces, proposal.variant),
+        steps=steps_leading_to(proposal.variant, since=proposal.replaces),
+        events=scenario.events.filter(subject=str(proposal)).order_by("number"),
+        **context,
+    )
+
+
+@require_POST
+def approve(request: PageRequest, pk: int) -> HttpResponse:
+    proposal = approve_proposal(
+        actor=request.user,
+        proposal=readable(request.user, Proposal, pk),
+        deployment=deployment_seen(request),
+        reason=request.POST.get("reason", ""),
+    )
+    result = "It waits for another reviewer." if proposal.is_open else f"{proposal.variant} is live."
+    messages.success(request, f"Approved. {result}")
+    return redirect(proposal)
+
+
+@require_POST
+def reject(request: PageRequest, pk: int) -> HttpResponse:
+    proposal = readable(request.user, Proposal, pk)
+    reject_proposal(actor=request.user, proposal=proposal, reason=request.POST.get("reason", ""))
+    messages.success(request, f"Rejected. No run will propose {proposal.variant} again.")
+    return redirect(proposal)

@@ -1,0 +1,76 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
+
+from evolution.core.errors import Invalid, NotFound
+from evolution.core.roles import Permission
+from evolution.models import Run
+from evolution.queries.access import readable, scenario_for
+from evolution.queries.changes import changes_between
+from evolution.queries.evidence import pairs_of
+from evolution.queries.outcomes import outcome_of
+from evolution.queries.plans import plan_search
+from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
+from evolution.workflows.runs import cancel_run, pause_run, resume_run, start_search, unfinished_search
+
+CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
+
+
+def run_list(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    return scenario_page(
+        request, "runs/list.html", scenario, page=page_of(request, scenario.runs.select_related("best"))
+    )
+
+
+def new_run(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name, Permission.RUN)
+    if request.method == "POST":
+        return redirect(start_search(actor=request.user, scenario=scenario))
+    try:
+        plan, obstacle = plan_search(scenario), ""
+    except Invalid as refusal:
+        plan, obstacle = None, str(refusal)
+    unfinished = unfinished_search(scenario)
+    return scenario_page(request, "runs/new.html", scenario, plan=plan, obstacle=obstacle, unfinished=unfinished)
+
+
+def run_detail(request: PageRequest, pk: int) -> HttpResponse:
+    run = readable(request.user, Run, pk)
+    steps = run.steps.select_related("parent", "child").defer("request", "reply", "new_text").order_by("-number")
+    context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
+    if not wants_fragment(request, "progress"):
+        return scenario_page(request, "runs/detail.html", run.scenario, **context)
+    if not run.is_active:
+        # The controls stand outside the fragment, so that a refresh never swallows a click on them.
+        return HttpResponseClientRefresh()
+    return render(request, "runs/_progress.html", context | {"scenario": run.scenario})
+
+
+@require_POST
+def control_run(request: PageRequest, pk: int, control: str) -> HttpResponse:
+    run = readable(request.user, Run, pk)
+    result = CONTROLS[control](actor=request.user, run=run)  # type: ignore[operator]
+    if result != run:
+        messages.info(request, f"This run takes the place of {run}. {run.cause}")
+    return redirect(result)
+
+
+def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
+    run = readable(request.user, Run, pk)
+    step = run.steps.filter(number=number).first()
+    if step is None:
+        raise NotFound(f"Run {run.pk} has no step {number}.")
+    return scenario_page(
+        request,
+        "runs/step.html",
+        run.scenario,
+        run=run,
+        step=step,
+        pairs=pairs_of(run, step.parent, step.child, step.minibatch),
+        changes=changes_between(step.parent, step.child) if step.child else None,
+    )

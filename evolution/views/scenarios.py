@@ -1,0 +1,31 @@
+from django.db.models import Count, OuterRef, Q, Subquery
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from evolution.models import Deployment, Proposal
+from evolution.queries.access import readable_scenarios, scenario_for
+from evolution.queries.deployments import current_deployment, rollback_targets
+from evolution.views.base import PageRequest, scenario_page
+
+
+def scenario_list(request: PageRequest) -> HttpResponse:
+    latest = Deployment.objects.filter(scenario=OuterRef("pk"))[:1]
+    scenarios = readable_scenarios(request.user).annotate(
+        waiting=Count("proposals", filter=Q(proposals__status=Proposal.Status.OPEN)),
+        live=Subquery(latest.values("variant__name")),
+        live_since=Subquery(latest.values("created_at")),
+    )
+    return render(request, "scenarios/list.html", {"scenarios": scenarios.order_by("name")})
+
+
+def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    return scenario_page(
+        request,
+        "scenarios/detail.html",
+        scenario,
+        deployment=current_deployment(scenario),
+        targets=rollback_targets(scenario),
+        proposals=scenario.proposals.filter(status=Proposal.Status.OPEN).select_related("variant")[:10],
+        runs=scenario.runs.select_related("best")[:5],
+    )

@@ -1,0 +1,50 @@
+from django.http import HttpResponse
+
+from evolution.core.errors import NotFound
+from evolution.core.examples import Split
+from evolution.core.roles import Permission
+from evolution.models import Evaluation
+from evolution.queries.access import NOT_FOUND, require, scenario_for, variant_named
+from evolution.queries.changes import changes_between
+from evolution.queries.deployments import standings
+from evolution.queries.lineage import children_of, parents_of, steps_leading_to
+from evolution.queries.scores import latest_setup, split_scores
+from evolution.views.base import PageRequest, page_of, scenario_page
+
+
+def variant_list(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    page = page_of(request, scenario.variants.order_by("-id").prefetch_related("parent_links__parent"))
+    scores, standing = split_scores(scenario, list(page), Split.VALIDATION), standings(scenario)
+    rows = [(variant, scores.get(variant.pk), standing.get(variant.pk)) for variant in page]
+    return scenario_page(request, "variants/list.html", scenario, page=page, rows=rows, setup=latest_setup(scenario))
+
+
+def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    variant = variant_named(scenario, variant_name)
+    parents = parents_of(variant)
+    evaluations = variant.evaluations.select_related("problem").defer("transcript")
+    return scenario_page(
+        request,
+        "variants/detail.html",
+        scenario,
+        variant=variant,
+        standing=standings(scenario).get(variant.pk),
+        parents=parents,
+        children=children_of(variant),
+        changes=changes_between(parents[0], variant) if parents else None,
+        scores=[score for split in Split for score in split_scores(scenario, [variant], split).values()],
+        setup=latest_setup(scenario),
+        steps=steps_leading_to(variant),
+        proposals=variant.proposals.select_related("variant", "scenario"),
+        page=page_of(request, evaluations, size=20),
+    )
+
+
+def evaluation_detail(request: PageRequest, pk: int) -> HttpResponse:
+    evaluation = Evaluation.objects.select_related("variant__scenario", "problem", "setup").filter(pk=pk).first()
+    if evaluation is None:
+        raise NotFound(NOT_FOUND)
+    require(request.user, Permission.READ, evaluation.variant.scenario)
+    return scenario_page(request, "variants/evaluation.html", evaluation.variant.scenario, evaluation=evaluation)

@@ -1,0 +1,1 @@
+"""Every write: its permission, its transaction and its audit event."""

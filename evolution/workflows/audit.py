@@ -1,0 +1,37 @@
+from typing import Any
+
+from django.db import models
+from django.utils import timezone
+
+from evolution.core.text import storable, storable_json
+from evolution.models import Actor, AuditEvent, AuditHead, Scenario
+
+
+def record_event(
+    actor: Actor,
+    action: str,
+    subject: models.Model,
+    *,
+    reason: str = "",
+    before: dict[str, Any] | None = None,
+    after: dict[str, Any] | None = None,
+    scenario: Scenario | None = None,
+) -> AuditEvent:
+    """Call it inside the transaction that makes the change, so that neither stands without the other."""
+    head, _ = AuditHead.objects.select_for_update().get_or_create(pk=1)
+    event = AuditEvent(
+        number=head.number + 1,
+        at=timezone.now(),
+        actor=actor.username,
+        action=action,
+        scenario=subject if isinstance(subject, Scenario) else getattr(subject, "scenario", scenario),
+        subject=str(subject),
+        link=subject.get_absolute_url() if hasattr(subject, "get_absolute_url") else "",
+        reason=storable(reason),
+        before=storable_json(before or {}),
+        after=storable_json(after or {}),
+    )
+    event.hash = event.hash_after(head.hash)
+    event.save(force_insert=True)
+    AuditHead.objects.update(number=event.number, hash=event.hash)
+    return event

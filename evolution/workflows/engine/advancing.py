@@ -1,0 +1,92 @@
+"""Moves a run through its phases: score the live variant, search, then gather evidence and propose."""
+
+from contextlib import suppress
+
+from evolution.core.examples import Split
+from evolution.models import SYSTEM, Proposal, Run
+from evolution.queries.archive import evaluations_of, load_archive, scores_of
+from evolution.queries.deployments import live_variant
+from evolution.queries.evidence import evidence_for, evidence_splits, project
+from evolution.workflows.engine.classic import advance_search
+from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
+from evolution.workflows.locking import locked
+from evolution.workflows.proposals import open_proposal
+from evolution.workflows.runs import end_run
+
+
+def advance(run: Run) -> bool:
+    """Makes one move, in one short transaction. Returns False if the run waits for calls, or is not running."""
+    with locked(run.scenario, run):
+        if not run.is_active or run.calls.exists():
+            return False
+        run.status = Run.Status.RUNNING
+        try:
+            with suppress(Waiting):
+                _move(run)
+        except OutOfBudget:
+            _stop_for_budget(run)
+        run.save()
+        return True
+
+
+def _move(run: Run) -> None:
+    if run.kind == Run.Kind.EVALUATE:
+        _evaluate_proposal(run)
+    elif run.phase == Run.Phase.BASELINE:
+        _score_baseline(run)
+    elif run.phase == Run.Phase.EVIDENCE:
+        _conclude_search(run)
+    elif reason := advance_search(run):
+        run.phase, run.end = Run.Phase.EVIDENCE, reason
+
+
+def _stop_for_budget(run: Run) -> None:
+    run.end = Run.End.BUDGET
+    if run.phase == Run.Phase.SEARCH:
+        run.phase = Run.Phase.EVIDENCE
+    elif run.phase == Run.Phase.EVIDENCE and run.kind == Run.Kind.REFLECT:
+        cause = "What is live changed during the run, and there was no budget to compare with it."
+        end_run(SYSTEM, run, Run.Status.SUCCEEDED, cause=cause)
+    else:
+        end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+
+
+def _score_baseline(run: Run) -> None:
+    problems = run.problems(Split.VALIDATION)
+    require_pass(run, [run.start], problems)
+    scores = scores_of(run, run.start, problems)
+    if not scores:
+        cause = f"No validation problem could be scored. {evaluations_of(run, run.start, problems)[0].error}"
+        end_run(SYSTEM, run, Run.Status.FAILED, cause=cause)
+        return
+    run.start_score = run.best_score = sum(scores.values()) / len(scores)
+    run.phase = Run.Phase.SEARCH
+
+
+def _conclude_search(run: Run) -> None:
+    # A reviewer may have promoted or rolled back since the run began.
+    live = live_variant(run.scenario)
+    require_pass(run, [live], run.problems(Split.VALIDATION))
+    archive = load_archive(run, live)
+    run.best = archive.best
+    run.best_score = archive.mean(run.best)
+    if run.best != live:
+        require_pass(run, [live, run.best], run.problems(Split.TEST), sealed=True)
+        run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=f"Found by {run}")
+        _attach_evidence(run, run.proposal)
+    end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+
+
+def _evaluate_proposal(run: Run) -> None:
+    assert run.proposal is not None
+    for split in reversed(evidence_splits(run)):
+        require_pass(run, [run.start, run.best], run.problems(split), sealed=split == Split.TEST)
+    _attach_evidence(run, run.proposal)
+    run.end = Run.End.EVALUATED
+    end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+
+
+def _attach_evidence(run: Run, proposal: Proposal) -> None:
+    proposal.evidence_run = run
+    proposal.projection = project(evidence_for(proposal))
+    proposal.save(update_fields=["evidence_run", "projection"])

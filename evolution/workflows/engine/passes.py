@@ -1,0 +1,28 @@
+"""A pass is one variant's evaluations on a set of problems. It is ordered whole or not at all."""
+
+from collections.abc import Sequence
+
+from evolution.models import Call, Run, Variant
+from evolution.queries.archive import not_yet_evaluated
+
+
+class Waiting(Exception):
+    """Calls were ordered. The run stands still until they are recorded."""
+
+
+class OutOfBudget(Exception):
+    """The pass costs more than the run has left."""
+
+
+def require_pass(run: Run, variants: Sequence[Variant], problems: Sequence[int], *, sealed: bool = False) -> None:
+    """Returns only when every evaluation is in the archive."""
+    calls = [
+        Call(run=run, variant=variant, problem_id=problem, sealed=sealed)
+        for variant in variants
+        for problem in not_yet_evaluated(run, variant, problems)
+    ]
+    if not sealed and len(calls) > run.calls_left:
+        raise OutOfBudget
+    if calls:
+        Call.objects.bulk_create(calls)
+        raise Waiting

@@ -1,0 +1,35 @@
+"""Brings a scenario's problems in line with its data files."""
+
+from evolution.core.examples import Example, Split, Splits, deal
+from evolution.core.text import counted
+from evolution.models import Problem, Scenario
+from evolution.models.problems import SPLIT_FIELDS
+
+
+def deal_into_splits(scenario: Scenario, examples: list[Example]) -> Splits:
+    earlier = {problem.input: problem.splits[0] for problem in scenario.problems.defer("extra") if problem.splits}
+    return deal(examples, seed=scenario.settings.evolution.gepa.seed, earlier=earlier)
+
+
+def replace_problems(scenario: Scenario, splits: Splits) -> tuple[bool, list[str]]:
+    """Problems that are gone are retired and keep their scores. Returns whether any changed, and warnings."""
+    stored = {problem.digest: problem for problem in scenario.problems.only("digest", *SPLIT_FIELDS.values())}
+    examples = {example.digest: example for split in splits.values() for example in split}
+    members = {split: {example.digest for example in splits[split]} for split in Split}
+    new = [
+        Problem(scenario=scenario, digest=key, input=example.input, expected=example.expected, extra=example.extra)
+        for key, example in examples.items()
+        if key not in stored
+    ]
+    moved, unsealed = [], 0
+    for problem in [*stored.values(), *new]:
+        wanted = [split for split in Split if problem.digest in members[split]]
+        if problem.pk and problem.splits != wanted:
+            moved.append(problem)
+            unsealed += Split.TEST in wanted and bool(problem.splits) and problem.evaluations.exists()
+        for split, field in SPLIT_FIELDS.items():
+            setattr(problem, field, split in wanted)
+    Problem.objects.bulk_update(moved, list(SPLIT_FIELDS.values()), batch_size=500)
+    Problem.objects.bulk_create(new, batch_size=500)
+    warning = f"{counted(unsealed, 'test problem')} served in an earlier search, so the test is not fully sealed."
+    return bool(moved or new), [warning] if unsealed else []

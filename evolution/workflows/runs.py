@@ -1,0 +1,122 @@
+"""A run's life as people see it: start, pause, resume, cancel and end."""
+
+from django.utils import timezone
+
+from evolution.core.errors import Stale
+from evolution.core.roles import Permission
+from evolution.core.text import digest
+from evolution.models import Actor, Proposal, Run, Scenario, Setup, Step
+from evolution.models.runs import UNFINISHED
+from evolution.queries.access import require
+from evolution.queries.plans import Plan, plan_evaluation, plan_search
+from evolution.workflows.audit import record_event
+from evolution.workflows.locking import locked
+from evolution.workflows.waking import wake
+
+SETUP_CHANGED = "Its data, scorer or task model changed while it waited, so its scores no longer apply."
+
+
+def unfinished_search(scenario: Scenario) -> Run | None:
+    return scenario.runs.filter(kind=Run.Kind.REFLECT, status__in=UNFINISHED).first()
+
+
+def start_search(*, actor: Actor, scenario: Scenario, seed: int | None = None, foreground: bool = False) -> Run:
+    """A `foreground` caller drives the run itself, so no worker is woken."""
+    require(actor, Permission.RUN, scenario)
+    with locked(scenario):
+        if unfinished := unfinished_search(scenario):
+            raise Stale(
+                f"{scenario} has a search that is {unfinished.status}, {unfinished}. Finish or cancel it first."
+            )
+        plan = plan_search(scenario, seed=seed)
+        steps_before = Step.objects.filter(run__scenario=scenario).count()
+        run = Run(kind=Run.Kind.REFLECT, phase=Run.Phase.BASELINE, best=plan.live, steps_before=steps_before)
+        return _queue(actor, run, plan, foreground=foreground)
+
+
+def queue_evaluation(actor: Actor, proposal: Proposal) -> Run | None:
+    """Has both of a proposal's variants scored, if the scenario has problems and a model. Needs its lock."""
+    if proposal.scenario.settings.evolution.models is None:
+        return None
+    plan = plan_evaluation(proposal.scenario)
+    if not any(plan.splits.values()):
+        return None
+    run = Run(kind=Run.Kind.EVALUATE, phase=Run.Phase.EVIDENCE, best=proposal.variant, proposal=proposal)
+    proposal.evidence_run, proposal.projection = _queue(actor, run, plan, foreground=False), {}
+    proposal.save(update_fields=["evidence_run", "projection"])
+    return run
+
+
+def pause_run(*, actor: Actor, run: Run, cause: str = "") -> Run:
+    """Calls in flight are paid for, so they still finish and are recorded."""
+    require(actor, Permission.RUN, run.scenario)
+    with locked(run.scenario, run):
+        if not run.is_active:
+            raise Stale(f"Run {run.pk} is {run.status}, so it cannot be paused.")
+        _change_status(
+            actor, run, Run.Status.PAUSED, action="run.paused", cause=cause or f"Paused by {actor.username}."
+        )
+    return run
+
+
+def resume_run(*, actor: Actor, run: Run, foreground: bool = False) -> Run:
+    """Goes on with today's settings. Where those would make its scores untrue, returns a new run in its place."""
+    require(actor, Permission.RUN, run.scenario)
+    with locked(run.scenario, run):
+        if run.is_finished or (run.is_active and not foreground):
+            raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
+        plan = plan_evaluation(run.scenario, seed=run.search.seed)
+        if digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
+            return _replace(actor, run, foreground=foreground)
+        run.stored_settings = plan.settings.model_dump()
+        # A lowered budget cannot take back a pass that has begun.
+        committed = run.metric_calls + run.calls.filter(step=None, sealed=False).count()
+        run.max_metric_calls = max(plan.budget.calls, committed)
+        _change_status(actor, run, Run.Status.QUEUED, action="run.resumed")
+        if not foreground:
+            wake("drive_run", run.pk)
+    return run
+
+
+def cancel_run(*, actor: Actor, run: Run) -> Run:
+    require(actor, Permission.RUN, run.scenario)
+    with locked(run.scenario, run):
+        if run.is_finished:
+            raise Stale(f"Run {run.pk} has already ended.")
+        end_run(actor, run, Run.Status.CANCELLED, cause=f"Cancelled by {actor.username}.")
+    return run
+
+
+def end_run(actor: Actor, run: Run, status: str, *, cause: str = "") -> None:
+    """Needs the scenario's lock."""
+    run.finished_at = timezone.now()
+    run.calls.filter(lease=None).delete()
+    run.steps.filter(outcome="").update(outcome=Step.Outcome.STOPPED)
+    _change_status(actor, run, status, action=f"run.{status}", cause=cause)
+
+
+def _queue(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
+    run.scenario, run.start, run.started_by = plan.live.scenario, plan.live, actor.username
+    run.setup, _ = Setup.objects.get_or_create(digest=digest(plan.setup), defaults={"description": plan.setup})
+    run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.budget.calls)
+    run.save()
+    after = {"kind": run.kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
+    record_event(actor, "run.started", run, after=after)
+    if not foreground:
+        wake("drive_run", run.pk)
+    return run
+
+
+def _replace(actor: Actor, run: Run, *, foreground: bool) -> Run:
+    end_run(actor, run, Run.Status.CANCELLED, cause=SETUP_CHANGED)
+    if run.proposal:
+        return queue_evaluation(actor, run.proposal) or run
+    return start_search(actor=actor, scenario=run.scenario, seed=run.search.seed, foreground=foreground)
+
+
+def _change_status(actor: Actor, run: Run, status: str, *, action: str, cause: str = "") -> None:
+    before = {"status": run.status}
+    run.status, run.cause = status, cause
+    run.save()
+    after = {"status": status, "metric_calls": run.metric_calls, "best": run.best.name}
+    record_event(actor, action, run, reason=cause or run.get_end_display(), before=before, after=after)

@@ -1,0 +1,3 @@
+from gepa_web.cli import main
+
+main()

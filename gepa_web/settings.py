@@ -1,0 +1,123 @@
+"""Every setting has a default, and comes from the environment. docs/operations.md lists them."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import environ
+
+from gepa_web import data_folder
+
+env = environ.Env()
+
+DATA_DIR = data_folder.prepare(Path(env.str("GEPA_DATA_DIR", "gepa-data")))
+PUBLIC_URL = env.str("GEPA_URL", "").rstrip("/")
+SECRET_KEY = env.str("GEPA_SECRET_KEY", "") or data_folder.secret_key(DATA_DIR)
+DEBUG = env.bool("GEPA_DEBUG", False)
+
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *env.list("GEPA_ALLOWED_HOSTS", default=[])]
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https:"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+
+INSTALLED_APPS = [
+    "evolution",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "evolution.views.middleware.PageMiddleware",
+]
+ROOT_URLCONF = "gepa_web.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["evolution.templatetags.figures", "django.contrib.humanize.templatetags.humanize"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+STATIC_URL = "/static/"
+# Served from the installed packages, so there is no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+TIME_ZONE = env.str("GEPA_TIME_ZONE", "UTC")
+USE_I18N = False
+DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+
+DATABASES = {
+    "default": env.db_url_config(url)
+    if (url := env.str("DATABASE_URL", ""))
+    else {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "db.sqlite3"}
+}
+DATABASES["default"] |= {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}
+if "sqlite" in DATABASES["default"]["ENGINE"]:
+    # SQLite ignores select_for_update. Immediate transactions give every writer the same exclusion.
+    DATABASES["default"]["OPTIONS"] = {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 30,
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+    }
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+AUTH_USER_MODEL = "evolution.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
+LOGIN_REDIRECT_URL = "inbox"
+# Browsers share cookies between the ports of a host, where other Django apps may run.
+SESSION_COOKIE_NAME = "gepa_session"
+CSRF_COOKIE_NAME = "gepa_csrf"
+
+CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "") or "filesystem://localhost"
+if CELERY_BROKER_URL.startswith("filesystem:"):
+    CELERY_BROKER_TRANSPORT_OPTIONS = {
+        "data_folder_in": str(DATA_DIR / "broker/queue"),
+        "data_folder_out": str(DATA_DIR / "broker/queue"),
+        "control_folder": str(DATA_DIR / "broker/control"),
+        "polling_interval": 0.05,
+    }
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+# Workers wait on models, and prefork stalls on the filesystem broker after a child is killed.
+CELERY_WORKER_POOL = "threads"
+RUNS_PER_WORKER = env.int("GEPA_RUNS_PER_WORKER", 6)
+# The spare threads keep short tasks from waiting behind runs.
+CELERY_WORKER_CONCURRENCY = RUNS_PER_WORKER + 2
+# The schedule is fixed, so it needs no file that a kill could corrupt.
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
+CELERY_BEAT_SCHEDULE = {"sweep": {"task": "evolution.sweep", "schedule": 2, "options": {"expires": 10}}}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": env.str("GEPA_LOG_LEVEL", "WARNING")},
+    "loggers": {"django": {"handlers": [], "level": "WARNING"}, "django.request": {"level": "ERROR"}},
+}
