@@ -50,7 +50,11 @@ TEMPLATES = [
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["evolution.templatetags.figures", "django.contrib.humanize.templatetags.humanize"],
+            "builtins": [
+                "evolution.templatetags.figures",
+                "evolution.templatetags.parts",
+                "django.contrib.humanize.templatetags.humanize",
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

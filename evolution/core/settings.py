@@ -4,74 +4,15 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from evolution.core.content import ParameterValue
 from evolution.core.errors import Invalid, suggestion
+from evolution.core.parameters import Parameter
+from evolution.core.sections import Count, HookName, Section, check_hook_name
 
 SIMULATED_URL = "simulated:tickets"
 BUILT_IN_SCORERS = ("exact", "contains", "label", "number", "regex", "json", "judge")
 SCORER_OPTIONS = {"labels": "label", "tolerance": "number", "pattern": "regex", "rubric": "judge"}
-HOOK = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _hook_name(name: str) -> str:
-    if not HOOK.fullmatch(name):
-        raise ValueError("Name a function as module:function, such as hooks:explain.")
-    return name
-
-
-HookName = Annotated[str, AfterValidator(_hook_name)]
-Count = Annotated[int, Field(ge=1, le=10**9)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class Parameter(Section):
-    value: ParameterValue
-    min: float | None = None
-    max: float | None = None
-    step: Annotated[float, Field(gt=0)] | None = None
-    scale: list[Annotated[float, Field(gt=0)]] = []
-    follows: str | None = None
-    choices: list[ParameterValue] = []
-    short: Annotated[str, Field(pattern=r"^[A-Za-z_]{1,20}$")] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_value(cls, given: Any) -> Any:
-        return given if isinstance(given, dict | cls) else {"value": given}
-
-    @model_validator(mode="after")
-    def _own_value_is_allowed(self) -> Self:
-        numeric_rules = (self.min, self.max, self.step, self.scale or None, self.follows)
-        if not _is_number(self.value) and any(rule is not None for rule in numeric_rules):
-            raise ValueError("min, max, step, scale and follows need a value that is a number.")
-        if complaint := self.complaint(self.value):
-            raise ValueError(f"Its value {complaint}.")
-        return self
-
-    def complaint(self, value: ParameterValue) -> str | None:
-        """Why this parameter cannot take the value, if it cannot."""
-        if self.choices:
-            return None if value in self.choices else f"must be one of {', '.join(map(str, self.choices))}"
-        if isinstance(self.value, bool):
-            return None if isinstance(value, bool) else "must be true or false"
-        if isinstance(self.value, str):
-            return None if isinstance(value, str) else "must be text"
-        if isinstance(value, bool | str) or not abs(value) < 1e15:
-            return "must be a number"
-        if self.min is not None and value < self.min:
-            return f"must be at least {self.min:g}"
-        if self.max is not None and value > self.max:
-            return f"must be at most {self.max:g}"
-        return None
 
 
 class Endpoint(Section):
@@ -138,7 +79,7 @@ class Scoring(Section):
     @model_validator(mode="after")
     def _known_scorer_with_its_own_options(self) -> Self:
         if ":" in self.name:
-            _hook_name(self.name)
+            check_hook_name(self.name)
         elif self.name not in BUILT_IN_SCORERS:
             raise ValueError(f"There is no scorer {self.name!r}. {suggestion(self.name, BUILT_IN_SCORERS)}")
         for option, owner in SCORER_OPTIONS.items():

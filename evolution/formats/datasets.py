@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evolution.core.errors import Invalid
 from evolution.core.examples import Example
-from evolution.core.settings import Section
+from evolution.core.sections import Section
 from evolution.core.text import as_text, storable_json
 from evolution.formats.rows import Row, column_key, read_rows
 

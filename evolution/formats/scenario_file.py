@@ -12,7 +12,9 @@ from pydantic import AfterValidator, model_validator
 from evolution.core.content import Content, check_component_name
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.examples import Example, Split, Splits
-from evolution.core.settings import Evolution, Parameter, Review, Scoring, Section, Settings
+from evolution.core.parameters import Parameter
+from evolution.core.sections import Section
+from evolution.core.settings import Evolution, Review, Scoring, Settings
 from evolution.core.text import storable
 from evolution.formats.datasets import Check, Columns, read_examples, to_examples
 from evolution.formats.files import read_text

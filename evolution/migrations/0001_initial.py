@@ -273,6 +273,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("cause", models.TextField(blank=True, help_text="Why it is paused, was cancelled or failed.")),
+                ("warnings", evolution.models.fields.OrderedJSONField(default=list)),
                 (
                     "splits",
                     evolution.models.fields.OrderedJSONField(help_text="The ids of the problems in each split."),

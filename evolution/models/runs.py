@@ -48,6 +48,7 @@ class Run(Configured):
     phase = models.CharField(max_length=20, choices=Phase)
     end = models.CharField(max_length=30, choices=End, blank=True)
     cause = models.TextField(blank=True, help_text="Why it is paused, was cancelled or failed.")
+    warnings = OrderedJSONField(default=list)
     setup = models.ForeignKey("Setup", models.PROTECT, related_name="runs")
     splits = OrderedJSONField(help_text="The ids of the problems in each split.")
     start = models.ForeignKey("Variant", models.PROTECT, related_name="+")

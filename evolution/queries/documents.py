@@ -84,6 +84,7 @@ class RunDocument(BaseModel):
     reason: str | None
     summary: str
     advice: list[str]
+    warnings: list[str]
     seed: int
     max_metric_calls: int
     metric_calls: int
@@ -178,6 +179,7 @@ def run_document(run: Run) -> RunDocument:
         reason=run.end or None,
         summary=outcome.summary,
         advice=outcome.advice,
+        warnings=run.warnings,
         seed=run.search.seed,
         max_metric_calls=run.max_metric_calls,
         metric_calls=run.metric_calls,

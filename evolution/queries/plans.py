@@ -39,7 +39,7 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         keys = {endpoint.api_key_env for endpoint in self.models.values() if endpoint.api_key_env}
-        warnings = [f"{key} is not set here." for key in sorted(keys) if not os.environ.get(key)]
+        warnings = [f"The environment variable {key} is not set." for key in sorted(keys) if not os.environ.get(key)]
         if self.budget.children < FEW_CHILDREN:
             warnings.append(
                 f"This budget can validate {counted(self.budget.children, 'child', 'children')} at most, and a "

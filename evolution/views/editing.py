@@ -8,8 +8,8 @@ from django.shortcuts import redirect
 
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Invalid, Stale
+from evolution.core.parameters import Parameter
 from evolution.core.roles import Permission
-from evolution.core.settings import Parameter
 from evolution.models import Variant
 from evolution.queries.access import scenario_for
 from evolution.queries.deployments import current_deployment

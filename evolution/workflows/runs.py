@@ -31,6 +31,7 @@ def start_search(*, actor: Actor, scenario: Scenario, seed: int | None = None, f
         plan = plan_search(scenario, seed=seed)
         steps_before = Step.objects.filter(run__scenario=scenario).count()
         run = Run(kind=Run.Kind.REFLECT, phase=Run.Phase.BASELINE, best=plan.live, steps_before=steps_before)
+        run.warnings = plan.warnings
         return _queue(actor, run, plan, foreground=foreground)
 
 

@@ -1,0 +1,109 @@
+"""Production metrics. Each is a total over a count, and the session is the unit of evidence."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from enum import StrEnum
+
+from evolution.core.statistics import Estimate, t_quantile, wilson
+
+
+class Metric(StrEnum):
+    PASS_RATE = "pass_rate"
+    LATENCY = "avg_latency_ms"
+    ISSUE_DENSITY = "issue_density"
+    RETRIES = "retries"
+    SCORE = "mean_score"
+    TOKENS = "tokens"
+    COST = "cost"
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self in (Metric.PASS_RATE, Metric.SCORE)
+
+    @property
+    def label(self) -> str:
+        return "latency" if self == Metric.LATENCY else self.replace("_", " ")
+
+
+MAIN_METRICS = (Metric.PASS_RATE, Metric.LATENCY, Metric.ISSUE_DENSITY, Metric.RETRIES)
+
+Tally = dict[Metric, tuple[float, int]]
+"""One session's total and count for each metric that it reported. The count is of iterations, or 1 for retries."""
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """None is a value that was not reported."""
+
+    passed: bool | None = None
+    latency_ms: float | None = None
+    issues: int | None = None
+    score: float | None = None
+    tokens: int | None = None
+    cost: float | None = None
+
+
+def tally(iterations: Sequence[Iteration]) -> Tally:
+    """Takes a session's iterations in order."""
+    outcomes = [each.passed for each in iterations]
+    scored = any(outcome is not None for outcome in outcomes)
+    reports: dict[Metric, Sequence[float | None]] = {
+        Metric.PASS_RATE: outcomes,
+        Metric.LATENCY: [each.latency_ms for each in iterations],
+        Metric.ISSUE_DENSITY: [each.issues for each in iterations],
+        Metric.RETRIES: [outcomes.index(True) if True in outcomes else len(outcomes) - 1] if scored else [],
+        Metric.SCORE: [each.score for each in iterations],
+        Metric.TOKENS: [each.tokens for each in iterations],
+        Metric.COST: [each.cost for each in iterations],
+    }
+    known = {metric: [value for value in values if value is not None] for metric, values in reports.items()}
+    return {metric: (math.fsum(values), len(values)) for metric, values in known.items() if values}
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums over sessions of one metric's totals and counts: all that its mean and interval need."""
+
+    sessions: int = 0
+    total: float = 0
+    count: float = 0
+    total_squared: float = 0
+    count_squared: float = 0
+    product: float = 0
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[float, int]]) -> "Moments":
+        return sum((cls(1, total, count, total**2, count**2, total * count) for total, count in pairs), cls())
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    @property
+    def standard_error(self) -> float:
+        """Of the mean, allowing for the iterations of a session being alike. Needs two sessions."""
+        residuals = self.total_squared - 2 * self.mean * self.product + self.mean**2 * self.count_squared
+        return math.sqrt(max(residuals, 0) * self.sessions / (self.sessions - 1)) / self.count
+
+
+def estimate(metric: Metric, moments: Moments) -> Estimate | None:
+    """The mean with its 95% interval, where `n` counts sessions. None if no session reported the metric."""
+    if not moments.sessions:
+        return None
+    mean, n = moments.mean, moments.sessions
+    if metric == Metric.PASS_RATE:
+        # Wilson's interval, at the number of independent trials that would be as precise.
+        spread = moments.standard_error**2 if n > 1 else 0
+        trials = min(mean * (1 - mean) / spread * n / (n - 1), moments.count) if spread > 1e-12 else n
+        return Estimate(mean, *wilson(mean, trials), n)
+    if n < 2:
+        return Estimate(mean, None, None, n)
+    if moments.total == 0 and metric in (Metric.ISSUE_DENSITY, Metric.RETRIES):
+        # Having seen none does not show that there are none: this is Poisson's bound.
+        return Estimate(0, 0, -math.log(0.025) / n, n)
+    margin = t_quantile(n - 1) * moments.standard_error
+    return Estimate(mean, mean - margin if metric == Metric.SCORE else max(mean - margin, 0), mean + margin, n)

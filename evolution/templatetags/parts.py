@@ -1,0 +1,45 @@
+"""Small pieces that most pages use."""
+
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.contrib.humanize.templatetags.humanize import naturaltime
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.text import capfirst, slugify
+from django.utils.timezone import localtime
+
+from evolution.models import Variant
+
+register = template.Library()
+
+
+@register.inclusion_tag("parts/tab.html", takes_context=True)
+def tab(context: template.RequestContext, label: str, *pages: str, count: int = 0) -> dict[str, Any]:
+    """Links to the first of a scenario's `pages`, and is marked as current on any of them."""
+    match = context.request.resolver_match
+    return {
+        "label": label,
+        "url": reverse(pages[0], args=[context["scenario"].name]),
+        "current": match is not None and match.url_name in pages,
+        "count": count,
+    }
+
+
+@register.filter
+def when(at: datetime) -> str:
+    exact = f"{localtime(at):%Y-%m-%d %H:%M:%S %Z}"
+    return format_html('<time datetime="{}" title="{}">{}</time>', at.isoformat(), exact, naturaltime(at))
+
+
+@register.simple_tag
+def badge(word: str | None, label: str = "") -> str:
+    return format_html('<span class="badge {}">{}</span>', slugify(word), capfirst(label or word)) if word else ""
+
+
+@register.simple_tag(takes_context=True)
+def variant_link(context: template.RequestContext, variant: Variant) -> str:
+    """Uses the page's scenario, which saves a query for each link."""
+    url = reverse("variant", args=[context["scenario"].name, variant.name])
+    return format_html('<a class="id" href="{}">{}</a>', url, variant.name)
