@@ -12,8 +12,9 @@ from evolution.agents.judge import judge
 from evolution.agents.replies import without_reasoning
 from evolution.agents.scorers import SCORERS, Verdict
 from evolution.core.content import Content
+from evolution.core.evolution import Endpoint
 from evolution.core.examples import Example
-from evolution.core.settings import Endpoint, Settings
+from evolution.core.settings import Settings
 from evolution.core.text import shorten, storable
 
 # Parameters with these names go to the model. The rest are for the agent that fetches the variant.

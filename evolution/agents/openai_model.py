@@ -14,7 +14,7 @@ import openai
 from pydantic import BaseModel, Field, ValidationError
 
 from evolution.agents.chat import Interrupted, Message, Outage, Reply, Unanswerable
-from evolution.core.settings import Endpoint
+from evolution.core.evolution import Endpoint
 from evolution.core.text import counted, shorten, storable
 
 FIRST_BACKOFF_SECONDS = 0.5

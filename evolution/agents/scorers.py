@@ -8,8 +8,8 @@ from fractions import Fraction
 from typing import Any
 
 from evolution.agents.replies import first_json
+from evolution.core.evolution import Scoring
 from evolution.core.examples import Example
-from evolution.core.settings import Scoring
 from evolution.core.text import as_text
 
 NUMBER = re.compile(

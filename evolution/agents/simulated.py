@@ -11,7 +11,7 @@ from typing import Any
 
 from evolution.agents.chat import Message, Reply
 from evolution.agents.replies import fenced
-from evolution.core.settings import Endpoint
+from evolution.core.evolution import Endpoint
 
 QUEUE = re.compile(r"\b(billing|shipping|technical|account|trust)\b", re.IGNORECASE)
 GUESSES = {

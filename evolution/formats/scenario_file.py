@@ -11,10 +11,9 @@ from pydantic import AfterValidator, model_validator
 
 from evolution.core.content import Content, check_component_name
 from evolution.core.errors import Invalid, suggestion
+from evolution.core.evolution import Evolution, Scoring
 from evolution.core.examples import Example, Split, Splits
-from evolution.core.parameters import Parameter
-from evolution.core.sections import Section
-from evolution.core.settings import Evolution, Review, Scoring, Settings
+from evolution.core.settings import Declared, Settings
 from evolution.core.text import storable
 from evolution.formats.datasets import Check, Columns, read_examples, to_examples
 from evolution.formats.files import read_text
@@ -61,14 +60,10 @@ class _EvolutionSection(Evolution):
         return self
 
 
-class _File(Section):
+class _File(Declared):
     name: Annotated[str, AfterValidator(_scenario_name)]
-    description: str = ""
-    simulated: bool = False
     components: Annotated[Any, AfterValidator(_folder_or_files)] = {}
-    parameters: dict[str, Parameter] = {}
     evolution: _EvolutionSection = _EvolutionSection()
-    review: Review = Review()
 
     @model_validator(mode="after")
     def _something_to_evolve(self) -> Self:

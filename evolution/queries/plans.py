@@ -6,9 +6,10 @@ from typing import Any
 
 from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
+from evolution.core.evolution import Endpoint
 from evolution.core.examples import Split
 from evolution.core.search import FEW_CHILDREN, Budget
-from evolution.core.settings import Endpoint, Settings
+from evolution.core.settings import Settings
 from evolution.core.text import counted, digest
 from evolution.models import Scenario, Variant
 from evolution.queries.deployments import live_variant

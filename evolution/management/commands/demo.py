@@ -9,8 +9,8 @@ from django.core.management import CommandError
 from pydantic import ValidationError
 
 from evolution.agents import scorers
+from evolution.core.evolution import Endpoint, Models
 from evolution.core.roles import Role
-from evolution.core.settings import Endpoint, Models
 from evolution.formats.scenario_file import ScenarioFile, read_scenario_file
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import search_in_foreground

@@ -13,7 +13,7 @@ from evolution.agents.chat import Interrupted, Model, Outage
 from evolution.agents.evaluator import Evaluator, Result, describe_setup
 from evolution.agents.reflection import Rewrite, reflect
 from evolution.core.errors import Invalid, Refusal, Stale
-from evolution.core.settings import Endpoint
+from evolution.core.evolution import Endpoint
 from evolution.core.text import digest, storable
 from evolution.models import SYSTEM, Call, Lease, Run
 from evolution.workflows.engine import leases

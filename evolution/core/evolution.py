@@ -1,0 +1,124 @@
+"""The `evolution` block of a scenario: how a variant is run, scored and rewritten."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from evolution.core.errors import Invalid, suggestion
+from evolution.core.sections import Count, HookName, Section, check_hook_name
+
+SIMULATED_URL = "simulated:tickets"
+BUILT_IN_SCORERS = ("exact", "contains", "label", "number", "regex", "json", "judge")
+SCORER_OPTIONS = {"labels": "label", "tolerance": "number", "pattern": "regex", "rubric": "judge"}
+
+
+class Endpoint(Section):
+    """An OpenAI-compatible model. It holds the name of its key, never the key."""
+
+    url: str
+    model: Annotated[str, Field(min_length=1, max_length=200)]
+    api_key_env: str | None = None
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    max_tokens: Count | None = None
+    timeout: Annotated[float, Field(gt=0)] = 180
+    retries: Annotated[int, Field(ge=0)] = 6
+
+    @field_validator("url")
+    @classmethod
+    def _plain_http_address(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if url != SIMULATED_URL and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+            raise ValueError("Give an http or https address, such as http://127.0.0.1:11434/v1.")
+        if parts.username or parts.password or parts.query:
+            raise ValueError("Leave logins and queries out of the address. Name a key with api_key_env.")
+        return url.rstrip("/")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _not_the_key_itself(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("Give the name of an environment variable, such as OPENAI_API_KEY, and not its value.")
+        return name
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What decides its answers. Patience and keys do not."""
+        return self.model_dump(include={"url", "model", "temperature", "max_tokens"})
+
+
+class Models(Section):
+    task: Endpoint
+    reflection: Endpoint | None = None
+    judge: Endpoint | None = None
+
+    @property
+    def for_reflection(self) -> Endpoint:
+        # A cap that suits a short answer would cut every new prompt off.
+        return self.reflection or self.task.model_copy(update={"temperature": None, "max_tokens": None})
+
+    @property
+    def for_judging(self) -> Endpoint:
+        return self.judge or self.for_reflection
+
+
+class Scoring(Section):
+    name: str = "exact"
+    labels: list[Annotated[str, Field(min_length=1)]] = []
+    tolerance: Annotated[float, Field(ge=0)] = 0
+    pattern: str = ""
+    rubric: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _known_scorer_with_its_own_options(self) -> Self:
+        if ":" in self.name:
+            check_hook_name(self.name)
+        elif self.name not in BUILT_IN_SCORERS:
+            raise ValueError(f"There is no scorer {self.name!r}. {suggestion(self.name, BUILT_IN_SCORERS)}")
+        for option, owner in SCORER_OPTIONS.items():
+            if getattr(self, option) and self.name != owner:
+                raise ValueError(f"{option} belongs to the {owner} scorer, not to {self.name}.")
+        try:
+            re.compile(self.pattern)
+        except re.error as error:
+            raise ValueError(f"The pattern is not a regular expression: {error}.") from error
+        return self
+
+    @property
+    def is_hook(self) -> bool:
+        return self.name not in BUILT_IN_SCORERS
+
+
+class Search(Section):
+    strategy: Literal["classic"] = "classic"
+    minibatch_size: Count = 3
+    seed: int = 0
+    skip_perfect_score: bool = True
+    perfect_score: float = 1.0
+    max_metric_calls: Count = 600
+    max_reflection_calls: Annotated[int, Field(ge=0, le=10**9)] = 200
+    components: list[str] = []
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 16
+    max_chars: Count | None = None
+    reflection_prompt: str | None = None
+
+    def rewritable(self, components: dict[str, str]) -> list[str]:
+        return [name for name in components if not self.components or name in self.components]
+
+
+class Evolution(Section):
+    evaluate: Scoring = Scoring()
+    feedback: HookName | None = None
+    models: Models | None = None
+    gepa: Search = Search()
+
+    def require_models(self) -> Models:
+        if self.models is None:
+            raise Invalid("This scenario names no model. Add evolution.models.task to its file and apply it.")
+        return self.models
