@@ -612,6 +612,7 @@ class Migration(migrations.Migration):
                 ("transcript", evolution.models.fields.OrderedJSONField(default=list)),
                 ("latency_ms", models.FloatField(null=True)),
                 ("tokens", models.PositiveBigIntegerField(null=True)),
+                ("cost", models.FloatField(null=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 (
                     "problem",

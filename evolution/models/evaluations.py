@@ -31,6 +31,7 @@ class Evaluation(History):
     transcript = OrderedJSONField(default=list)
     latency_ms = models.FloatField(null=True)
     tokens = models.PositiveBigIntegerField(null=True)
+    cost = models.FloatField(null=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

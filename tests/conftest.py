@@ -1,0 +1,166 @@
+import os
+import shutil
+from io import StringIO
+
+import pytest
+from django.core.management import call_command
+from django.test import Client
+from hypothesis import settings as property_settings
+from playwright.sync_api import expect, sync_playwright
+
+from evolution.agents import connections
+from evolution.core.roles import Role
+from evolution.models import SYSTEM, history
+from evolution.workflows.people import add_user, issue_token
+from evolution.workflows.scenarios import apply_file
+from tests.support.installation import PATIENCE_SECONDS, Installation, serve_model, spare_database
+from tests.support.quiz import Quiz
+from tests.support.scenarios import write_scenario
+
+property_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+property_settings.load_profile("seeded")
+
+
+@pytest.fixture
+def committed(transactional_db):
+    """For tests whose writes other connections must see. Name it before any other database fixture."""
+    yield
+    # Emptying the tables afterwards is the very thing that the triggers forbid.
+    history.drop_triggers(using="default")
+
+
+@pytest.fixture
+def quiz(monkeypatch):
+    model = Quiz()
+    monkeypatch.setattr(connections, "connect", lambda endpoint, stop: model)
+    return model
+
+
+@pytest.fixture
+def apply(db, quiz, tmp_path):
+    """Writes the quiz's scenario file with these changes, and applies it."""
+
+    def apply(actor=SYSTEM, **keys):
+        return apply_file(actor=actor, path=write_scenario(tmp_path, **keys))
+
+    return apply
+
+
+@pytest.fixture
+def scenario(apply):
+    return apply().scenario
+
+
+@pytest.fixture
+def reviewer(db):
+    return add_user(name="reviewer", role=Role.REVIEWER)
+
+
+@pytest.fixture
+def second_reviewer(db):
+    return add_user(name="second-reviewer", role=Role.REVIEWER)
+
+
+@pytest.fixture
+def viewer(db):
+    return add_user(name="viewer", role=Role.VIEWER)
+
+
+@pytest.fixture
+def agent(db):
+    return add_user(name="agent", role=Role.AGENT)
+
+
+@pytest.fixture
+def admin(db):
+    return add_user(name="admin", role=Role.ADMIN)
+
+
+@pytest.fixture
+def outsider(apply):
+    """An admin of another scenario only."""
+    return add_user(name="outsider", role=Role.ADMIN, scenario=apply(name="other").scenario)
+
+
+@pytest.fixture
+def pages():
+    """Gives a test client that is signed in as a user."""
+
+    def signed_in(user):
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return signed_in
+
+
+@pytest.fixture
+def api():
+    """Calls the API as a user: a GET, or a POST when there is a body."""
+
+    def call(user, path, body=None, **headers):
+        client = Client(headers={"Authorization": f"Bearer {issue_token(user=user, name='test')}"} | headers)
+        if body is None:
+            return client.get(f"/api/v1/{path}")
+        return client.post(f"/api/v1/{path}", body, content_type="application/json")
+
+    return call
+
+
+@pytest.fixture
+def command(db):
+    """Runs a command in this process, and returns its standard output."""
+
+    def run(*arguments):
+        output = StringIO()
+        call_command(*map(str, arguments), stdout=output)
+        return output.getvalue()
+
+    return run
+
+
+@pytest.fixture
+def installation(tmp_path):
+    with spare_database() as database_url:
+        installed = Installation(tmp_path, database_url)
+        yield installed
+        installed.stop()
+
+
+@pytest.fixture
+def served_quiz():
+    """The quiz at its `url`, for other processes to call."""
+    model = Quiz()
+    with serve_model(model) as model.url:
+        yield model
+
+
+@pytest.fixture
+def browser():
+    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need chromium on PATH.")
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def sign_up(browser, installation):
+    """Gives a browser page for a new user, who has followed their link and set a password."""
+    faults = []
+
+    def sign_up(name, role="reviewer", **options):
+        link, token = installation.add_user(name, role)
+        page = browser.new_page(base_url=installation.url, **options)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.goto(link)
+        for field in page.locator("input[type=password]").all():
+            field.fill("a long pass phrase")
+        page.get_by_role("button", name="Set password").click()
+        page.token = token
+        return page
+
+    yield sign_up
+    assert faults == []

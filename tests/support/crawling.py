@@ -1,0 +1,20 @@
+import html
+import re
+from urllib.parse import urljoin
+
+
+def crawl(client, start="/"):
+    """Follows every link, to one page of each shape. Returns each page's text by its address."""
+    found, shapes, waiting = {}, set(), [start]
+    while waiting:
+        address = waiting.pop(0)
+        if (shape := re.sub(r"\d+", "0", address)) in shapes or address.startswith("/static/"):
+            continue
+        shapes.add(shape)
+        response = client.get(address)
+        assert response.status_code == 200, address
+        if response["Content-Type"].startswith("text/html"):
+            found[address] = response.text
+            links = re.findall(r'<a [^>]*?href="([/?][^"#]*)', response.text)
+            waiting += [urljoin(address, html.unescape(link)) for link in links]
+    return found

@@ -1,0 +1,127 @@
+"""The product as a user runs it: real processes, with a data folder and a database of their own."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import urlsplit
+
+import psycopg
+import requests
+
+PATIENCE_SECONDS = 120
+
+
+def eventually(check):
+    """Returns the first true result of `check`."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := check()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.05)
+    return result
+
+
+class Installation:
+    def __init__(self, folder, database_url):
+        self.folder, self.processes = folder, []
+        inherited = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
+        self.environment = inherited | {
+            "GEPA_DATA_DIR": str(folder / "data"),
+            "DATABASE_URL": database_url,
+            "CELERY_BROKER_URL": "",
+        }
+
+    def start(self, *arguments):
+        log = self.folder / f"process-{len(self.processes)}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                self._command(arguments), env=self.environment, stdout=output, stderr=output, start_new_session=True
+            )
+        process.log = log
+        self.processes.append(process)
+        return process
+
+    def run(self, *arguments):
+        done = subprocess.run(
+            self._command(arguments), env=self.environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def serve(self, command="serve", *arguments):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            port = spare.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        server = self.start(command, "--port", port, *arguments)
+        eventually(lambda: "Ctrl-C" in server.log.read_text() or server.poll() is not None)
+        assert server.poll() is None, server.log.read_text()
+        return server
+
+    def add_user(self, name, role):
+        """Returns the path at which to set a password, and an API token."""
+        lines = self.run("add_user", name, "--role", role).splitlines()
+        return urlsplit(lines[1].split()[-1]).path, lines[-1]
+
+    def call(self, token, path, body=None):
+        response = requests.request(
+            "GET" if body is None else "POST",
+            f"{self.url}/api/v1/{path}",
+            json=body,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=PATIENCE_SECONDS,
+        )
+        assert response.ok, response.text
+        return response.json()
+
+    def stop(self):
+        for process in self.processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def _command(self, arguments):
+        return [sys.executable, "-m", "gepa_web", *map(str, arguments)]
+
+
+@contextmanager
+def spare_database():
+    """An empty database on the PostgreSQL under test. With none, SQLite needs no address."""
+    if not (server := os.environ.get("DATABASE_URL")):
+        yield ""
+        return
+    name = f"gepa_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(server)._replace(path=name).geturl()
+        finally:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def serve_model(model):
+    """Puts a model behind an OpenAI-compatible address on loopback."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            reply = model.ask(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"])
+            body = {"choices": [{"message": {"content": reply.text}}], "usage": {"total_tokens": reply.tokens}}
+            with suppress(ConnectionError):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()
