@@ -1,6 +1,6 @@
 """A parameter as a scenario declares it: its first value, its bounds, and how tuning may move it."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeGuard
 
 from pydantic import Field, model_validator
 
@@ -8,7 +8,7 @@ from evolution.core.content import ParameterValue
 from evolution.core.sections import Section
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -30,11 +30,18 @@ class Parameter(Section):
     @model_validator(mode="after")
     def _own_value_is_allowed(self) -> Self:
         numeric_rules = (self.min, self.max, self.step, self.scale or None, self.follows)
-        if not _is_number(self.value) and any(rule is not None for rule in numeric_rules):
+        if not is_number(self.value) and any(rule is not None for rule in numeric_rules):
             raise ValueError("min, max, step, scale and follows need a value that is a number.")
+        if self.choices and (self.step or self.scale):
+            raise ValueError("Give either choices, or a step or scale, but not both.")
         if complaint := self.complaint(self.value):
             raise ValueError(f"Its value {complaint}.")
         return self
+
+    @property
+    def is_whole(self) -> bool:
+        """A value of 1 with a step of 0.1 is not a whole number, though it is written as one."""
+        return isinstance(self.value, int) and all(rule % 1 == 0 for rule in (self.min, self.max, self.step) if rule)
 
     def complaint(self, value: ParameterValue) -> str | None:
         """Why this parameter cannot take the value, if it cannot."""

@@ -1,0 +1,72 @@
+"""What each variant's own traffic shows, on one mix of segments so that variants can be compared."""
+
+import math
+
+from evolution.core.metrics import Metric, Moments, estimate
+from evolution.core.text import counted
+from evolution.core.tuning.values import Basis, Known, Projection, Projections
+
+Segments = dict[str, Moments]
+
+
+def measure(variant: Known, reference: Known) -> Projections:
+    """What the variant would have done on the reference's traffic."""
+    return {
+        metric: _standardised(metric, own, by_segment(reference, metric), reference.id)
+        for metric in Metric
+        if (own := by_segment(variant, metric))
+    }
+
+
+def by_segment(variant: Known, metric: Metric) -> Segments:
+    return {name: each[metric] for name, each in variant.traffic.items() if metric in each and each[metric].sessions}
+
+
+def comparable_sessions(variant: Known, reference: Known, metric: Metric) -> int:
+    own, standard = by_segment(variant, metric), by_segment(reference, metric)
+    shared = own.keys() & standard if _both_segmented(own, standard) else own
+    return sum(own[name].sessions for name in shared)
+
+
+def bounded(metric: Metric, value: float, *, below: float, above: float, n: int, basis: Basis, why: str) -> Projection:
+    """A projection that stays within what the metric can be. An infinite margin leaves it with no interval."""
+    floor = -math.inf if metric == Metric.SCORE else 0
+    ceiling = 1 if metric == Metric.PASS_RATE else math.inf
+    value = min(max(value, floor), ceiling)
+    low, high = (max(value - below, floor), min(value + above, ceiling)) if below + above < math.inf else (None, None)
+    return Projection(value=round(value, 12), low=_rounded(low), high=_rounded(high), n=n, basis=basis, why=why)
+
+
+def margins(value: float, low: float | None, high: float | None) -> tuple[float, float]:
+    return (math.inf, math.inf) if low is None or high is None else (max(value - low, 0), max(high - value, 0))
+
+
+def _rounded(bound: float | None) -> float | None:
+    """Binary noise must not decide which of two equal variants dominates, nor put a value outside its interval."""
+    return None if bound is None else round(bound, 12)
+
+
+def _both_segmented(one: Segments, other: Segments) -> bool:
+    """Traffic that names no segment at all matches any."""
+    return any(one) and any(other)
+
+
+def _standardised(metric: Metric, own: Segments, standard: Segments, reference: str) -> Projection:
+    shared = sorted(own.keys() & standard) if _both_segmented(own, standard) else []
+    pooled = sum((own[name] for name in shared or own), Moments())
+    plain = estimate(metric, pooled)
+    assert plain is not None
+    value, widening = plain.value, 1.0
+    why = f"Measured on {counted(plain.n, 'session')}."
+    if shared and own != standard:
+        total = sum(standard[name].count for name in shared)
+        weights = {name: standard[name].count / total for name in shared}
+        difference = sum(weights[name] * (own[name].mean - standard[name].mean) for name in shared)
+        value = sum(standard.values(), Moments()).mean + difference
+        # Kish's design effect: leaning on a thin segment costs precision.
+        widening = math.sqrt(sum(weights[name] ** 2 * pooled.count / own[name].count for name in shared))
+        why = f"Measured on {counted(plain.n, 'session')}, weighted to the segments that {reference} saw."
+    below, above = margins(plain.value, plain.low, plain.high)
+    return bounded(
+        metric, value, below=below * widening, above=above * widening, n=plain.n, basis=Basis.MEASURED, why=why
+    )

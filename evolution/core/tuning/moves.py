@@ -1,0 +1,106 @@
+"""How one parameter may change. The arithmetic is decimal, so that 0.2 - 0.05 is 0.15."""
+
+import math
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Context, Decimal
+
+from evolution.core.content import Content, ParameterValue
+from evolution.core.parameters import Parameter, is_number
+
+Values = dict[str, ParameterValue]
+
+# Repeated scaling would otherwise add digits for ever.
+SIGNIFICANT = Context(prec=12, rounding=ROUND_HALF_UP)
+
+
+@dataclass(frozen=True)
+class Space:
+    """The declared parameters, and the moves that they allow."""
+
+    parameters: dict[str, Parameter]
+
+    def allows(self, content: Content) -> bool:
+        values = content.parameters
+        return not any(self.parameters[name].complaint(values[name]) for name in self.parameters.keys() & values)
+
+    def stepped(self, content: Content, name: str, steps: int) -> Content | None:
+        value, parameter = content.parameters[name], self.parameters[name]
+        if not (parameter.step and is_number(value)):
+            return None
+        return self.moved(content, name, _settle(parameter, _decimal(value) + steps * _decimal(parameter.step)))
+
+    def jumps(self, content: Content, name: str) -> list[Content]:
+        """A move for each factor of `scale`, or for each of `choices`."""
+        value, parameter = content.parameters[name], self.parameters[name]
+        factors = parameter.scale
+        scaled = [_settle(parameter, _decimal(value) * _decimal(each)) for each in factors] if is_number(value) else []
+        return [moved for target in [*scaled, *parameter.choices] if (moved := self.moved(content, name, target))]
+
+    def moved(self, content: Content, name: str, target: ParameterValue) -> Content | None:
+        """With the followers in tow. None if nothing changes, or if a bound cannot hold."""
+        before = content.parameters
+        after = before | {name: target}
+        moving = [name, *self.followers(name)]
+        for each in filter(after.__contains__, moving):
+            value = after[each] if each == name else self._in_proportion(each, before, after)
+            held = self._below_leader(each, value, after)
+            if held is None or self.parameters[each].complaint(held):
+                return None
+            after[each] = held
+        return None if after[name] == before[name] else Content(content.components, after)
+
+    def followers(self, name: str) -> list[str]:
+        """Direct or not, each after its own leader."""
+        chain = [name]
+        for leader in chain:
+            chain += [each for each, rule in self.parameters.items() if rule.follows == leader and each not in chain]
+        return chain[1:]
+
+    def differ_only_in(self, name: str, one: Content, other: Content) -> bool:
+        """Whether moving this parameter is all that it takes to turn one into the other."""
+        followers = self.followers(name)
+        changed = {each for each in one.parameters | other.parameters if _differs(each, one, other)} - {name}
+        if not changed <= set(followers) or one.components != other.components:
+            return False
+        return all(self._kept_pace(each, one, other) or self._kept_pace(each, other, one) for each in followers)
+
+    def _kept_pace(self, follower: str, start: Content, end: Content) -> bool:
+        if follower not in start.parameters or follower not in end.parameters:
+            return not _differs(follower, start, end)
+        expected, found = self._in_proportion(follower, start.parameters, end.parameters), end.parameters[follower]
+        # Rounding builds up over several moves.
+        slack = 1 if self.parameters[follower].is_whole else 0
+        return is_number(expected) and is_number(found) and math.isclose(expected, found, rel_tol=0.02, abs_tol=slack)
+
+    def _in_proportion(self, follower: str, before: Values, after: Values) -> ParameterValue:
+        parameter, value = self.parameters[follower], before[follower]
+        old, new = before.get(parameter.follows or ""), after.get(parameter.follows or "")
+        if is_number(value) and is_number(old) and is_number(new) and old:
+            return _settle(parameter, _decimal(value) * _decimal(new) / _decimal(old))
+        return value
+
+    def _below_leader(self, name: str, value: ParameterValue, values: Values) -> ParameterValue | None:
+        parameter = self.parameters[name]
+        leader = values.get(parameter.follows or "")
+        if not (is_number(value) and is_number(leader)) or value < leader:
+            return value
+        below = Decimal(math.ceil(leader) - 1) if parameter.is_whole else Context(prec=3).next_minus(_decimal(leader))
+        held = _settle(parameter, below)
+        return held if held < leader else None
+
+
+def _differs(name: str, one: Content, other: Content) -> bool:
+    return one.parameters.get(name) != other.parameters.get(name)
+
+
+def _decimal(number: float) -> Decimal:
+    return Decimal(str(number))
+
+
+def _settle(parameter: Parameter, number: Decimal) -> float:
+    """The nearest value that the parameter can take."""
+    if parameter.min is not None:
+        number = max(number, _decimal(parameter.min))
+    if parameter.max is not None:
+        number = min(number, _decimal(parameter.max))
+    return int(number.to_integral_value(ROUND_HALF_UP)) if parameter.is_whole else float(SIGNIFICANT.plus(number))
