@@ -5,6 +5,7 @@ python -m benchmarks.tuning [--seeds 100]
 
 import argparse
 import math
+import random
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
@@ -18,7 +19,6 @@ from evolution.core.tuning import Known, Tuning, plan_cycle
 SESSIONS = 400
 CYCLES = 20
 NEAR = 0.15
-JOURNEYS = [(0.2, 0.7), (0.8, 0.3)]
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,15 @@ def simulate(*, start: float, peak: float, tuning: Tuning, seed: int, cycles: in
     return Journey(peak, path, proposed)
 
 
+def anywhere(seed: int) -> tuple[float, float]:
+    """A start on the grid of steps, and a peak 0.3 to 0.7 away from it."""
+    rng = random.Random(seed)
+    while True:
+        start, peak = rng.randint(2, 18) / 20, rng.uniform(0.15, 0.85)
+        if 0.3 <= abs(start - peak) <= 0.7:
+            return start, peak
+
+
 def summary(journeys: list[Journey]) -> list[str]:
     return [
         f"{median(each.arrival for each in journeys):g}",
@@ -92,10 +101,17 @@ def main() -> None:
         f"| near at cycle {CYCLES} | mean pass rate | proposals in the last 5 cycles |"
     )
     print("| --- " * 8 + "|")
-    for start, peak in JOURNEYS:
+    routes = {
+        "0.2 → 0.7": [(0.2, 0.7) for _ in seeds],
+        "0.8 → 0.3": [(0.8, 0.3) for _ in seeds],
+        "at random": [anywhere(seed) for seed in seeds],
+    }
+    for label, ends in routes.items():
         for tuning in (Tuning(steps="adaptive"), Tuning(steps="fixed")):
-            journeys = [simulate(start=start, peak=peak, tuning=tuning, seed=seed) for seed in seeds]
-            print("|", " | ".join([f"{start} → {peak}", tuning.steps, *summary(journeys)]), "|", flush=True)
+            journeys = [
+                simulate(start=start, peak=peak, tuning=tuning, seed=seed) for seed, (start, peak) in enumerate(ends)
+            ]
+            print("|", " | ".join([label, tuning.steps, *summary(journeys)]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,9 @@ class Parameter(Section):
             raise ValueError("Give either choices, or a step or scale, but not both.")
         if complaint := self.complaint(self.value):
             raise ValueError(f"Its value {complaint}.")
+        for choice in filter(is_number, self.choices):
+            if complaint := self._out_of_bounds(choice):
+                raise ValueError(f"The choice {choice} {complaint}.")
         return self
 
     @property
@@ -53,6 +56,9 @@ class Parameter(Section):
             return None if isinstance(value, str) else "must be text"
         if isinstance(value, bool | str) or not abs(value) < 1e15:
             return "must be a number"
+        return self._out_of_bounds(value)
+
+    def _out_of_bounds(self, value: float) -> str | None:
         if self.min is not None and value < self.min:
             return f"must be at least {self.min:g}"
         if self.max is not None and value > self.max:

@@ -12,6 +12,7 @@ from evolution.core.tuning.ranking import NEGLIGIBLE, signed
 from evolution.core.tuning.settings import Rule
 from evolution.core.tuning.values import Known, Point, Projections
 
+REACH = 1.5  # How far a step may go, in widths of the values that were fitted.
 MOST_STRIDES = 40  # Weighed in each direction, however fine the step.
 
 
@@ -107,20 +108,22 @@ class Axis:
         return max((each for each in gains if each[0] > 0), key=lambda each: each[0], default=(0, one_step))[1]
 
     def _within_reach(self, direction: int) -> list[Content]:
-        """Untried values, no further out than the measurements are wide: so a run of good steps doubles its length."""
+        """Untried values. Each good step widens the measurements, and so lets the next one be longer."""
         evidence, forecast = self.evidence, self._forecast
         found = forecast.fit_for(evidence.ranking.deciding(forecast.start), self._origin.parameters[self.name])
         step = evidence.space.parameters[self.name].step
         if not (found and step):
             return []
-        reach = round(min(found.span, self._room(direction)) / step)
+        reach = int(round(min(REACH * found.span, self._room(direction)) / step, 6))
         strides = range(1, reach + 1, reach // MOST_STRIDES + 1)
         contents = [evidence.space.stepped(self._origin, self.name, direction * steps) for steps in strides]
         return [each for each in contents if each and not self._is_tried(each)]
 
     def _room(self, direction: int) -> float:
-        """Up to a value that did clearly worse, or half way to one that was turned down."""
-        evidence, limits = self.evidence, [float("inf")]
+        """Up to a value that did clearly worse, or half way to a bound or to a value that was turned down."""
+        evidence, parameter = self.evidence, self.evidence.space.parameters[self.name]
+        bound = parameter.max if direction > 0 else parameter.min
+        limits = [float("inf") if bound is None else abs(self._forecast.distance(bound)) / 2]
         for other in evidence.variants:
             value = other.content.parameters.get(self.name)
             if value is None or not evidence.space.differ_only_in(self.name, self._origin, other.content):

@@ -48,10 +48,10 @@ class Evidence:
     def parent(self) -> Known:
         """The best variant, unless building on it would undo the live text for a lead that may well be chance."""
         best, live = self.best, self.live
-        if best is None:
-            return live
+        if best is None or self.shortfall(live):
+            return best or live
         undoes_text = best.content.components != live.content.components
-        return live if undoes_text and (self.shortfall(live) or not self.beats_live(best)) else best
+        return live if undoes_text and not self.beats_live(best) else best
 
     def beats_live(self, variant: Known) -> bool:
         return self.ranking.lead(self.measured[variant.id], self.measured[self.live.id]).is_likely

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from evolution.core.tuning.values import Projection
 
 NEAREST = 3  # Values used on each side: a parabola is a fair picture only nearby.
-CLEAR_BEND = 1.5  # In standard errors.
+CLEAR_BEND = 3  # In standard errors. A chance bend at the edge of the data would halt the search for good.
 
 Family = list[tuple[float, Projection]]
 """Each member's distance from the parent's value, and what it measured."""
