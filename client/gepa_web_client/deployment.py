@@ -1,0 +1,67 @@
+"""What the server says should serve, and which side of a canary a session is on."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+ParameterValue = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Served:
+    id: str
+    components: dict[str, str]
+    parameters: dict[str, ParameterValue]
+    promoted: bool
+
+
+@dataclass(frozen=True)
+class Canary:
+    variant: Served
+    traffic: float
+    salt: str
+
+    def takes(self, session: str) -> bool:
+        """The server's own rule. A session's place is fixed, so widening moves nobody back."""
+        digest = hashlib.sha256(f"{self.salt}:{session}".encode(errors="surrogatepass")).digest()
+        return int.from_bytes(digest[:8], "big") / 2**64 * 100 < self.traffic
+
+
+@dataclass(frozen=True)
+class Deployment:
+    number: int | None
+    stable: Served
+    canary: Canary | None = None
+
+    def variant_for(self, session: str) -> Served:
+        return self.canary.variant if self.canary and self.canary.takes(session) else self.stable
+
+    def __str__(self) -> str:
+        text = self.stable.id
+        if not self.stable.promoted:
+            text += " (the agent's own values)"
+        if self.canary:
+            text += f", and {self.canary.variant.id} for {self.canary.traffic:g}% of sessions"
+        return text if self.number is None else f"{text}, from deployment {self.number}"
+
+
+UNKNOWN = Deployment(number=None, stable=Served("baseline", {}, {}, promoted=False))
+
+
+def read_deployment(document: Any) -> Deployment:
+    """Raises ValueError for anything but the variant route's answer."""
+    match document:
+        case {"deployment": int(number), "canary": None}:
+            return Deployment(number, _served(document))
+        case {"deployment": int(number), "canary": {"traffic": int(share) | float(share), "salt": salt} as canary}:
+            return Deployment(number, _served(document), Canary(_served(canary), share, str(salt)))
+    raise ValueError("It is not a deployment.")
+
+
+def _served(document: Any) -> Served:
+    match document:
+        case {"id": str(id), "components": dict(texts), "parameters": dict(values), "promoted": bool(promoted)} if all(
+            isinstance(text, str) for text in texts.values()
+        ):
+            return Served(id, texts, values, promoted)
+    raise ValueError("It is not a variant.")

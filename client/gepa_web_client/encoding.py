@@ -1,0 +1,28 @@
+"""A report as JSON, whatever objects the agent put in it."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Set
+from decimal import Decimal
+from typing import Any
+
+
+def encode(report: Mapping[str, object]) -> bytes:
+    given = {name: value for name, value in report.items() if value is not None}
+    return json.dumps(given, default=_plain, allow_nan=False, separators=(",", ":")).encode()
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return list(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "model_dump"):  # pydantic, and so the answers of most model libraries
+        return value.model_dump()
+    if hasattr(value, "tolist"):  # NumPy, whose comparisons do not give a bool
+        return value.tolist()
+    return str(value)

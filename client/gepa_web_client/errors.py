@@ -1,0 +1,21 @@
+"""What can go wrong. The command line prints these; an agent only ever sees them in its log."""
+
+
+class Fault(Exception):
+    """Its message is for a person."""
+
+
+class Refused(Fault):
+    """The address, token or scenario is wrong, and will be until someone mends it."""
+
+
+class Invalid(Fault):
+    """What was given will never be accepted as it is."""
+
+
+class Unavailable(Fault):
+    """The same request may work later."""
+
+
+class Crashed(Unavailable):
+    """The server failed on this request, which may or may not be the cause."""

@@ -1,0 +1,60 @@
+"""A variant as files, in the layout of the server's own `pull`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from gepa_web_client.deployment import Deployment, ParameterValue
+from gepa_web_client.errors import Invalid
+
+MANIFEST_NAME = "variant.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str
+    parameters: dict[str, ParameterValue]
+    files: list[str]
+
+
+def write_folder(folder: Path, deployment: Deployment) -> list[Path]:
+    """Every path is checked before any is touched, and only files that an earlier pull listed are removed."""
+    variant, earlier = deployment.stable, read_manifest(folder)
+    manifest = {
+        "id": variant.id,
+        "deployment": deployment.number,
+        "parameters": variant.parameters,
+        "files": list(variant.components),
+    }
+    texts = {**variant.components, MANIFEST_NAME: json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"}
+    contents = {path_in(folder, name): text.encode() for name, text in texts.items()}
+    leftovers = [path_in(folder, name) for name in (earlier.files if earlier else []) if name not in texts]
+    for path in leftovers:
+        path.unlink(missing_ok=True)
+    for path, content in contents.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return list(contents)
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    path = folder / MANIFEST_NAME
+    try:
+        document = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise Invalid(f"{path} is not JSON ({error}). Mend it, or choose another folder.") from None
+    match document:
+        case {"id": str(id), "parameters": dict(values), "files": list(files)} if all(
+            isinstance(name, str) for name in files
+        ):
+            return Manifest(id, values, files)
+    raise Invalid(f"{path} was not written by `pull`. Move it, or choose another folder.")
+
+
+def path_in(folder: Path, name: str) -> Path:
+    path = folder / name
+    if "\0" in name or not path.resolve().is_relative_to(folder.resolve()):
+        raise Invalid(f"{path} leads out of {folder}, so nothing was done.")
+    return path

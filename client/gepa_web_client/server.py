@@ -1,0 +1,128 @@
+"""One scenario's routes, with every failure turned into a Fault."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+
+from gepa_web_client.deployment import Deployment, ParameterValue, read_deployment
+from gepa_web_client.errors import Crashed, Fault, Invalid, Refused, Unavailable
+from gepa_web_client.processes import PerProcess
+
+TIMEOUT_SECONDS = 30.0
+SAME_AS_LIVE = "This is the same as the live variant"
+ADVICE = {
+    401: "Check GEPA_TOKEN.",
+    403: "The token's role does not allow this.",
+    404: "Check the name, GEPA_URL, and that the token has a role on the scenario.",
+}
+
+
+@dataclass(frozen=True)
+class Fetched:
+    deployment: Deployment
+    body: bytes
+    etag: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    rejections: list[str]
+    warnings: list[str]
+
+
+class Server:
+    def __init__(self, scenario: str, *, url: str | None = None, token: str | None = None) -> None:
+        self.scenario = scenario
+        self.url = (os.environ.get("GEPA_URL", "") if url is None else url).strip().rstrip("/")
+        self._token = (os.environ.get("GEPA_TOKEN", "") if token is None else token).strip()
+        self._pools = PerProcess(lambda: urllib3.PoolManager(maxsize=2, retries=False))
+
+    def fetch(self, id: str | None = None, *, held: Fetched | None = None, timeout: float = TIMEOUT_SECONDS) -> Fetched:
+        """The live variant, or the one named. Answers `held` itself while that is still right."""
+        route = f"variant?{urlencode({'id': id})}" if id else "variant"
+        headers = {"If-None-Match": held.etag} if held and held.etag else {}
+        response = self._request("GET", route, headers=headers, timeout=timeout)
+        if held and response.status == 304:
+            return held
+        try:
+            return Fetched(read_deployment(_document(response)), response.data, response.headers.get("ETag", ""))
+        except ValueError:
+            raise self._strange_answer() from None
+
+    def send(self, route: str, reports: list[bytes], *, timeout: float) -> Receipt:
+        """`route` is traces or scores, and each report is JSON already."""
+        match self._post(route, b'{"%b":[%b]}' % (route.encode(), b",".join(reports)), timeout):
+            case {"accepted": int(), "rejected": list(rejected)} as answer:
+                return Receipt([str(row["reason"]) for row in rejected], list(map(str, answer.get("warnings", []))))
+        raise self._strange_answer()
+
+    def propose(
+        self, components: dict[str, str], parameters: dict[str, ParameterValue], note: str
+    ) -> dict[str, Any] | None:
+        """The proposal, or None when the change is live already."""
+        body = json.dumps({"components": components, "parameters": parameters, "note": note})
+        try:
+            answer = self._post("proposals", body.encode(), TIMEOUT_SECONDS)
+        except Invalid as fault:
+            if str(fault).startswith(SAME_AS_LIVE):
+                return None
+            raise
+        if not isinstance(answer, dict) or not answer.keys() >= {"id", "status", "variant"}:
+            raise self._strange_answer()
+        return answer
+
+    def _post(self, route: str, body: bytes, timeout: float) -> Any:
+        headers = {"Content-Type": "application/json"}
+        return _document(self._request("POST", route, headers=headers, timeout=timeout, body=body))
+
+    def _request(
+        self, method: str, route: str, *, headers: dict[str, str], timeout: float, body: bytes | None = None
+    ) -> urllib3.BaseHTTPResponse:
+        self._check_settings()
+        try:
+            response = self._pools.get().request(
+                method,
+                f"{self.url}/api/v1/scenarios/{quote(self.scenario, safe='')}/{route}",
+                body=body,
+                headers=headers | {"Authorization": f"Bearer {self._token}", "User-Agent": "gepa-web-client"},
+                timeout=urllib3.Timeout(total=timeout),
+                redirect=False,
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise Unavailable(f"{self.url} cannot be reached ({error.__cause__ or error}).") from None
+        if response.status >= 300 and response.status != 304:
+            raise self._fault(response)
+        return response
+
+    def _check_settings(self) -> None:
+        if not self.url.lower().startswith(("http://", "https://")):
+            raise Refused("Set GEPA_URL to the server's address, beginning with http:// or https://.")
+        # Checked here, since the error for a bad header would quote the token.
+        if not (self._token and self._token.isascii() and self._token.isprintable()):
+            raise Refused("Set GEPA_TOKEN to an API token, on one line.")
+
+    def _fault(self, response: urllib3.BaseHTTPResponse) -> Fault:
+        status, document = response.status, _document(response)
+        detail = str(document.get("detail", "")) if isinstance(document, dict) else ""
+        said = f"{self.url} answered {status}: {(detail or response.reason or 'no reason').rstrip('.')}."
+        if status in ADVICE:
+            return Refused(f"{said} {ADVICE[status]}")
+        if status < 400:
+            return Refused(f"{self.url} redirects to {response.headers.get('Location')}. Check GEPA_URL.")
+        if status in (413, 422) or (status == 400 and detail):
+            return Invalid(detail or said)
+        return Crashed(said) if status == 500 else Unavailable(said)
+
+    def _strange_answer(self) -> Fault:
+        return Unavailable(f"{self.url} did not answer as gepa-web does. Check GEPA_URL, and any proxy before it.")
+
+
+def _document(response: urllib3.BaseHTTPResponse) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        return None
