@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import hashlib
 import logging
 import os
 import threading
@@ -82,6 +83,8 @@ def test_a_canary_takes_its_share_locally_and_widening_moves_nobody_back(server,
         server.deploy("v1", canary=canary(traffic))
         client = connect()
         taken[traffic] = {session for session in range(2000) if client.variant(session).id == "v2"}
+    places = {n: int(hashlib.sha256(f"7:{n}".encode()).hexdigest()[:16], 16) / 2**64 for n in range(2000)}
+    assert taken[20] == {session for session, place in places.items() if place < 0.2}
     assert taken[20] < taken[50]
     assert [len(taken[20]), len(taken[50])] == pytest.approx([400, 1000], rel=0.12)
     assert len(server.requests) == 2
@@ -125,6 +128,16 @@ def test_the_last_known_variant_outlives_a_fault_and_a_restart(server, connect, 
     server.deploy("v3")
     server.recover()
     eventually(lambda: running.variant("a").id == restarted.variant("a").id == "v3")
+
+
+def test_an_agent_can_start_after_the_server_has_stopped(server, connect, caplog):
+    server.deploy("v1")
+    with connect() as client:
+        client.variant("a")
+    server.shutdown()
+    server.server_close()
+    assert connect().variant("a").parameter("temperature", 0.2) == 0.7
+    assert "cannot be reached" in caplog.text
 
 
 def test_a_silent_server_costs_one_wait_for_all_callers(server, connect, monkeypatch):
