@@ -96,6 +96,12 @@ LOGIN_REDIRECT_URL = "inbox"
 SESSION_COOKIE_NAME = "gepa_session"
 CSRF_COOKIE_NAME = "gepa_csrf"
 
+if url := env.str("GEPA_EMAIL_URL", ""):
+    vars().update(env.email_url_config(url))
+EMAIL_IS_SET_UP = bool(url)
+EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = env.str("GEPA_EMAIL_FROM", "gepa-web@localhost")
+
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "") or "filesystem://localhost"
 if CELERY_BROKER_URL.startswith("filesystem:"):
     CELERY_BROKER_TRANSPORT_OPTIONS = {

@@ -8,6 +8,7 @@ from evolution.core.evolution import SIMULATED_URL, Evolution
 from evolution.core.parameters import Parameter
 from evolution.core.sections import Section
 from evolution.core.trace_settings import TraceSettings
+from evolution.core.tuning import Tuning
 
 
 class Review(Section):
@@ -25,6 +26,7 @@ class Declared(Section):
     pass_threshold: float = 1
     settle_seconds: Annotated[float, Field(ge=0, le=10**6)] = 60
     traces: TraceSettings = TraceSettings()
+    tuning: Tuning = Tuning()
 
 
 class Settings(Declared):
