@@ -1,0 +1,42 @@
+"""The bets that the guard makes on a session, each fair or losing unless something is wrong."""
+
+import numpy as np
+
+from evolution.core.guard.samples import Readings
+from evolution.core.guard.wager import Bets, Column
+from evolution.core.metrics import Metric
+
+# Stakes allow for a perfect session as long as recent ones, up to this length: a runaway loop must not blind the guard.
+LONGEST_FORESEEN = 10
+# A canary is under-reporting if fewer than this part of its sessions arrive.
+LEAST_REPORTED = 0.75
+
+
+def against_limit(readings: Readings, limit: Column, position: Column) -> Bets:
+    """That the pooled mean is worse than the limit."""
+    harm = readings.harm(limit)
+    unit = _distance_from_perfect(readings.metric, limit)
+    return Bets(harm, unit, np.maximum(-harm, unit * np.minimum(readings.count, LONGEST_FORESEEN)), position)
+
+
+def against_control(readings: Readings, mean: Column, *, live: Column, share: Column, position: Column) -> Bets:
+    """That sessions which are worse than the mean of both sides fall on the live side more often than its share.
+
+    Sides are drawn by lot, so for an unchanged variant this is fair whatever the traffic does, as long as the stake is
+    blind to the side. Hence the risk is the greater of the two sides'.
+    """
+    plain = against_limit(readings, mean, position)
+    return Bets((live - share) * plain.harm, plain.unit, np.maximum((1 - share) * plain.risk, share * plain.harm), position)
+
+
+def against_share(*, live: Column, share: Column, position: Column) -> Bets:
+    """That too few of the sessions which arrive are the live variant's."""
+    least = LEAST_REPORTED * share / (LEAST_REPORTED * share + 1 - share)
+    return Bets(least - live, 1 - least, 1 - least, position)
+
+
+def _distance_from_perfect(metric: Metric, mean: Column) -> Column:
+    if metric == Metric.SCORE:
+        # A score need not stop at 1, so its size stands in for its range.
+        return np.maximum(abs(1 - mean), abs(mean))
+    return np.maximum(1 - mean if metric == Metric.PASS_RATE else mean, 1e-12)

@@ -1,0 +1,101 @@
+"""What each test has found on each metric, in numbers and in words."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from evolution.core.guard.samples import ENOUGH
+from evolution.core.guard.wager import Wager
+from evolution.core.guard.watch import Track, Watch
+from evolution.core.metrics import Metric, Moments, estimate
+from evolution.core.statistics import Estimate
+
+
+class Check(StrEnum):
+    BELOW_PROJECTION = "below_projection"
+    REGRESSED = "regressed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    test: Check
+    metric: Metric
+    alarms: bool
+    alarm_at: int | None
+    """How many live sessions had been seen when it first alarmed."""
+    evidence: float
+    """Starts at 1 and alarms at the threshold. After an alarm, the highest that it has been."""
+    threshold: float
+    live: Estimate | None
+    reference: Estimate | None
+    """The floor, with no interval, or the replaced variant's mean."""
+    sessions: int
+    sentence: str
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Halfway to an alarm, since evidence grows by multiplying."""
+        return self.evidence**2 >= self.threshold
+
+
+def findings(watch: Watch) -> list[Finding]:
+    """Alarms first, and among them regressions."""
+    found = []
+    for metric in sorted(watch.tracks, key=list(Metric).index):
+        track = watch.tracks[metric]
+        found.append(_regression(metric, track, canary=watch.share < 1))
+        if track.below_projection and track.floor is not None:
+            floor = Estimate(track.floor, None, None, 0)
+            name = f"its {'floor' if metric.higher_is_better else 'ceiling'} of {_amount(metric, track.floor)}"
+            found.append(_finding(Check.BELOW_PROJECTION, metric, track, track.below_projection, floor, name))
+    return sorted(found, key=lambda finding: (not finding.alarms, finding.test != Check.REGRESSED))
+
+
+def _regression(metric: Metric, track: Track, *, canary: bool) -> Finding:
+    concurrent = canary and track.control.moments.sessions > 0
+    moments = (track.control if concurrent else track.reference).moments
+    whose = "the control's" if concurrent else "the replaced variant's"
+    name = f"{whose} {_summary(metric, moments)}" if moments.sessions else ""
+    if not (concurrent or track.regressed.alarms or moments.sessions >= ENOUGH):
+        name = ""
+    return _finding(Check.REGRESSED, metric, track, track.regressed, estimate(metric, moments), name)
+
+
+def _finding(test: Check, metric: Metric, track: Track, wager: Wager, reference: Estimate | None, name: str) -> Finding:
+    return Finding(
+        test=test,
+        metric=metric,
+        alarms=wager.alarms,
+        alarm_at=wager.alarm_at,
+        evidence=wager.peak if wager.alarms else wager.evidence,
+        threshold=wager.threshold,
+        live=estimate(metric, track.live.moments),
+        reference=reference,
+        sessions=track.live.moments.sessions,
+        sentence=_sentence(metric, track, wager, name),
+    )
+
+
+def _sentence(metric: Metric, track: Track, wager: Wager, reference: str) -> str:
+    live = track.live.moments
+    if not live.sessions:
+        return f"No session of the live variant has reported its {metric.label}."
+    opening = f"{metric.label.capitalize()}: {_summary(metric, live)}"
+    if wager.alarms:
+        if live.sessions > len(track.recent):
+            # After a late fall, the mean of the whole rollout can still look good.
+            opening += f", and {_amount(metric, Moments.of(track.recent).mean)} over the last {len(track.recent)}"
+        return f"{opening}. By session {wager.alarm_at:,} it was clearly worse than {reference or 'it had been'}."
+    if not reference:
+        return f"{opening}. The replaced variant has too few sessions to compare with."
+    return f"{opening}. Not shown to be worse than {reference}."
+
+
+def _summary(metric: Metric, moments: Moments) -> str:
+    return f"{_amount(metric, moments.mean)} over {moments.sessions:,} session{'s' * (moments.sessions != 1)}"
+
+
+def _amount(metric: Metric, value: float) -> str:
+    if metric == Metric.PASS_RATE:
+        return f"{value:.1%}"
+    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{number} ms" if metric == Metric.LATENCY else number

@@ -1,0 +1,99 @@
+"""One metric over many sessions: as columns while a batch is read, and as sums between batches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolution.core.guard.wager import Column
+from evolution.core.metrics import Metric, Moments, Tally
+
+# Fewer sessions than this say too little about their own spread.
+ENOUGH = 30
+MEASURED = (Metric.LATENCY, Metric.TOKENS, Metric.COST)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A row for each session. One that did not report the metric has a count of zero."""
+
+    metric: Metric
+    total: Column
+    count: Column
+
+    @classmethod
+    def of(cls, metric: Metric, tallies: Sequence[Tally]) -> "Readings":
+        numbers = np.array([number for tally in tallies for number in tally.get(metric, (0, 0))], dtype=float)
+        if not np.isfinite(numbers).all():
+            raise ValueError(f"A session's {metric.label} is not a finite number.")
+        return cls(metric, numbers[0::2], numbers[1::2])
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Readings":
+        """Keeps every row, as if the others had reported nothing."""
+        return Readings(self.metric, self.total * chosen, self.count * chosen)
+
+    def harm(self, mean: Column | float) -> Column:
+        """How much worse each session is than one of its length at this mean. Zero on average at the pooled mean."""
+        return direction(self.metric) * (self.total - mean * self.count)
+
+
+@dataclass(frozen=True)
+class Sample:
+    moments: Moments = field(default_factory=Moments)
+    worst: float = 0
+    """The greatest harm in one session."""
+
+    def through(self, readings: Readings) -> "Course":
+        total, count = readings.total, readings.count
+        terms = np.array([count > 0, total, count, total**2, count**2, total * count])
+        sums = np.cumsum(np.column_stack([list(vars(self.moments).values()), terms]), axis=1)
+        mean = sums[1] / np.maximum(sums[2], 1)
+        worst = np.maximum.accumulate(np.append(self.worst, readings.harm(mean[1:])))
+        return Course(readings.metric, sums, mean, worst)
+
+    def after(self, readings: Readings) -> "Sample":
+        return self.through(readings).end
+
+
+@dataclass(frozen=True)
+class Course:
+    """A sample as it stood before a batch, and then after each of its sessions."""
+
+    metric: Metric
+    sums: Column
+    mean: Column
+    worst: Column
+
+    @property
+    def end(self) -> Sample:
+        sessions, *sums = self.sums[:, -1].tolist()
+        return Sample(Moments(int(sessions), *sums), float(self.worst[-1]))
+
+    @property
+    def is_enough(self) -> NDArray[np.bool_]:
+        return np.asarray(self.sums[0] >= ENOUGH)
+
+    def pessimistic_mean(self, level: float) -> Column:
+        """A bound that the true mean is worse than with a chance of about `level`.
+
+        A sample that missed its tail has both a low mean and a low variance. So, as in Wilson's interval, the variance
+        is taken at the bound, supposing that the harm which was missed comes in sessions like the worst one seen.
+        """
+        _, _, count, total_squared, count_squared, product = self.sums
+        count = np.maximum(count, 1)
+        variance = np.maximum(total_squared - 2 * self.mean * product + self.mean**2 * count_squared, 0) / count**2
+        z = NormalDist().inv_cdf(1 - level)
+        skew = z**2 / 2 * bad_session(self.metric, self.mean, self.worst) / count
+        return np.asarray(self.mean + direction(self.metric) * (skew + np.sqrt(skew**2 + z**2 * variance)))
+
+
+def direction(metric: Metric) -> int:
+    """The sign of a change for the worse."""
+    return -1 if metric.higher_is_better else 1
+
+
+def bad_session(metric: Metric, mean: Column | float, worst: Column | float) -> Column:
+    """The harm in the worst session seen, and at least one failure, one issue, or one iteration at twice the cost."""
+    return np.asarray(np.maximum(worst, mean if metric in MEASURED else 1))
