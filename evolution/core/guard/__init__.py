@@ -5,4 +5,15 @@ from evolution.core.guard.settings import GuardSettings
 from evolution.core.guard.verdict import State, Verdict, judge
 from evolution.core.guard.watch import Observation, Watch, observe, start_watch
 
-__all__ = ["Check", "Finding", "GuardSettings", "Observation", "State", "Verdict", "Watch", "judge", "observe", "start_watch"]
+__all__ = [
+    "Check",
+    "Finding",
+    "GuardSettings",
+    "Observation",
+    "State",
+    "Verdict",
+    "Watch",
+    "judge",
+    "observe",
+    "start_watch",
+]

@@ -19,14 +19,18 @@ def against_limit(readings: Readings, limit: Column, position: Column) -> Bets:
     return Bets(harm, unit, np.maximum(-harm, unit * np.minimum(readings.count, LONGEST_FORESEEN)), position)
 
 
-def against_control(readings: Readings, mean: Column, *, live: Column, share: Column, position: Column) -> Bets:
+def against_control(
+    readings: Readings, *, mean: Column, tail: Column, live: Column, share: Column, position: Column
+) -> Bets:
     """That sessions which are worse than the mean of both sides fall on the live side more often than its share.
 
     Sides are drawn by lot, so for an unchanged variant this is fair whatever the traffic does, as long as the stake is
-    blind to the side. Hence the risk is the greater of the two sides'.
+    blind to the side. Hence the risk is the greater of the two sides'. It allows for the control's `tail` in advance:
+    otherwise the control's worst sessions would count for less, and a steadier variant would look worse than it is.
     """
     plain = against_limit(readings, mean, position)
-    return Bets((live - share) * plain.harm, plain.unit, np.maximum((1 - share) * plain.risk, share * plain.harm), position)
+    risk = np.maximum((1 - share) * plain.risk, share * np.maximum(plain.harm, tail))
+    return Bets((live - share) * plain.harm, plain.unit, risk, position)
 
 
 def against_share(*, live: Column, share: Column, position: Column) -> Bets:

@@ -12,6 +12,7 @@ from evolution.core.metrics import Metric, Moments, Tally
 
 # Fewer sessions than this say too little about their own spread.
 ENOUGH = 30
+TAIL_DEVIATIONS = 10
 MEASURED = (Metric.LATENCY, Metric.TOKENS, Metric.COST)
 
 
@@ -75,15 +76,24 @@ class Course:
     def is_enough(self) -> NDArray[np.bool_]:
         return np.asarray(self.sums[0] >= ENOUGH)
 
+    @property
+    def squared_harm(self) -> Column:
+        _, _, _, total_squared, count_squared, product = self.sums
+        return np.asarray(np.maximum(total_squared - 2 * self.mean * product + self.mean**2 * count_squared, 0))
+
+    @property
+    def tail(self) -> Column:
+        """The harm in a very bad session: the worst seen, but a lone outlier fades as the sample grows."""
+        return np.minimum(self.worst, TAIL_DEVIATIONS * np.sqrt(self.squared_harm / np.maximum(self.sums[0], 1)))
+
     def pessimistic_mean(self, level: float) -> Column:
         """A bound that the true mean is worse than with a chance of about `level`.
 
         A sample that missed its tail has both a low mean and a low variance. So, as in Wilson's interval, the variance
         is taken at the bound, supposing that the harm which was missed comes in sessions like the worst one seen.
         """
-        _, _, count, total_squared, count_squared, product = self.sums
-        count = np.maximum(count, 1)
-        variance = np.maximum(total_squared - 2 * self.mean * product + self.mean**2 * count_squared, 0) / count**2
+        count = np.maximum(self.sums[2], 1)
+        variance = self.squared_harm / count**2
         z = NormalDist().inv_cdf(1 - level)
         skew = z**2 / 2 * bad_session(self.metric, self.mean, self.worst) / count
         return np.asarray(self.mean + direction(self.metric) * (skew + np.sqrt(skew**2 + z**2 * variance)))

@@ -118,7 +118,9 @@ def observe(watch: Watch, observations: Iterable[Observation]) -> Watch:
     tallies = [session.tally for session in sessions]
     arrivals = against_share(live=live.astype(float), share=share, position=position).where(share < 1)
     changes = {
-        "tracks": {metric: _advance(track, Readings.of(metric, tallies), batch) for metric, track in watch.tracks.items()},
+        "tracks": {
+            metric: _advance(track, Readings.of(metric, tallies), batch) for metric, track in watch.tracks.items()
+        },
         "under_reporting": watch.under_reporting.after(arrivals),
         "live_sessions": watch.live_sessions + int(live.sum()),
         "control_sessions": watch.control_sessions + int((~live).sum()),
@@ -169,7 +171,8 @@ def _comparisons(readings: Readings, batch: Batch, reference: Course, everything
     """Against the control while there is one, and at full traffic against the worst that the reference could be."""
     canary = batch.share < 1
     live = batch.live.astype(float)
-    beside = against_control(readings, everything.mean[1:], live=live, share=batch.share, position=batch.position)
+    mean, tail = everything.mean[1:], reference.tail[:-1]
+    beside = against_control(readings, mean=mean, tail=tail, live=live, share=batch.share, position=batch.position)
     alone = against_limit(readings, reference.pessimistic_mean(1 / wager.threshold)[1:], batch.position)
     bets = Bets(
         np.where(canary, beside.harm, alone.harm),
