@@ -1,15 +1,21 @@
 """Problems from a data file, or from a list in the scenario file."""
 
+import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import IO, Any
 
 from evolution.core.errors import Invalid
 from evolution.core.examples import Example
 from evolution.core.sections import Section
 from evolution.core.text import as_text, storable_json
-from evolution.formats.rows import Row, column_key, read_rows
+from evolution.formats.files import UserFile
+from evolution.formats.row_files import read_rows
+from evolution.formats.rows import TOO_DEEP, BadRow, KeyColumn, Row, column_key
 
 Check = Callable[[Example], str | None]
+
+RENAME_INPUT = "If that field goes by another name, give the name under evolution.columns."
 
 
 class Columns(Section):
@@ -19,17 +25,21 @@ class Columns(Section):
     expected: str = "expected"
 
 
-def read_examples(path: Path, columns: Columns, check: Check) -> list[Example]:
-    examples = to_examples(read_rows(path, key_column=columns.input), columns, check)
+def read_examples(source: Path | IO[bytes], columns: Columns, check: Check) -> list[Example]:
+    """Stops at the first bad row: a search on part of a data set would mislead."""
+    file = UserFile.of(source)
+    examples = to_examples(read_rows(file, KeyColumn([columns.input], RENAME_INPUT)), columns, check)
     if not examples:
-        raise Invalid(f"{path}: The file holds no problems.")
+        raise Invalid(f"{file.name}: The file holds no problems.")
     return examples
 
 
-def to_examples(rows: Iterable[Row], columns: Columns, check: Check) -> list[Example]:
+def to_examples(rows: Iterable[Row | BadRow], columns: Columns, check: Check) -> list[Example]:
     """`check` says what else, if anything, is wrong with a problem."""
     examples = []
     for row in rows:
+        if isinstance(row, BadRow):
+            raise Invalid(str(row))
         example = _to_example(row, columns)
         if complaint := check(example):
             others = f" Its other fields are: {', '.join(example.extra)}." if example.extra else ""
@@ -42,12 +52,22 @@ def _to_example(row: Row, columns: Columns) -> Example:
     fields = {columns.input: row.value} if isinstance(row.value, str) else row.value
     if not isinstance(fields, dict):
         raise Invalid(f"{row.place}: A problem is an object with {columns.input} and {columns.expected}.")
-    extra = storable_json(fields)
+    extra = _storable(fields, row.place)
     names = {column_key(name): name for name in extra}
-    given, expected = (extra.pop(names.get(column_key(name)), None) for name in (columns.input, columns.expected))
+    given, expected = (
+        extra.pop(name if name in extra else names.get(column_key(name)), None)
+        for name in (columns.input, columns.expected)
+    )
     if given is None or not as_text(given).strip():
-        raise Invalid(
-            f"{row.place}: It has no {columns.input}. "
-            "If that field goes by another name, give the name under evolution.columns."
-        )
+        raise Invalid(f"{row.place}: It has no {columns.input}. {RENAME_INPUT}")
     return Example(as_text(given), "" if expected is None else as_text(expected), extra)
+
+
+def _storable(fields: dict[str, Any], place: str) -> Any:
+    try:
+        json.dumps(fields, allow_nan=False, default=str)
+        return storable_json(fields)
+    except ValueError:
+        raise Invalid(f"{place}: NaN and Infinity are not allowed. Write null for a missing value.") from None
+    except RecursionError:
+        raise Invalid(f"{place}: {TOO_DEEP}") from None

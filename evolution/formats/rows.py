@@ -1,108 +1,65 @@
-"""Rows of named values from JSONL, JSON and CSV, each with its place in the file."""
+"""Rows of named values, each with its place in a file."""
 
-import csv
-import io
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
+from typing import IO, Any
 
-from evolution.core.errors import Invalid
-from evolution.formats.files import read_text
-
-DELIMITERS = ",;\t|"
-HEADER_WITHIN_ROWS = 20
-
-csv.field_size_limit(2**31 - 1)
+MAX_ROW_CHARACTERS = 16_000_000
+TOO_LONG = f"This row is longer than {MAX_ROW_CHARACTERS:,} characters."
+TOO_DEEP = "This row is nested too deeply."
 
 
 @dataclass(frozen=True)
 class Row:
     place: str
     value: Any
+    from_table: bool = False
+    """Every value of a table is a text, whatever it stands for."""
+    decimal_mark: str | None = "."
+    """None where the file does not show which it uses."""
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """Its cause never quotes the row, which may hold a customer's words."""
+
+    place: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
+
+
+def read_line(text: IO[str]) -> str:
+    """Of a line that is too long for a row, just enough to show that it is."""
+    line = rest = text.readline(MAX_ROW_CHARACTERS + 1)
+    while len(line) > MAX_ROW_CHARACTERS and rest and not rest.endswith("\n"):
+        rest = text.readline(MAX_ROW_CHARACTERS)
+    return line
 
 
 def column_key(name: str) -> str:
-    """The same for "Expected Answer", " expected_answer" and "EXPECTED-ANSWER"."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    """The same for "Latency (ms)", " latency_ms" and "latencyMs"."""
+    return _column_key(name) if len(name) <= 200 else name
 
 
-def read_rows(path: Path, *, key_column: str) -> Iterator[Row]:
-    """A table's header is its first row that names `key_column`, so a title may stand above it."""
-    match path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return _json_lines(path)
-        case ".json":
-            return _json_array(path)
-        case ".csv" | ".tsv":
-            return _table(path, key_column)
-    raise Invalid(f"{path}: Use a file whose name ends in .jsonl, .json or .csv.")
+@lru_cache(maxsize=4096)
+def _column_key(name: str) -> str:
+    return re.sub(r"(?<=.)[\s_()-]+", "", name.strip().casefold())
 
 
-def _parse_json(text: str, path: Path, first_line: int = 1) -> Any:
-    def refuse(constant: str) -> None:
-        raise json.JSONDecodeError(f"{constant} is not allowed", text, text.find(constant))
+class KeyColumn:
+    """The column that every row must have, by which a header or a row is told from what surrounds it."""
 
-    try:
-        return json.loads(text, parse_constant=refuse)
-    except json.JSONDecodeError as error:
-        place = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
-        raise Invalid(f"{place}: This is not valid JSON ({error.msg}).") from None
+    def __init__(self, paths: Iterable[str], advice: str = "") -> None:
+        """`advice` is for someone whose file lacks it."""
+        self.paths, self.advice = list(paths), advice
+        self.keys = {column_key(name) for path in self.paths for name in (path, path.partition(".")[0])}
 
+    def is_named(self, name: str) -> bool:
+        return column_key(name) in self.keys
 
-def _json_lines(path: Path) -> Iterator[Row]:
-    # Not splitlines(), which also breaks at characters that a JSON string may hold.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            yield Row(f"{path}, line {number}", _parse_json(line, path, number))
-
-
-def _json_array(path: Path) -> Iterator[Row]:
-    items = _parse_json(read_text(path), path)
-    if not isinstance(items, list):
-        raise Invalid(f"{path}, line 1: The file should hold one list of rows.")
-    for number, item in enumerate(items, 1):
-        yield Row(f"{path}, item {number}", item)
-
-
-def _table(path: Path, key_column: str) -> Iterator[Row]:
-    text = read_text(path)
-    delimiter, title_rows = _find_header(path, text, key_column)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-    header, line = [], 1
-    try:
-        for number, cells in enumerate(reader):
-            place, line = f"{path}, line {line}", reader.line_num + 1
-            if number == title_rows:
-                header = _column_names(cells, place)
-            elif number > title_rows and any(cell.strip() for cell in cells) and cells != header:
-                if any(cell.strip() for cell in cells[len(header) :]):
-                    raise Invalid(
-                        f"{place}: This row has {len(cells)} cells and the header has {len(header)}. "
-                        f"Put quotes round any text that holds {delimiter!r}."
-                    )
-                yield Row(
-                    place, {name.strip(): cell for name, cell in zip(header, cells, strict=False) if name.strip()}
-                )
-    except csv.Error as error:
-        raise Invalid(f"{path}, line {line}: A quote in this row is out of place or never closed ({error}).") from None
-
-
-def _find_header(path: Path, text: str, key_column: str) -> tuple[str, int]:
-    for delimiter in DELIMITERS:
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        for number, cells in enumerate(islice(rows, HEADER_WITHIN_ROWS)):
-            if column_key(key_column) in map(column_key, cells):
-                return delimiter, number
-    first_line = text.partition("\n")[0][:200]
-    raise Invalid(f"{path}, line 1: No header names the column {key_column!r}. The file begins {first_line!r}.")
-
-
-def _column_names(cells: list[str], place: str) -> list[str]:
-    keys = [column_key(cell) for cell in cells]
-    if repeated := next((key for key in keys if key and keys.count(key) > 1), None):
-        raise Invalid(f"{place}: Two columns are named {repeated!r}.")
-    return cells
+    def __str__(self) -> str:
+        return " or ".join(map(repr, self.paths))
