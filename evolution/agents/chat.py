@@ -1,9 +1,15 @@
 """What the rest of the product knows of a language model."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 Message = dict[str, str]
+
+# A provider's refusal in these words says nothing of the next request.
+ABOUT_ONE_REQUEST = re.compile(
+    r"context.(length|window|size)|maximum context|too long|too many tokens|content.(filter|policy|management)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -31,3 +37,10 @@ class Unanswerable(Exception):
 
 class Interrupted(Exception):
     """The caller stopped waiting between two attempts."""
+
+
+def text_of(content: str | list[dict[str, Any]] | None) -> str:
+    """A message's content is a text, or a list of parts among which are texts."""
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+    return content or ""

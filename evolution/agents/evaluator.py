@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any
+from typing import Any, SupportsFloat
 
 from evolution.agents.chat import Interrupted, Message, Model, Outage, Unanswerable
 from evolution.agents.hooks import Hook, Task, load_hook
@@ -100,7 +99,7 @@ class Evaluator:
             verdict = self._explained(example, output, self._verdict(example, output))
         except (Outage, Interrupted):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = error if isinstance(error, Unanswerable) else f"The scorer raised {error!r}."
             return Result(
                 transcript, output, error=storable(str(cause)), tokens=reply.tokens, latency_ms=reply.latency_ms
@@ -110,7 +109,7 @@ class Evaluator:
             transcript,
             output,
             score=verdict.score,
-            feedback=storable(verdict.feedback),
+            feedback=storable(verdict.feedback + (" The reply was cut off at max_tokens." if reply.cut_off else "")),
             tokens=sum(used) if used else None,
             latency_ms=reply.latency_ms,
         )
@@ -140,6 +139,6 @@ def _hook_verdict(returned: object) -> Verdict:
             pass
         case _:
             score, feedback = returned, None
-    if not isinstance(score, Real) or not math.isfinite(score):
+    if not isinstance(score, SupportsFloat) or not math.isfinite(score):
         raise Unanswerable(f"The scorer returned {shorten(repr(returned), 200)}, which is not a score.")
     return Verdict(float(score), str(feedback or f"It scored {float(score):g}."))

@@ -40,15 +40,15 @@ def load_hook(name: str, *, folder: str, arguments: tuple[str, ...]) -> Hook:
     module_name, _, function_name = name.partition(":")
     if folder not in sys.path:
         sys.path.append(folder)
-    beside_scenario = Path(folder, f"{module_name}.py")
+    beside_scenario = Path(folder, *module_name.split(".")).with_suffix(".py")
     try:
         if beside_scenario.is_file():
-            module, version = _run_module(beside_scenario, beside_scenario.read_bytes())
+            module, version = _run_module(module_name, beside_scenario, beside_scenario.read_bytes())
         else:
             module, version = _import_module(module_name)
         function = getattr(module, function_name)
         signature = inspect.signature(function)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise Invalid(f"{name} cannot be loaded: {type(error).__name__}: {error}") from error
     try:
         signature.bind(*arguments)
@@ -58,11 +58,11 @@ def load_hook(name: str, *, folder: str, arguments: tuple[str, ...]) -> Hook:
 
 
 @cache
-def _run_module(path: Path, source: bytes) -> tuple[ModuleType, str]:
+def _run_module(name: str, path: Path, source: bytes) -> tuple[ModuleType, str]:
     """Bypasses `import`, which would give every scenario the first hooks.py, and miss later edits."""
     version = digest(source.hex())
     module = ModuleType(f"{path.stem}_{digest([str(path), version])[:12]}")
-    module.__file__ = str(path)
+    module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
     sys.modules[module.__name__] = module
     exec(compile(source, path, "exec"), vars(module))
     return module, version

@@ -33,7 +33,9 @@ def judge(model: Model, example: Example, reply: str, *, rubric: str) -> Verdict
         ]
     )
     try:
-        grade = _Grade.model_validate(first_json(without_reasoning(answer.text)))
+        grade = _Grade.model_validate(first_json(without_reasoning(answer.text), opening="{"))
     except ValueError:
-        raise Unanswerable(f"The judge's verdict cannot be read: {shorten(answer.text, 300)!r}") from None
+        advice = " It was cut off, so raise the judge's max_tokens." if answer.cut_off else ""
+        said = shorten(answer.text or answer.refusal, 300)
+        raise Unanswerable(f"The judge's verdict cannot be read: {said!r}.{advice}") from None
     return Verdict(grade.score, grade.feedback or f"The judge gave it {grade.score:g}.", answer.tokens)

@@ -1,33 +1,32 @@
 """Calls an OpenAI-compatible endpoint, and decides whether a failure means retry, adapt or stop."""
 
+import json
 import os
-import random
 import re
 import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
-from itertools import count
 from threading import Event
-from typing import Any
+from typing import Annotated, Any
 
+import httpx2
 import openai
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
-from evolution.agents.chat import Interrupted, Message, Outage, Reply, Unanswerable
+from evolution.agents.bodies import TooLong, read_body
+from evolution.agents.chat import ABOUT_ONE_REQUEST, Message, Outage, Reply, Unanswerable, text_of
+from evolution.agents.retries import Transient, with_retries
 from evolution.core.evolution import Endpoint
-from evolution.core.text import counted, shorten, storable
+from evolution.core.text import shorten, storable
 
-FIRST_BACKOFF_SECONDS = 0.5
-LONGEST_BACKOFF_SECONDS = 30
-LONGEST_RETRY_AFTER_SECONDS = 120
-ABOUT_ONE_REQUEST = re.compile(
-    r"context.(length|window|size)|maximum context|too long|too many tokens|content.(filter|policy|management)", re.I
-)
-UNSUPPORTED = re.compile(r"unsupported|not support", re.I)
+LONGEST_REPLY_BYTES = 32 * 2**20
+UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.I)
+DISPENSABLE_OPTIONS = ("temperature", "max_tokens", "top_p", "frequency_penalty", "presence_penalty")
+
+Tokens = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Message(BaseModel):
-    content: str | None = None
+    content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
 
 
@@ -37,26 +36,37 @@ class _Choice(BaseModel):
 
 
 class _Usage(BaseModel):
-    total_tokens: int | None = Field(default=None, ge=0, lt=2**31)
+    prompt_tokens: Tokens | None = None
+    completion_tokens: Tokens | None = None
+    total_tokens: Tokens | None = None
+
+    @property
+    def total(self) -> int | None:
+        if self.total_tokens is None and self.prompt_tokens is not None and self.completion_tokens is not None:
+            return self.prompt_tokens + self.completion_tokens
+        return self.total_tokens
 
 
 class _Completion(BaseModel):
     """The client does not check a 200, which can hold HTML, no choices or no usage."""
 
     choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    usage: _Usage = _Usage()
 
-
-class _Transient(Exception):
-    def __init__(self, cause: str, retry_after: float | None = None) -> None:
-        super().__init__(cause)
-        self.retry_after = retry_after
+    @field_validator("usage", mode="wrap")
+    @classmethod
+    def _unknown_if_unreadable(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return read(given)
+        except ValidationError:
+            return _Usage()
 
 
 class OpenAIModel:
     def __init__(self, endpoint: Endpoint, *, stop: Event) -> None:
         self.endpoint = endpoint
         self.stop = stop
+        self.subject = f"The model {endpoint.model} at {endpoint.url}"
         self.key = os.environ.get(endpoint.api_key_env or "", "").strip()
         self.refused_options: set[str] = set()
         # Always given a key: without one the client would send OPENAI_API_KEY to any address.
@@ -70,60 +80,74 @@ class OpenAIModel:
     def ask(self, messages: list[Message], **options: Any) -> Reply:
         if self.endpoint.api_key_env and not self.key:
             raise self._outage(f"needs a key, and {self.endpoint.api_key_env} is not set")
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise self._outage(f"needs a key, and {self.endpoint.api_key_env} holds a character that no key has")
         request = self.endpoint.model_dump(include={"model", "temperature", "max_tokens"}, exclude_none=True)
-        for attempt in count(1):
-            try:
-                return self._attempt(request | options | {"messages": messages})
-            except _Transient as failure:
-                self._back_off(failure, attempt)
-        raise AssertionError("unreachable")
-
-    def _back_off(self, failure: _Transient, attempt: int) -> None:
-        if attempt > self.endpoint.retries:
-            raise self._outage(f"{failure}, after {counted(attempt, 'attempt')}") from None
-        if (failure.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS:
-            raise self._outage(f"{failure}, and asks for a wait of {failure.retry_after:,.0f} seconds") from None
-        backoff = min(FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1), LONGEST_BACKOFF_SECONDS)
-        if self.stop.wait(max(failure.retry_after or 0, backoff * random.uniform(0.75, 1))):
-            raise Interrupted from None
+        request |= options | {"messages": messages}
+        return with_retries(
+            lambda: self._attempt(request), subject=self.subject, retries=self.endpoint.retries, stop=self.stop
+        )
 
     def _attempt(self, request: dict[str, Any]) -> Reply:
         sent = {name: value for name, value in request.items() if name not in self.refused_options}
         if "max_tokens" in request and "max_tokens" not in sent:
             sent["max_completion_tokens"] = request["max_tokens"]
-        started = time.perf_counter()
+        started = time.monotonic()
         try:
-            body = self.client.chat.completions.with_raw_response.create(**sent).http_response.json()
-            completion = _Completion.model_validate(body)
-        except openai.APITimeoutError:
-            raise _Transient(f"did not answer within {self.endpoint.timeout:g} seconds") from None
-        except openai.APIConnectionError as error:
-            raise _Transient(f"could not be reached ({self._quoted(str(error.__cause__))})") from None
+            with self.client.chat.completions.with_streaming_response.create(**sent) as response:
+                deadline = started + self.endpoint.timeout
+                body = read_body(response.http_response, deadline=deadline, limit=LONGEST_REPLY_BYTES)
+        except (openai.APITimeoutError, httpx2.TimeoutException):
+            raise Transient(f"did not answer within {self.endpoint.timeout:g} seconds") from None
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
+            raise Transient(f"could not be reached ({self._quoted(str(error.__cause__ or error))})") from None
+        except TooLong:
+            raise Unanswerable(f"The model's reply is longer than {LONGEST_REPLY_BYTES:,} bytes.") from None
         except openai.APIStatusError as error:
-            if option := _refused_option(error, sent):
-                self.refused_options.add(option)
+            if self._adapt(error, sent):
                 return self._attempt(request)
             raise self._classified(error) from None
-        except (ValidationError, ValueError):
-            raise _Transient("answered with something other than a chat completion") from None
+        return self._reply(body, latency_ms=(time.monotonic() - started) * 1000)
+
+    def _reply(self, body: bytes, *, latency_ms: float) -> Reply:
+        said = body.decode(errors="replace")
+        try:
+            completion = _Completion.model_validate(json.loads(said))
+        except ValueError:
+            raise Transient(f"answered with something other than a chat completion ({self._quoted(said)})") from None
         choice = completion.choices[0]
+        if choice.finish_reason == "error":
+            raise Transient("broke off its reply with an error")
         filtered = "The provider's content filter withheld it." if choice.finish_reason == "content_filter" else ""
         return Reply(
-            text=storable(choice.message.content or ""),
-            tokens=completion.usage.total_tokens if completion.usage else None,
-            latency_ms=(time.perf_counter() - started) * 1000,
+            text=storable(text_of(choice.message.content)),
+            tokens=completion.usage.total,
+            latency_ms=latency_ms,
             cut_off=choice.finish_reason == "length",
             refusal=storable(choice.message.refusal or filtered),
         )
+
+    def _adapt(self, error: openai.APIStatusError, sent: Mapping[str, Any]) -> bool:
+        """Changes what is sent from now on, if that could answer the refusal."""
+        if error.status_code == 404 and error.request.url.path == "/chat/completions":
+            # Other tools take a provider's address without its version.
+            self.client.base_url = httpx2.URL(f"{self.endpoint.url}/v1")
+            return True
+        if error.status_code == 400 and UNSUPPORTED.search(error.message):
+            # Reasoning models take no sampling options, and know max_tokens by another name.
+            refused = {name for name in DISPENSABLE_OPTIONS if name in sent and name in error.message}
+            self.refused_options |= refused
+            return bool(refused)
+        return False
 
     def _classified(self, error: openai.APIStatusError) -> Exception:
         status = error.status_code
         said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         cause = f"answered {status} ({self._quoted(str(said))})"
-        if "insufficient_quota" in (error.code, error.type):
+        if status == 402 or "insufficient_quota" in (error.code, error.type):
             return self._outage(f"has no quota left: it {cause}")
         if status in (408, 409, 429) or status >= 500:
-            return _Transient(cause, _retry_after(error.response.headers))
+            return Transient(cause, error.response.headers)
         if status in (401, 403):
             return self._outage(f"{cause}. Check the key that api_key_env names")
         if status == 404:
@@ -138,22 +162,4 @@ class OpenAIModel:
         return shorten(storable(" ".join(without_key.split())), 300)
 
     def _outage(self, cause: str) -> Outage:
-        return Outage(f"The model {self.endpoint.model} at {self.endpoint.url} {cause}.")
-
-
-def _refused_option(error: openai.APIStatusError, sent: Mapping[str, Any]) -> str | None:
-    """Reasoning models take no temperature, and know max_tokens by another name."""
-    if error.status_code != 400 or not UNSUPPORTED.search(error.message):
-        return None
-    return next((name for name in ("temperature", "max_tokens") if name in sent and name in error.message), None)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """The header holds either seconds or a date."""
-    value = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
-    try:
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
-        return None
+        return Outage(f"{self.subject} {cause}.")

@@ -27,6 +27,10 @@ Reply with the complete new instructions in one fenced block, and put nothing el
 
 PLACEHOLDER = re.compile(r"\{(component|text|examples|limit)\}")
 LONGEST_QUOTE = 6000
+SPOKEN_REFUSAL = re.compile(
+    r"(I.?m |I am )?sorry\b|I apologi[sz]e|(Unfortunately, |As an AI[^,]*, )?I( can.?t| cannot| won.t|(.m| am) (unable|not able))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,12 @@ def reflect(model: Model, request: str, *, current: str, max_chars: int | None) 
     except Unanswerable as error:
         return Rewrite(reply="", flaw=str(error))
     text = _new_text(reply.text, current)
-    if reply.refusal:
-        flaw = f"The reflection model refused: {reply.refusal}"
+    if reply.refusal or (SPOKEN_REFUSAL.match(text) and not SPOKEN_REFUSAL.match(current)):
+        flaw = f"The reflection model refused: {shorten(reply.refusal or text, 300)}"
     elif reply.cut_off:
         flaw = "The reply was cut off. Raise the reflection model's max_tokens."
+    elif reply.text.strip() and not without_reasoning(reply.text):
+        flaw = "The reply held reasoning and no answer."
     elif not text:
         flaw = "The reply held no new text."
     elif max_chars and len(text) > max_chars:
@@ -78,10 +84,27 @@ def reflect(model: Model, request: str, *, current: str, max_chars: int | None) 
 
 
 def _new_text(reply: str, current: str) -> str:
-    answer = without_reasoning(reply)
+    answer = without_reasoning(reply.replace("\r\n", "\n"))
     # Some models quote the old text in a block of its own before they give the new one.
     before, quoted, after = answer.partition(fenced(current))
-    return unfenced(after if quoted and "```" in after and "```" not in before else answer)
+    if quoted and "```" in after and "```" not in before:
+        return unfenced(after)
+    block = unfenced(answer)
+    return answer.strip() if _is_only_an_example(block, answer.strip(), current.strip()) else block
+
+
+def _is_only_an_example(block: str, answer: str, current: str) -> bool:
+    """Whether the model put no fence round its text, and the block that was found belongs inside that text."""
+    if answer.startswith(("```", "~~~")):
+        return False
+    first_line = current.partition("\n")[0]
+    opens_like_current = bool(first_line) and answer.startswith(first_line) and not block.startswith(first_line)
+    was_an_example = f"\n{block}\n```" in current
+    return opens_like_current or was_an_example or (_is_json(block) and not _is_json(current))
+
+
+def _is_json(text: str) -> bool:
+    return text.startswith(("{", "[")) and text.endswith(("}", "]"))
 
 
 def _describe(number: int, case: Case) -> str:

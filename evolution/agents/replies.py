@@ -2,17 +2,21 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 REASONING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+# Some chat templates put the opening tag in the prompt, so that the reply holds only the closing one.
+UNOPENED_REASONING = re.compile(r"\A(?:(?!<think>).)*?^</think>$", re.DOTALL | re.MULTILINE)
 # A fence can open after chatter on its line, and close straight after the text.
-OPENING_FENCE = re.compile(r"(`{3,})[\w+.-]*[ \t]*\n")
-INLINE_BLOCK = re.compile(r"```(.+)```", re.DOTALL)
+OPENING_FENCE = re.compile(r"((?<!`)`{3,}+|^~{3,}+)[ \t]*+[\w+.-]*+[ \t]*+\n", re.MULTILINE)
+INLINE_BLOCK = re.compile(r"```([^`\n].*?)```", re.DOTALL)
 
 
 def without_reasoning(reply: str) -> str:
     """Drops a leading reasoning block. If it never ends, nothing is left."""
-    return REASONING.sub("", reply)
+    reasoning = REASONING.match(reply) or UNOPENED_REASONING.match(reply)
+    return reply[reasoning.end() :].lstrip() if reasoning else reply
 
 
 def fenced(text: str) -> str:
@@ -23,23 +27,25 @@ def fenced(text: str) -> str:
 
 def unfenced(reply: str) -> str:
     """What stands between the first fence and the last, so that fences inside survive."""
+    reply = reply.replace("\r\n", "\n")
     opening = OPENING_FENCE.search(reply)
     inline = INLINE_BLOCK.search(reply)
-    if opening is None or (inline and inline.start() < opening.start()):
+    if opening is None or (inline and inline.start() < opening.start() < inline.end()):
         return (inline[1] if inline else reply).strip()
-    rest = reply[opening.end() :]
-    inside, closing, _ = rest.rpartition(opening[1])
-    return (inside.rstrip("`") if closing else rest).strip("\n").rstrip()
+    fence, rest = opening[1], reply[opening.end() :]
+    closings = list(re.finditer(rf"{fence}{fence[0]}*+[ \t]*$|^{fence}(?= )", rest, re.MULTILINE))
+    return (rest[: closings[-1].start()] if closings else rest).strip("\n").rstrip()
 
 
-def first_json(reply: str) -> Any:
-    """The whole reply as JSON, or else the first object or array in it. Raises ValueError if there is none."""
+def first_json(reply: str, *, opening: str = "{[") -> Any:
+    """The whole reply as JSON, or else the first value in it with such an `opening`. Raises ValueError if none."""
+    for whole in (reply, unfenced(reply)):
+        with suppress(ValueError, RecursionError):
+            return json.loads(whole)
     try:
-        return json.loads(unfenced(reply))
-    except ValueError:
-        for start in re.finditer(r"[{\[]", reply):
-            try:
+        for start in re.finditer(f"[{re.escape(opening)}]", reply):
+            with suppress(ValueError):
                 return json.JSONDecoder().raw_decode(reply, start.start())[0]
-            except ValueError:
-                continue
-        raise
+    except RecursionError:
+        raise ValueError("The reply is nested too deeply.") from None
+    raise ValueError("The reply holds no JSON.")

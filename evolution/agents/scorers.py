@@ -15,6 +15,11 @@ from evolution.core.text import as_text
 NUMBER = re.compile(
     r"(?:(?<![\w)])-)?(?:\d+/0*[1-9]\d*|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 )
+BOXED = re.compile(r"\\boxed\{([^{}]*)\}")
+LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+LONGEST_NUMBER = 1000
+# Chinese and Japanese put no space between words, so their letters do not join a label to its neighbour.
+JOINING_LETTER = r"[^\W\u3040-\u9fff]"
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,8 @@ def label(example: Example, reply: str, options: Scoring) -> Verdict:
     expected = example.expected.strip()
     # Longest first, so that "not spam" is found before "not".
     known = sorted({expected, *options.labels}, key=len, reverse=True)
-    named = re.search(rf"(?<!\w)(?:{'|'.join(map(re.escape, known))})(?!\w)", reply, re.IGNORECASE)
+    any_label = "|".join(map(re.escape, known))
+    named = re.search(f"(?<!{JOINING_LETTER})(?:{any_label})(?!{JOINING_LETTER})", reply, re.IGNORECASE)
     if named is None:
         allowed = f" The labels are: {', '.join(options.labels)}." if 0 < len(options.labels) <= 50 else ""
         return Verdict(0, f"Wrong. The reply names no label, and the right one is {expected}.{allowed}")
@@ -50,12 +56,13 @@ def label(example: Example, reply: str, options: Scoring) -> Verdict:
 
 
 def number(example: Example, reply: str, options: Scoring) -> Verdict:
-    given = _numbers(reply)
+    boxed = BOXED.findall(_without_latex(reply))
+    given = _numbers(boxed[-1] if boxed else reply)
     if not given:
         return Verdict(0, f"Wrong. The reply holds no number, and the answer is {example.expected}.")
     if abs(_value(given[-1]) - _value(_numbers(example.expected)[0])) <= Fraction(str(options.tolerance)):
         return _right(example)
-    return Verdict(0, f"Wrong. The reply's last number is {given[-1]}, and the answer is {example.expected}.")
+    return Verdict(0, f"Wrong. The reply gives {given[-1]}, and the answer is {example.expected}.")
 
 
 def regex(example: Example, reply: str, options: Scoring) -> Verdict:
@@ -75,8 +82,8 @@ def regex(example: Example, reply: str, options: Scoring) -> Verdict:
 def json_fields(example: Example, reply: str, options: Scoring) -> Verdict:
     expected = json.loads(example.expected)
     try:
-        given = first_json(reply)
-    except (ValueError, RecursionError):
+        given = first_json(reply, opening="{" if isinstance(expected, dict) else "{[")
+    except ValueError:
         return Verdict(0, f"Wrong. The reply holds no JSON. It should be: {example.expected}")
     if not (isinstance(expected, dict) and expected and isinstance(given, dict)):
         return _right(example) if _same(given, expected) else Verdict(0, f"Wrong. It should be: {example.expected}")
@@ -125,7 +132,11 @@ def _right(example: Example) -> Verdict:
 
 
 def _numbers(text: str) -> list[str]:
-    return NUMBER.findall(text.replace("\N{MINUS SIGN}", "-"))
+    return [written for written in NUMBER.findall(_without_latex(text)) if len(written) <= LONGEST_NUMBER]
+
+
+def _without_latex(text: str) -> str:
+    return LATEX_FRACTION.sub(r"\1/\2", text).replace("{,}", ",").replace("\N{MINUS SIGN}", "-")
 
 
 def _value(written: str) -> Fraction:

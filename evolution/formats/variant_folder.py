@@ -1,7 +1,10 @@
 """A variant as files: one for each component, and a manifest."""
 
 import json
+import shutil
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, ValidationError
 
@@ -26,13 +29,31 @@ def write_variant(folder: Path, content: Content, *, variant: str, deployment: i
         writes = {_inside(folder, name): text for name, text in texts.items()}
         removals = [_inside(folder, name) for name in _written_earlier(folder) if name not in texts]
         for path in removals:
-            path.unlink(missing_ok=True)
+            _remove(path, folder)
         for path, text in writes.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text.encode())
+            _replace(path, text)
     except OSError as error:
-        raise Invalid(f"{error.filename or folder}: {error.strerror}.") from None
+        raise Invalid(f"{error.filename2 or error.filename or folder}: {error.strerror}.") from None
     return list(writes)
+
+
+def _remove(path: Path, folder: Path) -> None:
+    """A folder that this leaves empty goes too, or an agent would find half a skill."""
+    path.unlink(missing_ok=True)
+    with suppress(OSError):
+        for parent in path.relative_to(folder).parents[:-1]:
+            (folder / parent).rmdir()
+
+
+def _replace(path: Path, text: str) -> None:
+    """An agent that reads during a pull finds the old file or the new one, never a part of either."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".pull-", dir=path.parent) as drafts:
+        draft = Path(drafts, path.name)
+        draft.write_bytes(text.encode())
+        if path.is_file():
+            shutil.copymode(path, draft)
+        draft.replace(path)
 
 
 def _inside(folder: Path, name: str) -> Path:

@@ -33,7 +33,9 @@ class YamlDocument:
         except MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1
             raise Invalid(f"{path}, line {line}: This is not valid YAML ({error.problem or error.context}).") from None
-        except (YAMLError, ValueError) as error:
+        except RecursionError:
+            raise Invalid(f"{path}: It is nested too deeply.") from None
+        except (YAMLError, ValueError, TypeError) as error:
             raise Invalid(f"{path}: This is not valid YAML ({str(error).splitlines()[0]}).") from None
 
     def place(self, keys: Keys) -> str:
@@ -94,7 +96,11 @@ class YamlDocument:
                 return self.error(keys, "This key is required.")
             case "model_type" | "dict_type":
                 return self.error(keys, "This should hold keys with values.")
-        return self.error(keys, fault["msg"].removeprefix("Value error, ").rstrip(".") + ".")
+            case "literal_error" | "enum" if isinstance(fault["input"], str):
+                choices = re.findall("'(.*?)'", fault["ctx"]["expected"])
+                return self.error(keys, f"{fault['input']!r} is not known. {suggestion(fault['input'], choices)}")
+        cause = fault["msg"].removeprefix("Value error, ")
+        return self.error(keys, cause if cause.endswith((".", "?")) else f"{cause}.")
 
 
 def _children(node: Node | None) -> Iterator[tuple[str, Node, Node]]:

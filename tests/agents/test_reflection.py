@@ -1,0 +1,111 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evolution.agents.chat import Outage, Reply, Unanswerable
+from evolution.agents.reflection import Case, reflect, write_request
+from evolution.agents.replies import fenced, unfenced
+from evolution.core.evolution import Search
+from tests.agents.fakes import Scripted
+
+OLD = "Route the ticket."
+NEW = "Route each ticket.\n\n  - Refunds go to `billing`"
+WITH_FENCES = 'Answer like this:\n```json\n{"queue": {"name": "billing"}}\n```\nSay nothing else.'
+CASE = Case("Where is my parcel?", "billing", 0, "It is shipping.")
+
+
+def rewrite(reply, *, current=OLD, max_chars=None, **rest):
+    return reflect(Scripted(reply), "Improve it.", current=current, max_chars=max_chars, **rest)
+
+
+def request(*, component="rules", text=OLD, case=CASE, search=None, **rest):
+    return write_request(component=component, text=text, cases=[case], search=Search(**search or {}), **rest)
+
+
+@pytest.mark.parametrize("text", [NEW, WITH_FENCES])
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        "TEXT",
+        "```\nTEXT\n```",
+        "Here it is:\n\n```markdown\nTEXT\n```\n\nI hope that helps.",
+        "Here it is: ``` text\nTEXT\n```",
+        "````\nTEXT\n````\nNote the ``` marks.",
+        "I kept ```billing``` as it was.\n```\nTEXT\n```\nNote the ``` marks.",
+        "~~~\nTEXT\n~~~",
+        "<think>Try\n```\ndraft\n```\n</think>\n```\nTEXT\n```",
+        "Try\n```\ndraft\n```\n</think>\n\n```\nTEXT\n```",
+        f"It was:\n```\n{OLD}\n```\nNow:\n```\nTEXT\n```",
+        "I'm sorry that it failed. Try:\n```\nTEXT\n```",
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_new_text_is_taken_exactly(wrapping, text, newline):
+    assert rewrite(wrapping.replace("TEXT", text).replace("\n", newline)).text == text
+
+
+@pytest.mark.parametrize("reply", ["```Be brief.```", "```\nBe brief.```", "```text\nBe brief."])
+def test_a_careless_fence_is_not_part_of_the_text(reply):
+    assert rewrite(reply).text == "Be brief."
+
+
+@pytest.mark.parametrize(
+    ("current", "reply"),
+    [
+        (OLD, f"{OLD}\nRun:\n```sh\nmake test\n```\nThen stop."),
+        ("Run:\n```\nmake test\n```", "Always run:\n```\nmake test\n```\nThen stop."),
+    ],
+)
+def test_an_example_in_a_text_with_no_fence_is_not_taken_for_the_text(current, reply):
+    assert rewrite(reply, current=current).text == reply
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from(["`", "```", "~~~", "\n", " ", "json", "{", "}"])).map("".join))
+def test_any_text_survives_a_fence(middle):
+    text = f"a{middle}z"
+    assert unfenced(f"Here:\n{fenced(text)}\nDone.") == text
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (Reply("```\nRoute each", cut_off=True), "cut off"),
+        ("", "no new text"),
+        ("```\n\n```", "no new text"),
+        (Reply("", refusal="Not allowed."), "refused: Not allowed."),
+        ("I’m sorry, but I can’t help with that.", "refused"),
+        ("I cannot assist with this request.", "refused"),
+        ("<think>First I should\n```\ndraft\n```", "reasoning and no answer"),
+        (Unanswerable("The context is full."), "context is full"),
+        ("x" * 101, "101 characters, and max_chars allows 100"),
+    ],
+)
+def test_an_unusable_reply_gives_its_cause_and_no_text(reply, cause):
+    result = rewrite(reply, max_chars=100)
+    assert result.text == ""
+    assert cause in result.flaw
+
+
+def test_an_outage_is_not_a_flaw_of_the_reply():
+    with pytest.raises(Outage):
+        rewrite(Outage("Down."))
+
+
+def test_the_request_quotes_the_text_and_each_case():
+    written = request(search={"max_chars": 500})
+    assert unfenced(written) == OLD
+    assert "Input: Where is my parcel?\nReply: billing\nFeedback (score 0): It is shipping." in written
+    assert "at most 500 characters" in written
+
+
+def test_a_scenarios_own_prompt_is_filled_in_one_pass():
+    written = request(case=Case("{text}", "", 0, "No."), search={"reflection_prompt": '{"a": 1} {examples} {text}'})
+    assert written.startswith('{"a": 1} ## Case 1\nInput: {text}\nReply: (empty)')
+    assert written.count(OLD) == 1
+
+
+def test_a_long_case_is_shortened_visibly():
+    written = request(case=Case("x" * 100_000, "y", 0, "No."))
+    assert "94,000 characters left out" in written
+    assert len(written) < 8000
