@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evolution.agents.chat import Model, Unanswerable
 from evolution.agents.replies import fenced, unfenced, without_reasoning
-from evolution.core.evolution import Search
+from evolution.core.search_settings import Search
 from evolution.core.text import shorten
 
 PROMPT = """\

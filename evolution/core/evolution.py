@@ -1,12 +1,13 @@
 """The `evolution` block of a scenario: how a variant is run, scored and rewritten."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from evolution.core.errors import Invalid, suggestion
+from evolution.core.search_settings import Search
 from evolution.core.sections import Count, HookName, Section, check_hook_name
 
 SIMULATED_URL = "simulated:tickets"
@@ -93,23 +94,6 @@ class Scoring(Section):
     @property
     def is_hook(self) -> bool:
         return self.name not in BUILT_IN_SCORERS
-
-
-class Search(Section):
-    strategy: Literal["classic"] = "classic"
-    minibatch_size: Count = 3
-    seed: int = 0
-    skip_perfect_score: bool = True
-    perfect_score: float = 1.0
-    max_metric_calls: Count = 600
-    max_reflection_calls: Annotated[int, Field(ge=0, le=10**9)] = 200
-    components: list[str] = []
-    concurrency: Annotated[int, Field(ge=1, le=256)] = 16
-    max_chars: Count | None = None
-    reflection_prompt: str | None = None
-
-    def rewritable(self, components: dict[str, str]) -> list[str]:
-        return [name for name in components if not self.components or name in self.components]
 
 
 class Evolution(Section):

@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Event, Thread
 
 from celery import current_app
-from celery.beat import Service
+from celery.beat import Scheduler, Service
 from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
@@ -58,7 +58,7 @@ class Server:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.stopping.set())
         # A thread here, because the worker's own beat would outlive a worker that was killed.
-        schedule = Thread(target=Service(current_app).start, daemon=True)
+        schedule = Thread(target=Service(current_app, scheduler_cls=Scheduler).start, daemon=True)
         try:
             for name in self.commands:
                 self._start(name)

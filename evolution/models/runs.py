@@ -2,8 +2,8 @@ from django.db import models
 from django.db.models import F, Q
 from django.urls import reverse
 
-from evolution.core.evolution import Search
 from evolution.core.examples import Split
+from evolution.core.search_settings import Search
 from evolution.models.fields import NAME_LENGTH, OrderedJSONField, one_of
 from evolution.models.scenarios import Configured
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from evolution.agents.chat import Outage, Reply, Unanswerable
 from evolution.agents.reflection import Case, reflect, write_request
 from evolution.agents.replies import fenced, unfenced
-from evolution.core.evolution import Search
+from evolution.core.search_settings import Search
 from tests.agents.fakes import Scripted
 
 OLD = "Route the ticket."

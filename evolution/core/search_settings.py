@@ -1,0 +1,24 @@
+"""The `evolution.gepa` block of a scenario: how a search spends its budget."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evolution.core.sections import Count, Section
+
+
+class Search(Section):
+    strategy: Literal["classic"] = "classic"
+    minibatch_size: Count = 3
+    seed: int = 0
+    skip_perfect_score: bool = True
+    perfect_score: float = 1.0
+    max_metric_calls: Count = 600
+    max_reflection_calls: Annotated[int, Field(ge=0, le=10**9)] = 200
+    components: list[str] = []
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 16
+    max_chars: Count | None = None
+    reflection_prompt: str | None = None
+
+    def rewritable(self, components: dict[str, str]) -> list[str]:
+        return [name for name in components if not self.components or name in self.components]
