@@ -28,7 +28,8 @@ Reply with the complete new instructions in one fenced block, and put nothing el
 PLACEHOLDER = re.compile(r"\{(component|text|examples|limit)\}")
 LONGEST_QUOTE = 6000
 SPOKEN_REFUSAL = re.compile(
-    r"(I.?m |I am )?sorry\b|I apologi[sz]e|(Unfortunately, |As an AI[^,]*, )?I( can.?t| cannot| won.t|(.m| am) (unable|not able))",
+    r"(I.?m |I am )?sorry\b|I apologi[sz]e"
+    r"|(Unfortunately, |As an AI[^,]*, )?I( can.?t| cannot| won.t|(.m| am) (unable|not able))",
     re.IGNORECASE,
 )
 

@@ -18,7 +18,7 @@ NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d{{1,3}})?"
     )
-    for mark, group in (".,", ",.")
+    for mark, group in ((".", ","), (",", "."))
 }
 LONGEST_NUMBER = 50
 

@@ -32,6 +32,8 @@ class YamlDocument:
             self.loaded = YAML(typ="safe", pure=True).load(text)
         except MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1
+            if error.problem == "found unhashable key":
+                raise Invalid(f"{path}, line {line}: A text that begins with {{{{ needs quotes round it.") from None
             raise Invalid(f"{path}, line {line}: This is not valid YAML ({error.problem or error.context}).") from None
         except RecursionError:
             raise Invalid(f"{path}: It is nested too deeply.") from None

@@ -53,7 +53,7 @@ def test_dates_and_words_like_no_stay_text_and_an_empty_key_takes_its_default(pa
         ("title: a\ntitle: b", 'line 2: This is not valid YAML (found duplicate key "title"'),
         ("inner:\n\tsize: 1", "line 2: This is not valid YAML"),
         ("title: !custom a", "line 1: This is not valid YAML"),
-        ("title: {{a}}", "title"),
+        ("title: {{a}}", "line 1: A text that begins with {{ needs quotes"),
         ("rows: &loop [*loop]", "an alias holds itself"),
         pytest.param("rows: " + "[" * 600 + "]" * 600, "nested too deeply", id="deep"),
     ],

@@ -84,7 +84,8 @@ class Course:
     @property
     def tail(self) -> Column:
         """The harm in a very bad session: the worst seen, but a lone outlier fades as the sample grows."""
-        return np.minimum(self.worst, TAIL_DEVIATIONS * np.sqrt(self.squared_harm / np.maximum(self.sums[0], 1)))
+        deviation = np.sqrt(self.squared_harm / np.maximum(self.sums[0], 1))
+        return np.asarray(np.minimum(self.worst, TAIL_DEVIATIONS * deviation))
 
     def pessimistic_mean(self, level: float) -> Column:
         """A bound that the true mean is worse than with a chance of about `level`.

@@ -2,9 +2,9 @@
 
 from django.urls import include, path
 
-from evolution.views.urls import audit, discussion, people, production, review, variants, workbench
+from evolution.views.urls import audit, people, production, review, variants
 
-PARTS = (review, discussion, variants, workbench, production, people, audit)
+PARTS = (review, variants, production, people, audit)
 
 urlpatterns = [
     *(page for part in PARTS for page in part.pages),

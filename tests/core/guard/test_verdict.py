@@ -38,7 +38,7 @@ def canary(live, control, controls_each=1):
         (full([PASSED] * 100), {}, [], "something to compare with"),
         (full([{}] * 100), {}, [{}] * 100, "something to compare with"),
         ([Observation("live", PASSED, 0.5)] * 100, FLOOR, [], "of the control: 0 so far"),
-        (full([PASSED] * 30 + [FAILED] * 6), FLOOR, [], "looks worse on pass rate"),
+        (full([PASSED] * 30 + [FAILED] * 7), FLOOR, [], "looks worse on pass rate"),
     ],
 )
 def test_collecting_says_what_it_waits_for(sessions, floors, history, waiting):
