@@ -1,22 +1,31 @@
 """Celery's entrances. A message only wakes a worker, so losing or repeating one does no harm."""
 
+import logging
 import time
-from threading import BoundedSemaphore, Event
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import BoundedSemaphore, Event, Lock
 
 from celery import shared_task, signals
 from django.conf import settings
 
-from evolution.models import Lease, Run
+from evolution.models import Lease, Run, Scenario
 from evolution.models.runs import ACTIVE
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.engine.leases import wake_unattended_runs
+from evolution.workflows.guard import check_rollout, due_rollouts
+from evolution.workflows.notices import send_due_notices
+from evolution.workflows.tuning import tune_if_due
 from evolution.workflows.waking import wake
+
+logger = logging.getLogger(__name__)
 
 # After this long a run goes to the back of the queue, so that other runs get their turn.
 TURN_SECONDS = 60
 
 shutting_down = Event()
 run_slots = BoundedSemaphore(settings.RUNS_PER_WORKER)
+guarding, sending = Lock(), Lock()
 
 
 @shared_task(name="evolution.drive_run")
@@ -45,9 +54,52 @@ def sweep() -> None:
     wake_unattended_runs()
 
 
+@shared_task(name="evolution.guard")
+def guard() -> None:
+    with _unless_running(guarding) as free:
+        for rollout in due_rollouts() if free else []:
+            with _logging_faults(rollout):
+                check_rollout(rollout)
+
+
+@shared_task(name="evolution.send_notices")
+def send_notices() -> None:
+    with _unless_running(sending) as free:
+        if free:
+            send_due_notices()
+
+
+@shared_task(name="evolution.tune")
+def tune() -> None:
+    for scenario in Scenario.objects.defer("stored_applied"):
+        with _logging_faults(scenario):
+            tune_if_due(scenario)
+
+
+@contextmanager
+def _unless_running(lock: "Lock") -> Iterator[bool]:
+    """A slow task that the schedule repeats must not take every thread."""
+    free = lock.acquire(blocking=False)
+    try:
+        yield free
+    finally:
+        if free:
+            lock.release()
+
+
+@contextmanager
+def _logging_faults(subject: object) -> Iterator[None]:
+    """One scenario's fault must not leave the others unattended."""
+    try:
+        yield
+    except Exception:
+        logger.exception("%s met a fault", subject)
+
+
 @signals.worker_ready.connect
 def _sweep_on_start(**_: object) -> None:
     wake("sweep")
+    wake("guard")
 
 
 @signals.worker_shutting_down.connect

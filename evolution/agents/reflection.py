@@ -27,6 +27,7 @@ Reply with the complete new instructions in one fenced block, and put nothing el
 
 PLACEHOLDER = re.compile(r"\{(component|text|examples|limit)\}")
 LONGEST_QUOTE = 6000
+LONGEST_CHANGE = 1000
 SPOKEN_REFUSAL = re.compile(
     r"(I.?m |I am )?sorry\b|I apologi[sz]e"
     r"|(Unfortunately, |As an AI[^,]*, )?I( can.?t| cannot| won.t|(.m| am) (unable|not able))",
@@ -43,6 +44,16 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """An earlier change that was turned down."""
+
+    fate: str
+    reason: str
+    change: str
+    failures: list[Case]
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """Either a usable `text`, or the `flaw` that rules the reply out."""
 
@@ -52,11 +63,14 @@ class Rewrite:
     tokens: int | None = None
 
 
-def write_request(*, component: str, text: str, cases: Sequence[Case], search: Search) -> str:
+def write_request(
+    *, component: str, text: str, cases: Sequence[Case], search: Search, lessons: Sequence[Lesson] = ()
+) -> str:
+    examples = [_describe(f"## Case {number}", case) for number, case in enumerate(cases, 1)]
     values = {
         "component": component,
         "text": fenced(text),
-        "examples": "\n\n".join(_describe(number, case) for number, case in enumerate(cases, 1)),
+        "examples": "\n\n".join([*examples, *map(_teach, lessons)]),
         "limit": f"- Use at most {search.max_chars} characters.\n" if search.max_chars else "",
     }
     # One pass, so that braces in a prompt or a case are never taken for placeholders.
@@ -108,9 +122,17 @@ def _is_json(text: str) -> bool:
     return text.startswith(("{", "[")) and text.endswith(("}", "]"))
 
 
-def _describe(number: int, case: Case) -> str:
+def _teach(lesson: Lesson) -> str:
+    opening = (
+        f"## An earlier change, not to be repeated\n{shorten(lesson.change, LONGEST_CHANGE)}\n"
+        f"{lesson.fate}: {shorten(lesson.reason, LONGEST_CHANGE)}"
+    )
+    return "\n\n".join([opening, *(_describe("### A failure with that change", case) for case in lesson.failures)])
+
+
+def _describe(heading: str, case: Case) -> str:
     return (
-        f"## Case {number}\n"
+        f"{heading}\n"
         f"Input: {shorten(case.input, LONGEST_QUOTE)}\n"
         f"Reply: {shorten(case.output, LONGEST_QUOTE) or '(empty)'}\n"
         f"Feedback (score {case.score:g}): {shorten(case.feedback, LONGEST_QUOTE)}"

@@ -4,13 +4,13 @@ from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 
-from evolution.api import proposals, runs, scenarios
+from evolution.api import proposals, rollouts, runs, scenarios, traffic
 from evolution.api.base import TokenAuth
 from evolution.core.errors import Refusal
 
 # No docs page, since it would load its scripts from a CDN. The description is at openapi.json.
 api = NinjaAPI(title="gepa-web", version="1", auth=TokenAuth(), docs_url=None, urls_namespace="api")
-for module in (scenarios, proposals, runs):
+for module in (scenarios, traffic, proposals, rollouts, runs):
     api.add_router("", module.router)
 
 

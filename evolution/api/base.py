@@ -23,7 +23,7 @@ class TokenAuth(HttpBearer):
 class Body(BaseModel):
     """A misspelt key is refused, since ignoring it would do something other than what was asked."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class Paging(BaseModel):

@@ -1,16 +1,16 @@
-from typing import Literal
-
 from ninja import Query, Router
 from pydantic import BaseModel
 
 from evolution.api.base import ApiRequest, Body, Paging
 from evolution.core.content import Content, ParameterValue
+from evolution.core.metrics import Metric
 from evolution.models import Proposal
 from evolution.models.proposals import ProposalStatus
 from evolution.queries.access import readable, scenario_for
 from evolution.queries.documents import ProposalDocument, ProposalSummary, proposal_document, proposal_summary
 from evolution.workflows.decisions import approve_proposal, reject_proposal
 from evolution.workflows.proposals import propose_change
+from evolution.workflows.reopening import propose_again
 
 router = Router(tags=["proposals"])
 
@@ -23,8 +23,18 @@ class Change(Body):
 
 class Approval(Body):
     deployment: int
-    traffic: Literal[100] = 100
+    traffic: float | None = None
+    """In percent. By default the first of the stages, or else 100."""
+    stages: list[float] = []
+    floors: dict[Metric, float] | None = None
+    """In place of the whole set that the projection gives."""
+    margin: float | None = None
     reason: str = ""
+
+
+class Repeat(Body):
+    reason: str = ""
+    mute_minutes: int = 0
 
 
 class Rejection(Body):
@@ -62,7 +72,7 @@ def get_proposal(request: ApiRequest, id: int) -> ProposalDocument:
 def approve(request: ApiRequest, id: int, body: Approval) -> ProposalDocument:
     """`deployment` is the one that the caller last saw."""
     proposal = readable(request.auth, Proposal, id)
-    approve_proposal(actor=request.auth, proposal=proposal, deployment=body.deployment, reason=body.reason)
+    approve_proposal(actor=request.auth, proposal=proposal, **dict(body))
     return proposal_document(proposal)
 
 
@@ -70,3 +80,10 @@ def approve(request: ApiRequest, id: int, body: Approval) -> ProposalDocument:
 def reject(request: ApiRequest, id: int, body: Rejection) -> ProposalDocument:
     proposal = readable(request.auth, Proposal, id)
     return proposal_document(reject_proposal(actor=request.auth, proposal=proposal, reason=body.reason))
+
+
+@router.post("/proposals/{int:id}/again", response=ProposalDocument)
+def again(request: ApiRequest, id: int, body: Repeat) -> ProposalDocument:
+    """Opens a new proposal that lays a closed one's change over the live variant."""
+    proposal = readable(request.auth, Proposal, id)
+    return proposal_document(propose_again(actor=request.auth, proposal=proposal, **dict(body)))

@@ -3,27 +3,14 @@ from django.utils.cache import get_conditional_response
 from ninja import Query, Router
 from pydantic import BaseModel
 
-from evolution.api.base import ApiRequest, Body, Paging
+from evolution.api.base import ApiRequest, Paging
 from evolution.core.roles import Permission
 from evolution.queries.access import scenario_for, variant_named
 from evolution.queries.deployments import current_deployment
-from evolution.queries.documents import (
-    DeploymentDocument,
-    EventDocument,
-    ServedVariant,
-    deployment_document,
-    event_document,
-    variant_document,
-)
-from evolution.workflows.deployments import roll_back
+from evolution.queries.documents import EventDocument, event_document
+from evolution.queries.serving import ServedVariant, served, variant_for
 
 router = Router(tags=["scenarios"])
-
-
-class Rollback(Body):
-    deployment: int
-    reason: str
-    to: str | None = None
 
 
 class Events(BaseModel):
@@ -33,20 +20,14 @@ class Events(BaseModel):
 
 @router.get("/scenarios/{name}/variant", response={200: ServedVariant, 304: None})
 def get_variant(request: ApiRequest, name: str, id: str | None = None, session: str = "") -> HttpResponseBase:
-    """The variant to serve. With `id`, that variant, for trying it in staging."""
+    """The variant to serve to this session. With `id`, that variant, for trying it in staging."""
     scenario = scenario_for(request.auth, name, Permission.FETCH)
     deployment = current_deployment(scenario)
-    variant = variant_named(scenario, id) if id else deployment.variant
-    served = ServedVariant(**dict(variant_document(variant)), deployment=deployment.number)
+    variant = variant_named(scenario, id) if id else variant_for(deployment, session)
+    document = served(deployment, variant, with_canary=not (id or session), asked_for=bool(id))
     headers = {"ETag": f'"{deployment.number}-{variant.digest[:16]}"', "Cache-Control": "private, no-cache"}
-    response = HttpResponse(served.model_dump_json(), content_type="application/json", headers=headers)
+    response = HttpResponse(document.model_dump_json(), content_type="application/json", headers=headers)
     return get_conditional_response(request, etag=headers["ETag"], response=response) or response
-
-
-@router.post("/scenarios/{name}/rollback", response=DeploymentDocument)
-def rollback(request: ApiRequest, name: str, body: Rollback) -> DeploymentDocument:
-    scenario = scenario_for(request.auth, name)
-    return deployment_document(roll_back(actor=request.auth, scenario=scenario, **dict(body)))
 
 
 @router.get("/scenarios/{name}/audit", response=Events)

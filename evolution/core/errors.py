@@ -26,6 +26,10 @@ class Stale(Refusal):
     status = 409
 
 
+class TooLarge(Refusal):
+    status = 413
+
+
 class Invalid(Refusal):
     status = 422
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.search_settings import Search
-from evolution.core.sections import Count, HookName, Section, check_hook_name
+from evolution.core.sections import Count, HookName, Section, VariableName, check_hook_name
 
 SIMULATED_URL = "simulated:tickets"
 BUILT_IN_SCORERS = ("exact", "contains", "label", "number", "regex", "json", "judge")
@@ -20,7 +20,7 @@ class Endpoint(Section):
 
     url: str
     model: Annotated[str, Field(min_length=1, max_length=200)]
-    api_key_env: str | None = None
+    api_key_env: VariableName | None = None
     temperature: Annotated[float, Field(ge=0)] | None = None
     max_tokens: Count | None = None
     timeout: Annotated[float, Field(gt=0)] = 180
@@ -35,13 +35,6 @@ class Endpoint(Section):
         if parts.username or parts.password or parts.query:
             raise ValueError("Leave logins and queries out of the address. Name a key with api_key_env.")
         return url.rstrip("/")
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _not_the_key_itself(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise ValueError("Give the name of an environment variable, such as OPENAI_API_KEY, and not its value.")
-        return name
 
     @property
     def identity(self) -> dict[str, Any]:

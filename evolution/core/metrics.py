@@ -1,8 +1,9 @@
 """Production metrics. Each is a total over a count, and the session is the unit of evidence."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 
 from evolution.core.statistics import Estimate, t_quantile, wilson
@@ -24,6 +25,16 @@ class Metric(StrEnum):
     @property
     def label(self) -> str:
         return "latency" if self == Metric.LATENCY else self.replace("_", " ")
+
+    def shown(self, value: float) -> str:
+        if self == Metric.PASS_RATE:
+            return f"{value:.1%}"
+        number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return f"{number} ms" if self == Metric.LATENCY else number
+
+    def allows(self, value: float) -> bool:
+        least, most = -math.inf if self == Metric.SCORE else 0, 1 if self == Metric.PASS_RATE else math.inf
+        return math.isfinite(value) and least <= value <= most
 
 
 MAIN_METRICS = (Metric.PASS_RATE, Metric.LATENCY, Metric.ISSUE_DENSITY, Metric.RETRIES)
@@ -74,10 +85,18 @@ class Moments:
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[float, int]]) -> "Moments":
-        return sum((cls(1, total, count, total**2, count**2, total * count) for total, count in pairs), cls())
+        rows = [(1, total, count, total**2, count**2, total * count) for total, count in pairs]
+        return cls(*map(sum, zip(*rows, strict=True)))
 
     def __add__(self, other: "Moments") -> "Moments":
-        return Moments(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Moments(*map(operator.add, self.sums, other.sums))
+
+    def __sub__(self, other: "Moments") -> "Moments":
+        return Moments(*map(operator.sub, self.sums, other.sums))
+
+    @property
+    def sums(self) -> tuple[int, float, float, float, float, float]:
+        return self.sessions, self.total, self.count, self.total_squared, self.count_squared, self.product
 
     @property
     def mean(self) -> float:

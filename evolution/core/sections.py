@@ -14,6 +14,13 @@ def check_hook_name(name: str) -> str:
     return name
 
 
+def check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("Give the name of an environment variable, such as OPENAI_API_KEY, and not its value.")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(check_variable_name)]
 HookName = Annotated[str, AfterValidator(check_hook_name)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 

@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from evolution.core.evolution import SIMULATED_URL, Evolution
+from evolution.core.guard.settings import GuardSettings
+from evolution.core.notices import Notices
 from evolution.core.parameters import Parameter
 from evolution.core.sections import Section
 from evolution.core.trace_settings import TraceSettings
@@ -27,6 +29,8 @@ class Declared(Section):
     settle_seconds: Annotated[float, Field(ge=0, le=10**6)] = 60
     traces: TraceSettings = TraceSettings()
     tuning: Tuning = Tuning()
+    guard: GuardSettings = GuardSettings()
+    notices: Notices = Notices()
 
 
 class Settings(Declared):

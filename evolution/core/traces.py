@@ -10,6 +10,9 @@ from evolution.core.text import as_text, digest, storable_json
 
 PRODUCTION = "production"
 BASELINE = "baseline"
+# No variant's id holds a bracket.
+UNTAGGED = "(untagged)"
+MIXED = "(mixed)"
 TEXT_FIELDS = ("input", "output", "expected", "feedback")
 
 Key = Annotated[str, Field(min_length=1, max_length=200)]

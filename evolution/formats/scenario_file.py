@@ -22,7 +22,7 @@ from evolution.formats.yaml_document import Keys, YamlDocument
 
 SPLIT_KEYS = {Split.TRAIN: "train", Split.VALIDATION: "tasks", Split.TEST: "test"}
 # A key that was expanded here would be stored, and the others are text and not settings.
-VERBATIM = frozenset({"api_key_env", "rubric", "pattern", "description"})
+VERBATIM = frozenset({"api_key_env", "rubric", "pattern", "description", "redact"})
 
 
 def _scenario_name(name: str) -> str:
@@ -146,6 +146,13 @@ class _Reader:
             if parameter.follows and parameter.follows not in others:
                 cause = f"There is no other parameter {parameter.follows!r}. {suggestion(parameter.follows, others)}"
                 raise self.document.error(["parameters", name, "follows"], cause)
+        for name in self.file.tuning.rules.keys() - self.file.parameters.keys():
+            cause = f"There is no parameter {name!r}. {suggestion(name, self.file.parameters)}"
+            raise self.document.error(["tuning", "rules", name], cause)
+        evolution = self.file.evolution
+        if self.file.tuning.measure_offline and not (evolution.models and (evolution.tasks or evolution.data)):
+            cause = "Measuring offline needs evolution.models, and problems under evolution.tasks or evolution.data."
+            raise self.document.error(["tuning", "measure_offline"], cause)
 
     def settings(self) -> Settings:
         values = self.file.model_dump(include=set(Settings.model_fields))

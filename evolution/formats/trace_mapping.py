@@ -1,5 +1,6 @@
 """A row of a user's log as a trace."""
 
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -18,6 +19,7 @@ NO_SESSION = f"It has no session. {RENAME_SESSION}"
 NOT_AN_OBJECT = "It should be an object with named fields."
 LABELS = frozenset({"session", "trace_id", "variant", "environment", "segment", "model"})
 WHOLE_NUMBERS = frozenset({"iteration", "deployment", "tokens"})
+SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 OWN_NAMES: FieldMap = {field: [field] for field in TraceReport.model_fields}
 
 
@@ -55,6 +57,8 @@ class TraceMapping:
                 return BadRow(row.place, NO_SESSION)
             if row.from_table and len(values) == 1 < len(row.value):
                 return BadRow(row.place, "It has a session and nothing else. If it is a note, remove it.")
+            if row.from_table and SUMMARY_ROW.fullmatch(str(values["session"])):
+                return BadRow(row.place, "It looks like a spreadsheet's summary, and not a session.")
             return TraceReport.model_validate(values)
         except ValidationError as error:
             return BadRow(row.place, first_fault(error))

@@ -1,4 +1,4 @@
-"""Runs a search in this process, with a progress bar on standard error."""
+"""Carries a run out in this process, with a progress bar on standard error."""
 
 import os
 import signal
@@ -13,6 +13,7 @@ from evolution.core.errors import Stale
 from evolution.models import SYSTEM, Lease, Run, Scenario, Step
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.runs import pause_run, resume_run, start_search, unfinished_search
+from evolution.workflows.tuning import start_cycle, unfinished_cycle
 
 
 def search_in_foreground(scenario: Scenario, *, seed: int | None, note: Callable[[str], None]) -> Run:
@@ -25,6 +26,19 @@ def search_in_foreground(scenario: Scenario, *, seed: int | None, note: Callable
             note(f"Run {earlier.pk} was cancelled. {earlier.cause}")
     else:
         run = start_search(actor=SYSTEM, scenario=scenario, seed=seed, foreground=True)
+    return _carry_out(run, note)
+
+
+def tune_in_foreground(scenario: Scenario, *, note: Callable[[str], None]) -> Run:
+    """Resumes a cycle that was still measuring its candidates, if its scores still apply."""
+    earlier = unfinished_cycle(scenario)
+    run = resume_run(actor=SYSTEM, run=earlier, foreground=True) if earlier else None
+    if run is None or run.is_finished:
+        run = start_cycle(actor=SYSTEM, scenario=scenario, foreground=True)
+    return run if run.is_finished else _carry_out(run, note)
+
+
+def _carry_out(run: Run, note: Callable[[str], None]) -> Run:
     with _stop_on_signal(note) as stop, _progress_bar(run) as show:
         while run.is_active and not stop.is_set():
             drive(run, stop=stop, keep_going=show)

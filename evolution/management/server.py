@@ -9,7 +9,6 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Callable
 from http.client import HTTPConnection
-from pathlib import Path
 from threading import Event, Thread
 
 from celery import current_app
@@ -18,7 +17,8 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 
-DEFAULT_PORT = 8000
+from evolution.queries.address import DEFAULT_PORT, address_file
+
 START_SECONDS = 90
 STOP_SECONDS = 5
 
@@ -26,12 +26,6 @@ STOP_SECONDS = 5
 def add_server_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=DEFAULT_PORT)
     parser.add_argument("--host", default="127.0.0.1", help="The address to listen on.")
-
-
-def public_address() -> str:
-    """Where people reach this installation: GEPA_URL, or else where it was last served."""
-    remembered = _address_file().read_text() if _address_file().exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
-    return settings.PUBLIC_URL or remembered
 
 
 class Server:
@@ -64,7 +58,7 @@ class Server:
                 self._start(name)
             schedule.start()
             if self._became_ready():
-                _address_file().write_text(f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}")
+                address_file().write_text(f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}")
                 when_ready()
                 connection.close()
             while not self.stopping.wait(0.5):
@@ -127,7 +121,3 @@ def _require_free(host: str, port: int) -> None:
         raise CommandError(
             f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. Try another --port."
         ) from None
-
-
-def _address_file() -> Path:
-    return Path(settings.DATA_DIR, "address")

@@ -164,6 +164,16 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+            ],
+            options={
+                "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="one_heartbeat")],
+            },
+        ),
+        migrations.CreateModel(
             name="Deployment",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -171,9 +181,18 @@ class Migration(migrations.Migration):
                 (
                     "kind",
                     models.CharField(
-                        choices=[("baseline", "Baseline"), ("promotion", "Promotion"), ("rollback", "Rollback")],
+                        choices=[
+                            ("baseline", "Baseline"),
+                            ("promotion", "Promotion"),
+                            ("widening", "Widening"),
+                            ("rollback", "Rollback"),
+                        ],
                         max_length=20,
                     ),
+                ),
+                (
+                    "traffic",
+                    models.FloatField(default=100, help_text="The variant's share of the sessions, in percent."),
                 ),
                 ("actor", models.CharField(max_length=150)),
                 ("reason", models.TextField(blank=True)),
@@ -185,12 +204,6 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="deployments",
                         to="evolution.proposal",
-                    ),
-                ),
-                (
-                    "scenario",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="deployments", to="evolution.scenario"
                     ),
                 ),
             ],
@@ -205,6 +218,12 @@ class Migration(migrations.Migration):
                 ("reviewer", models.CharField(max_length=150)),
                 ("verdict", models.CharField(choices=[("approve", "approved"), ("reject", "rejected")], max_length=20)),
                 ("reason", models.TextField(blank=True)),
+                (
+                    "terms",
+                    evolution.models.fields.OrderedJSONField(
+                        default=dict, help_text="The share, stages and floors that an approval agreed to."
+                    ),
+                ),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 (
                     "deployment",
@@ -227,11 +246,115 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Rollout",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "salt",
+                    models.CharField(
+                        help_text="Draws its own canary, so the same sessions are not always first.", max_length=32
+                    ),
+                ),
+                ("stored_terms", evolution.models.fields.OrderedJSONField()),
+                (
+                    "traded",
+                    evolution.models.fields.OrderedJSONField(
+                        default=list, help_text="The metrics that may rise as far as their ceilings."
+                    ),
+                ),
+                ("started_at", models.DateTimeField(auto_now_add=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                (
+                    "report",
+                    evolution.models.fields.OrderedJSONField(default=dict, help_text="What the guard last found."),
+                ),
+                (
+                    "raised",
+                    evolution.models.fields.OrderedJSONField(
+                        default=list, help_text="The alarms and warnings that people have been told of."
+                    ),
+                ),
+                ("due_at", models.DateTimeField(help_text="When the guard must look again.", null=True)),
+                (
+                    "held_since",
+                    models.DateTimeField(help_text="When the first session began that is not yet counted.", null=True),
+                ),
+                (
+                    "ended_by",
+                    models.OneToOneField(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="evolution.deployment",
+                    ),
+                ),
+                (
+                    "proposal",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="rollout", to="evolution.proposal"
+                    ),
+                ),
+                (
+                    "scenario",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="rollouts", to="evolution.scenario"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.AddField(
+            model_name="deployment",
+            name="rollout",
+            field=models.ForeignKey(
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="deployments",
+                to="evolution.rollout",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("until", models.DateTimeField()),
+                ("lot", models.BigIntegerField()),
+                (
+                    "is_full",
+                    models.BooleanField(help_text="If not, the next check takes its sessions again, with more."),
+                ),
+                (
+                    "figures",
+                    evolution.models.fields.OrderedJSONField(
+                        help_text="Each side's metrics so far: one point on the rollout's charts."
+                    ),
+                ),
+                ("models_seen", evolution.models.fields.OrderedJSONField()),
+                ("watch", models.TextField()),
+                (
+                    "rollout",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="checkpoints", to="evolution.rollout"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("stored_settings", evolution.models.fields.OrderedJSONField()),
-                ("kind", models.CharField(choices=[("reflect", "search"), ("evaluate", "evaluation")], max_length=20)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("reflect", "search"), ("tune", "tuning"), ("evaluate", "evaluation")], max_length=20
+                    ),
+                ),
                 (
                     "status",
                     models.CharField(
@@ -268,12 +391,19 @@ class Migration(migrations.Migration):
                             ("perfect_score", "A variant reached a perfect validation score"),
                             ("idle", "Fifty steps in a row found nothing new to evaluate"),
                             ("evaluated", "Both variants were scored"),
+                            ("tuned", "The cycle is complete"),
                         ],
                         max_length=30,
                     ),
                 ),
                 ("cause", models.TextField(blank=True, help_text="Why it is paused, was cancelled or failed.")),
                 ("warnings", evolution.models.fields.OrderedJSONField(default=list)),
+                (
+                    "cycle",
+                    evolution.models.fields.OrderedJSONField(
+                        default=dict, help_text="What a tuning run measured, projected and chose."
+                    ),
+                ),
                 (
                     "splits",
                     evolution.models.fields.OrderedJSONField(help_text="The ids of the problems in each split."),
@@ -310,7 +440,11 @@ class Migration(migrations.Migration):
                 (
                     "setup",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="runs", to="evolution.setup"
+                        help_text="If it calls a model.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="runs",
+                        to="evolution.setup",
                     ),
                 ),
             ],
@@ -369,6 +503,69 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Notice",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "key",
+                    models.UUIDField(
+                        default=uuid.uuid4, help_text="The same on every attempt, so a receiver can drop repeats."
+                    ),
+                ),
+                ("occasion", models.CharField(max_length=20)),
+                ("title", models.TextField()),
+                ("text", models.TextField(blank=True)),
+                ("link", models.CharField(max_length=300)),
+                (
+                    "recipient",
+                    models.CharField(
+                        help_text="An email address, or what a webhook is called on pages.", max_length=300
+                    ),
+                ),
+                ("webhook", evolution.models.fields.OrderedJSONField(default=dict, help_text="Empty for an email.")),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("waiting", "Waiting"), ("sent", "Sent"), ("failed", "Failed")],
+                        default="waiting",
+                        max_length=20,
+                    ),
+                ),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("error", models.TextField(blank=True)),
+                ("due_at", models.DateTimeField()),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "scenario",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="notices", to="evolution.scenario"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Mute",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("since", models.DateTimeField()),
+                ("until", models.DateTimeField()),
+                ("actor", models.CharField(max_length=150)),
+                ("reason", models.TextField()),
+                (
+                    "scenario",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="mutes", to="evolution.scenario"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-until"],
+            },
+        ),
+        migrations.CreateModel(
             name="Membership",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -403,6 +600,13 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.AddField(
+            model_name="deployment",
+            name="scenario",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="deployments", to="evolution.scenario"
+            ),
+        ),
         migrations.CreateModel(
             name="AuditEvent",
             fields=[
@@ -431,6 +635,52 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Session",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("variant", models.CharField(max_length=200)),
+                ("environment", models.CharField(max_length=200)),
+                ("segment", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("key", models.CharField(max_length=200)),
+                (
+                    "traffic",
+                    models.FloatField(help_text="The rollout's share when this session's side was drawn.", null=True),
+                ),
+                ("started_at", models.DateTimeField()),
+                (
+                    "lot",
+                    models.BigIntegerField(help_text="Orders sessions that began together, blind to how they went."),
+                ),
+                ("received_at", models.DateTimeField(help_text="When its latest trace or score arrived.")),
+                ("iterations", models.PositiveIntegerField()),
+                ("passed", models.BooleanField(null=True)),
+                ("ended", models.BooleanField()),
+                ("scored_late", models.BooleanField(default=False)),
+                ("stored_tally", evolution.models.fields.OrderedJSONField()),
+                ("erased_at", models.DateTimeField(null=True)),
+                (
+                    "rollout",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="sessions",
+                        to="evolution.rollout",
+                    ),
+                ),
+                (
+                    "scenario",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="sessions",
+                        to="evolution.scenario",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -442,6 +692,71 @@ class Migration(migrations.Migration):
                     "user",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="tokens", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Totals",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("variant", models.CharField(max_length=200)),
+                ("environment", models.CharField(max_length=200)),
+                ("segment", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("sessions", models.BigIntegerField(default=0)),
+                ("iterations", models.BigIntegerField(default=0)),
+                ("first_at", models.DateTimeField()),
+                ("last_at", models.DateTimeField()),
+                ("stored_moments", evolution.models.fields.OrderedJSONField(default=dict)),
+                (
+                    "scenario",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="totals",
+                        to="evolution.scenario",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Trace",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("variant", models.CharField(max_length=200)),
+                ("environment", models.CharField(max_length=200)),
+                ("segment", models.CharField(blank=True, max_length=200)),
+                ("model", models.CharField(blank=True, max_length=200)),
+                ("iteration", models.PositiveIntegerField()),
+                ("final", models.BooleanField(help_text="It said so, or it had no number and so is a whole session.")),
+                ("trace_id", models.CharField(blank=True, max_length=200)),
+                (
+                    "digest",
+                    models.CharField(help_text="Of the report as it came, by which a repeat is known.", max_length=64),
+                ),
+                ("deployment", models.PositiveIntegerField(null=True)),
+                ("at", models.DateTimeField()),
+                ("passed", models.BooleanField(null=True)),
+                ("score", models.FloatField(null=True)),
+                ("scored_at", models.DateTimeField(help_text="Set if the outcome came after the trace.", null=True)),
+                ("latency_ms", models.FloatField(null=True)),
+                ("tokens", models.PositiveIntegerField(null=True)),
+                ("cost", models.FloatField(null=True)),
+                ("issue_count", models.PositiveIntegerField(null=True)),
+                ("phases", evolution.models.fields.OrderedJSONField(default=dict)),
+                ("issues", evolution.models.fields.OrderedJSONField(default=dict, help_text="Texts by kind.")),
+                ("input", models.TextField(blank=True)),
+                ("output", models.TextField(blank=True)),
+                ("expected", models.TextField(blank=True)),
+                ("feedback", models.TextField(blank=True)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="traces",
+                        to="evolution.session",
                     ),
                 ),
             ],
@@ -460,7 +775,9 @@ class Migration(migrations.Migration):
                         choices=[
                             ("baseline", "the first scenario file"),
                             ("reflect", "reflection"),
+                            ("tune", "tuning"),
                             ("manual", "an edit by hand"),
+                            ("rebase", "laying an earlier change over a new live variant"),
                             ("file", "a change to the scenario file"),
                         ],
                         max_length=20,
@@ -566,6 +883,23 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="rollout",
+            name="control",
+            field=models.ForeignKey(
+                help_text="The variant replaced.",
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="evolution.variant",
+            ),
+        ),
+        migrations.AddField(
+            model_name="rollout",
+            name="variant",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="rollouts", to="evolution.variant"
+            ),
+        ),
+        migrations.AddField(
             model_name="proposal",
             name="replaces",
             field=models.ForeignKey(
@@ -645,6 +979,17 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["id"],
             },
+        ),
+        migrations.AddField(
+            model_name="deployment",
+            name="control",
+            field=models.ForeignKey(
+                help_text="Serves the rest.",
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="evolution.variant",
+            ),
         ),
         migrations.AddField(
             model_name="deployment",
@@ -735,6 +1080,10 @@ class Migration(migrations.Migration):
                 name="test_split_is_sealed",
             ),
         ),
+        migrations.AddIndex(
+            model_name="notice",
+            index=models.Index(condition=models.Q(("status", "waiting")), fields=["due_at"], name="notice_by_due_time"),
+        ),
         migrations.AddConstraint(
             model_name="membership",
             constraint=models.UniqueConstraint(fields=("user", "scenario"), name="one_role_per_scenario"),
@@ -751,6 +1100,50 @@ class Migration(migrations.Migration):
                 condition=models.Q(("role__in", ["viewer", "agent", "reviewer", "admin"])),
                 name="membership_role_is_known",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["scenario", "started_at"], name="session_by_time"),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["scenario", "variant", "started_at"], name="session_by_variant"),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("rollout__isnull", False)),
+                fields=["rollout", "started_at", "lot"],
+                name="session_in_rollout",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(
+                condition=models.Q(("ended", False), ("scored_late", True), _connector="OR"),
+                fields=["scenario", "received_at"],
+                name="session_may_be_unsettled",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="session",
+            constraint=models.UniqueConstraint(fields=("scenario", "key"), name="session_key_is_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="totals",
+            constraint=models.UniqueConstraint(
+                fields=("scenario", "variant", "environment", "segment", "model"), name="totals_are_unique"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="trace",
+            index=models.Index(
+                condition=models.Q(("trace_id", ""), _negated=True), fields=["trace_id"], name="trace_by_its_id"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="trace",
+            constraint=models.UniqueConstraint(fields=("session", "iteration"), name="iteration_is_unique"),
         ),
         migrations.AddConstraint(
             model_name="variant",
@@ -793,6 +1186,12 @@ class Migration(migrations.Migration):
             constraint=models.CheckConstraint(
                 condition=models.Q(("status__in", ["queued", "running", "paused", "succeeded", "cancelled", "failed"])),
                 name="run_status_is_known",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="rollout",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("ended_at", None)), fields=("scenario",), name="one_rollout_at_a_time"
             ),
         ),
         migrations.AddConstraint(
@@ -857,11 +1256,24 @@ class Migration(migrations.Migration):
             constraint=models.CheckConstraint(
                 condition=models.Q(
                     models.Q(("kind", "baseline"), ("number", 1)),
-                    models.Q(("kind", "promotion"), ("proposal__isnull", False)),
+                    models.Q(
+                        ("kind__in", ["promotion", "widening"]), ("proposal__isnull", False), ("rollout__isnull", False)
+                    ),
                     models.Q(("kind", "rollback"), models.Q(("reason", ""), _negated=True)),
                     _connector="OR",
                 ),
                 name="deployment_is_accounted_for",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="deployment",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("control", None), ("traffic", 100)),
+                    models.Q(("control__isnull", False), ("traffic__gt", 0), ("traffic__lt", 100)),
+                    _connector="OR",
+                ),
+                name="all_traffic_is_served",
             ),
         ),
         migrations.AddConstraint(

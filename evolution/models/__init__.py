@@ -4,11 +4,14 @@ from evolution.models.audit import AuditEvent, AuditHead
 from evolution.models.deployments import Deployment
 from evolution.models.evaluations import Evaluation, Setup
 from evolution.models.leases import Call, Lease
+from evolution.models.notices import Notice
 from evolution.models.people import SYSTEM, Actor, Membership, System, Token, User
 from evolution.models.problems import Problem
 from evolution.models.proposals import Decision, Proposal
+from evolution.models.rollouts import Checkpoint, Heartbeat, Mute, Rollout
 from evolution.models.runs import Run, Step
 from evolution.models.scenarios import Scenario
+from evolution.models.traces import Session, Totals, Trace
 from evolution.models.variants import Lineage, Variant
 
 __all__ = [
@@ -17,20 +20,28 @@ __all__ = [
     "AuditEvent",
     "AuditHead",
     "Call",
+    "Checkpoint",
     "Decision",
     "Deployment",
     "Evaluation",
+    "Heartbeat",
     "Lease",
     "Lineage",
     "Membership",
+    "Mute",
+    "Notice",
     "Problem",
     "Proposal",
+    "Rollout",
     "Run",
     "Scenario",
+    "Session",
     "Setup",
     "Step",
     "System",
     "Token",
+    "Totals",
+    "Trace",
     "User",
     "Variant",
 ]

@@ -2,8 +2,10 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from evolution.core.rollouts import ALL_TRAFFIC
 from evolution.models.fields import NAME_LENGTH
 from evolution.models.history import History
+from evolution.models.variants import Variant
 
 
 class Deployment(History):
@@ -12,12 +14,16 @@ class Deployment(History):
     class Kind(models.TextChoices):
         BASELINE = "baseline"
         PROMOTION = "promotion"
+        WIDENING = "widening"
         ROLLBACK = "rollback"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="deployments")
     number = models.PositiveIntegerField()
     kind = models.CharField(max_length=20, choices=Kind)
     variant = models.ForeignKey("Variant", models.PROTECT, related_name="deployments")
+    traffic = models.FloatField(default=ALL_TRAFFIC, help_text="The variant's share of the sessions, in percent.")
+    control = models.ForeignKey("Variant", models.PROTECT, null=True, related_name="+", help_text="Serves the rest.")
+    rollout = models.ForeignKey("Rollout", models.PROTECT, null=True, related_name="deployments")
     proposal = models.ForeignKey("Proposal", models.PROTECT, null=True, related_name="deployments")
     actor = models.CharField(max_length=NAME_LENGTH)
     reason = models.TextField(blank=True)
@@ -30,9 +36,14 @@ class Deployment(History):
             models.UniqueConstraint(fields=["scenario", "number"], name="deployment_number_is_unique"),
             models.CheckConstraint(
                 condition=Q(kind="baseline", number=1)
-                | Q(kind="promotion", proposal__isnull=False)
+                | Q(kind__in=["promotion", "widening"], proposal__isnull=False, rollout__isnull=False)
                 | (Q(kind="rollback") & ~Q(reason="")),
                 name="deployment_is_accounted_for",
+            ),
+            models.CheckConstraint(
+                condition=Q(traffic=ALL_TRAFFIC, control=None)
+                | Q(traffic__gt=0, traffic__lt=ALL_TRAFFIC, control__isnull=False),
+                name="all_traffic_is_served",
             ),
         ]
 
@@ -41,3 +52,12 @@ class Deployment(History):
 
     def get_absolute_url(self) -> str:
         return f"{reverse('history', args=[self.scenario.name])}#deployment-{self.number}"
+
+    @property
+    def is_canary(self) -> bool:
+        return self.control_id is not None
+
+    @property
+    def stable(self) -> Variant:
+        """The live variant. A canary becomes that only when it has all the traffic."""
+        return self.control or self.variant

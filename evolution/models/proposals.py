@@ -60,6 +60,7 @@ class Decision(History):
     verdict = models.CharField(max_length=20, choices=Verdict)
     reason = models.TextField(blank=True)
     deployment = models.ForeignKey("Deployment", models.PROTECT, related_name="+", help_text="The one they saw.")
+    terms = OrderedJSONField(default=dict, help_text="The share, stages and floors that an approval agreed to.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

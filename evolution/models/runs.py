@@ -28,6 +28,7 @@ class Run(Configured):
 
     class Kind(models.TextChoices):
         REFLECT = "reflect", "search"
+        TUNE = "tune", "tuning"
         EVALUATE = "evaluate", "evaluation"
 
     class Phase(models.TextChoices):
@@ -41,6 +42,7 @@ class Run(Configured):
         PERFECT = "perfect_score", "A variant reached a perfect validation score"
         IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
         EVALUATED = "evaluated", "Both variants were scored"
+        TUNED = "tuned", "The cycle is complete"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="runs")
     kind = models.CharField(max_length=20, choices=Kind)
@@ -49,7 +51,8 @@ class Run(Configured):
     end = models.CharField(max_length=30, choices=End, blank=True)
     cause = models.TextField(blank=True, help_text="Why it is paused, was cancelled or failed.")
     warnings = OrderedJSONField(default=list)
-    setup = models.ForeignKey("Setup", models.PROTECT, related_name="runs")
+    setup = models.ForeignKey("Setup", models.PROTECT, null=True, related_name="runs", help_text="If it calls a model.")
+    cycle = OrderedJSONField(default=dict, help_text="What a tuning run measured, projected and chose.")
     splits = OrderedJSONField(help_text="The ids of the problems in each split.")
     start = models.ForeignKey("Variant", models.PROTECT, related_name="+")
     start_score = models.FloatField(null=True)
@@ -86,6 +89,12 @@ class Run(Configured):
     @property
     def search(self) -> Search:
         return self.settings.evolution.gepa
+
+    @property
+    def setup_key(self) -> int:
+        """Of a run that calls a model."""
+        assert self.setup_id is not None
+        return self.setup_id
 
     @property
     def is_active(self) -> bool:

@@ -11,7 +11,9 @@ class Variant(History):
     class Origin(models.TextChoices):
         BASELINE = "baseline", "the first scenario file"
         REFLECTION = "reflect", "reflection"
+        TUNING = "tune", "tuning"
         HAND = "manual", "an edit by hand"
+        REBASE = "rebase", "laying an earlier change over a new live variant"
         FILE = "file", "a change to the scenario file"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="variants")

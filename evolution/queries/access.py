@@ -7,9 +7,9 @@ from django.db.models import Q, QuerySet
 from evolution.core.errors import Forbidden, NotFound, suggestion
 from evolution.core.roles import GRANTS, Permission, Role, roles_with
 from evolution.core.text import digest, storable
-from evolution.models import Actor, Proposal, Run, Scenario, System, User, Variant
+from evolution.models import Actor, Proposal, Rollout, Run, Scenario, Session, System, User, Variant
 
-Owned = TypeVar("Owned", Proposal, Run)
+Owned = TypeVar("Owned", Proposal, Run, Rollout, Session)
 
 # The same words whether it is missing or hidden.
 NOT_FOUND = "There is no such thing here, or you have no role on its scenario."

@@ -15,7 +15,7 @@ from evolution.queries.deployments import declined_ids
 def evaluations_of(run: Run, variant: Variant, problems: Sequence[int]) -> QuerySet[Evaluation]:
     """Scores from any run, and this run's own errors. Another run's error is worth a new try."""
     usable = Q(error="") | Q(run=run)
-    return variant.evaluations.filter(usable, setup_id=run.setup_id, problem__in=problems, sample=0)
+    return variant.evaluations.filter(usable, setup_id=run.setup_key, problem__in=problems, sample=0)
 
 
 def scores_of(run: Run, variant: Variant, problems: Sequence[int]) -> dict[int, float]:
@@ -47,7 +47,7 @@ class Archive:
 def load_archive(run: Run, live: Variant) -> Archive:
     """Leaves out what people turned down, and what differs from `live` where this run may not write."""
     problems = run.problems(Split.VALIDATION)
-    evaluations = Evaluation.objects.filter(setup_id=run.setup_id, problem__in=problems, sample=0).order_by()
+    evaluations = Evaluation.objects.filter(setup_id=run.setup_key, problem__in=problems, sample=0).order_by()
     counts = evaluations.values("variant").annotate(problems=Count("problem", distinct=True))
     validated = run.scenario.variants.filter(pk__in=counts.filter(problems=len(problems)).values("variant"))
     rewritable = run.search.rewritable(live.components)

@@ -6,11 +6,11 @@ from evolution.models import Deployment, Proposal, Scenario, Variant
 
 
 def current_deployment(scenario: Scenario) -> Deployment:
-    return scenario.deployments.select_related("variant").latest("number")
+    return scenario.deployments.select_related("variant", "control", "rollout").latest("number")
 
 
 def live_variant(scenario: Scenario) -> Variant:
-    return current_deployment(scenario).variant
+    return current_deployment(scenario).stable
 
 
 def rolled_back_ids(scenario: Scenario) -> set[int]:
@@ -41,11 +41,13 @@ def declined_ids(scenario: Scenario) -> set[int]:
 
 def standings(scenario: Scenario) -> dict[int, str]:
     """A word for each variant that has been proposed or served. Later lines outrank earlier ones."""
+    current = current_deployment(scenario)
     proposed = scenario.proposals.filter(status=Proposal.Status.OPEN).values_list("variant_id", flat=True)
     return {
         **dict.fromkeys(scenario.deployments.values_list("variant_id", flat=True), "was live"),
         **dict.fromkeys(declined_ids(scenario), "rejected"),
         **dict.fromkeys(rolled_back_ids(scenario), "rolled back"),
         **dict.fromkeys(proposed, "proposed"),
-        live_variant(scenario).pk: "live",
+        current.variant_id: "canary",
+        current.stable.pk: "live",
     }

@@ -7,11 +7,13 @@ from pydantic import BaseModel
 
 from evolution.core.content import ParameterValue
 from evolution.core.examples import Split
+from evolution.core.metrics import Metric
 from evolution.core.statistics import PairedChange
 from evolution.models import AuditEvent, Deployment, Proposal, Run, Variant
 from evolution.queries.deployments import current_deployment
 from evolution.queries.evidence import evidence_for
 from evolution.queries.outcomes import outcome_of
+from evolution.queries.projections import floors_of, with_live_metrics
 from evolution.queries.reviews import approvers_of
 
 
@@ -21,14 +23,12 @@ class VariantDocument(BaseModel):
     parameters: dict[str, ParameterValue]
 
 
-class ServedVariant(VariantDocument):
-    deployment: int
-
-
 class DeploymentDocument(BaseModel):
     deployment: int
     kind: str
     variant: str
+    traffic: float
+    control: str | None
     actor: str
     reason: str
     at: datetime
@@ -59,6 +59,8 @@ class ProposalDocument(ProposalSummary):
     deployment: int
     approvals: list[str]
     approvals_needed: int
+    floors: dict[Metric, float]
+    """Those that were frozen, or those that an approval would set by default."""
     evidence: list[EvidenceDocument]
     evidence_run: int | None
     simulated: bool
@@ -120,6 +122,8 @@ def deployment_document(deployment: Deployment) -> DeploymentDocument:
         deployment=deployment.number,
         kind=deployment.kind,
         variant=deployment.variant.name,
+        traffic=deployment.traffic,
+        control=deployment.control.name if deployment.control else None,
         actor=deployment.actor,
         reason=deployment.reason,
         at=deployment.created_at,
@@ -143,7 +147,8 @@ def proposal_summary(proposal: Proposal) -> ProposalSummary:
 def proposal_document(proposal: Proposal) -> ProposalDocument:
     settings = proposal.scenario.settings
     return ProposalDocument(
-        **dict(proposal_summary(proposal)),
+        **dict(proposal_summary(proposal)) | {"projection": with_live_metrics(proposal)},
+        floors=floors_of(proposal),
         components=proposal.variant.components,
         parameters=proposal.variant.parameters,
         deployment=current_deployment(proposal.scenario).number,

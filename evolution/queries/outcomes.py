@@ -34,6 +34,8 @@ class Outcome:
 def outcome_of(run: Run) -> Outcome:
     if run.status != Run.Status.SUCCEEDED:
         return Outcome(run.cause, [])
+    if run.kind == Run.Kind.TUNE:
+        return Outcome(run.cycle["reason"], [])
     if run.end == Run.End.BUDGET and run.start_score is None:
         needed = len(run.problems(Split.VALIDATION))
         summary = f"The budget of {counted(run.max_metric_calls, 'metric call')} could not pay for validation."

@@ -2,12 +2,18 @@
 
 from evolution.core.errors import Forbidden, Refusal, Stale
 from evolution.core.roles import Permission
+from evolution.core.rollouts import Terms
 from evolution.models import Decision, Proposal, User
 from evolution.queries.access import require
+from evolution.queries.deployments import current_deployment
 
 
 def approvers_of(proposal: Proposal) -> list[str]:
     return list(proposal.decisions.filter(verdict=Decision.Verdict.APPROVE).values_list("reviewer", flat=True))
+
+
+def terms_agreed(proposal: Proposal) -> list[Terms]:
+    return [Terms.stored(each.terms) for each in proposal.decisions.filter(verdict=Decision.Verdict.APPROVE)]
 
 
 def require_open(proposal: Proposal) -> None:
@@ -24,6 +30,11 @@ def require_may_approve(user: User, proposal: Proposal) -> None:
     require_open(proposal)
     if user.username in approvers_of(proposal):
         raise Stale("You have approved this already. It waits for another reviewer.")
+    if (current := current_deployment(proposal.scenario)).is_canary:
+        raise Stale(
+            f"{current.variant} is a canary at {current.traffic:g}%, and a scenario has one at a time. "
+            "Widen it to 100% or roll it back first."
+        )
 
 
 def approval_blocker(user: User, proposal: Proposal) -> str:

@@ -21,7 +21,7 @@ class SplitScore:
 
 
 def latest_setup(scenario: Scenario) -> Setup | None:
-    run = scenario.runs.select_related("setup").first()
+    run = scenario.runs.exclude(setup=None).select_related("setup").first()
     return run.setup if run else None
 
 

@@ -1,12 +1,15 @@
 """How figures are written on pages. A missing one is a dash, and never a zero."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from django import template
 
+from evolution.core.metrics import Metric
 from evolution.core.statistics import Estimate
 from evolution.core.text import as_text
+from evolution.models import Session
 
 register = template.Library()
 
@@ -58,3 +61,25 @@ def interval_bar(change: Estimate) -> dict[str, Any]:
 def items(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
     """For keys that users chose: `mapping.items` would find a key named "items" first."""
     return list(mapping.items())
+
+
+@register.filter
+def at(mapping: Mapping[Any, Any], key: object) -> Any:
+    return mapping.get(key)
+
+
+@register.filter
+def shown(value: float | None, metric: str) -> str:
+    return Metric(metric).shown(value) if isinstance(value, int | float) else MISSING
+
+
+@register.filter
+def exact(value: float | None) -> str:
+    """For a form's field, where a thousands separator or a rounding would change the value."""
+    return f"{value:.12g}" if isinstance(value, int | float) else ""
+
+
+@register.filter
+def session_mean(session: Session, metric: Metric) -> str:
+    total, count = session.tally.get(metric, (0, 0))
+    return metric.shown(total / count) if count else MISSING

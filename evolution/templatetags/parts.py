@@ -35,7 +35,8 @@ def when(at: datetime) -> str:
 
 @register.simple_tag
 def badge(word: str | None, label: str = "") -> str:
-    return format_html('<span class="badge {}">{}</span>', slugify(word), capfirst(label or word)) if word else ""
+    words = (word or "").replace("_", " ")
+    return format_html('<span class="badge {}">{}</span>', slugify(words), capfirst(label or words)) if word else ""
 
 
 @register.simple_tag(takes_context=True)

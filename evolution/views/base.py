@@ -1,15 +1,18 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
+from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django_htmx.middleware import HtmxDetails
 
 from evolution.core.errors import Invalid
-from evolution.models import Proposal, Scenario, User
+from evolution.models import Notice, Proposal, Scenario, User
 from evolution.queries.access import permissions_of
+from evolution.queries.guard import is_worker_alive, running_rollout
 
 
 class PageRequest(HttpRequest):
@@ -25,11 +28,39 @@ def scenario_page(
     """`may` only decides which controls are drawn. The workflows decide what is allowed."""
     may = {permission.name.lower(): True for permission in permissions_of(request.user, scenario)}
     waiting = scenario.proposals.filter(status=Proposal.Status.OPEN).count()
-    return render(request, template, {"scenario": scenario, "may": may, "waiting": waiting, **context}, status=status)
+    shared = {"scenario": scenario, "may": may, "waiting": waiting, "running": running_rollout(scenario)}
+    shared |= {
+        "is_unguarded": shared["running"] and not is_worker_alive(),
+        "failed_notices": scenario.notices.filter(status=Notice.Status.FAILED).count(),
+    }
+    return render(request, template, shared | context, status=status)
 
 
 def page_of(request: HttpRequest, rows: QuerySet[Any] | Sequence[Any], size: int = 50) -> Page[Any]:
     return Paginator(rows, size).get_page(request.GET.get("page"))
+
+
+@dataclass(frozen=True)
+class OpenPage:
+    rows: list[Any]
+    number: int
+    has_next: bool
+
+
+def open_page_of(request: HttpRequest, rows: QuerySet[Any], size: int = 50) -> OpenPage:
+    """For a table so long that counting its rows would be slow."""
+    asked = request.GET.get("page", "")
+    number = max(int(asked), 1) if asked.isdecimal() and len(asked) < 8 else 1
+    found = list(rows[(number - 1) * size : number * size + 1])
+    return OpenPage(found[:size], number, has_next=len(found) > size)
+
+
+def valid(form: Form) -> dict[str, Any]:
+    """For a small form that sits inside another page."""
+    for field in form:
+        for error in field.errors:
+            raise Invalid(f"{field.label}: {error}")
+    return form.cleaned_data
 
 
 def wants_fragment(request: PageRequest, target: str) -> bool:

@@ -15,7 +15,7 @@ def history(request: PageRequest, name: str) -> HttpResponse:
         request,
         "deployments/history.html",
         scenario,
-        page=page_of(request, scenario.deployments.select_related("variant", "proposal")),
+        page=page_of(request, scenario.deployments.select_related("variant", "control", "proposal")),
         deployment=current_deployment(scenario),
         targets=rollback_targets(scenario),
     )

@@ -47,7 +47,7 @@ class ChangeForm(forms.Form):
 def propose(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.PROPOSE)
     deployment = current_deployment(scenario)
-    form = ChangeForm(deployment.variant, request.POST or None)
+    form = ChangeForm(deployment.stable, request.POST or None)
     status = Invalid.status if form.is_bound else 200
     if form.is_valid():
         try:

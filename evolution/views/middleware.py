@@ -12,7 +12,7 @@ from django_htmx.http import HttpResponseClientRefresh, push_url, reswap, retarg
 from evolution.core.errors import Refusal
 
 CONTENT_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
-TITLES = {403: "Not allowed", 404: "Not found", 409: "Out of date", 422: "That cannot be done"}
+TITLES = {403: "Not allowed", 404: "Not found", 409: "Out of date", 413: "Too large", 422: "That cannot be done"}
 
 
 class PageMiddleware(LoginRequiredMiddleware):

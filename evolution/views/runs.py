@@ -15,6 +15,7 @@ from evolution.queries.evidence import pairs_of
 from evolution.queries.outcomes import outcome_of
 from evolution.queries.plans import plan_search
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
+from evolution.views.tuning import cycle_context
 from evolution.workflows.runs import cancel_run, pause_run, resume_run, start_search, unfinished_search
 
 CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
@@ -43,6 +44,8 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
     run = readable(request.user, Run, pk)
     steps = run.steps.select_related("parent", "child").defer("request", "reply", "new_text").order_by("-number")
     context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
+    if run.end == Run.End.TUNED and not wants_fragment(request, "progress"):
+        return scenario_page(request, "runs/cycle.html", run.scenario, run=run, **cycle_context(request, run))
     if not wants_fragment(request, "progress"):
         return scenario_page(request, "runs/detail.html", run.scenario, **context)
     if not run.is_active:

@@ -5,11 +5,12 @@ from django.shortcuts import render
 from evolution.models import Deployment, Proposal
 from evolution.queries.access import readable_scenarios, scenario_for
 from evolution.queries.deployments import current_deployment, rollback_targets
+from evolution.queries.guard import report_of
 from evolution.views.base import PageRequest, scenario_page
 
 
 def scenario_list(request: PageRequest) -> HttpResponse:
-    latest = Deployment.objects.filter(scenario=OuterRef("pk"))[:1]
+    latest = Deployment.objects.filter(scenario=OuterRef("pk"), control=None)[:1]
     scenarios = readable_scenarios(request.user).annotate(
         waiting=Count("proposals", filter=Q(proposals__status=Proposal.Status.OPEN)),
         live=Subquery(latest.values("variant__name")),
@@ -20,11 +21,13 @@ def scenario_list(request: PageRequest) -> HttpResponse:
 
 def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
+    deployment = current_deployment(scenario)
     return scenario_page(
         request,
         "scenarios/detail.html",
         scenario,
-        deployment=current_deployment(scenario),
+        deployment=deployment,
+        report=report_of(deployment.rollout) if deployment.rollout else None,
         targets=rollback_targets(scenario),
         proposals=scenario.proposals.filter(status=Proposal.Status.OPEN).select_related("variant")[:10],
         runs=scenario.runs.select_related("best")[:5],

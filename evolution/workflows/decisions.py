@@ -1,43 +1,54 @@
 """Approving and rejecting. Each locks, compares, decides, deploys and audits in one transaction."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
+
 from evolution.core.roles import Permission
+from evolution.core.rollouts import Floors, Terms, most_cautious
 from evolution.core.text import storable
-from evolution.models import Decision, Deployment, Proposal, User
+from evolution.models import Decision, Proposal, User
 from evolution.queries.access import require
 from evolution.queries.deployments import current_deployment
 from evolution.queries.preconditions import require_current, require_reason
-from evolution.queries.reviews import approvers_of, require_may_approve, require_open
+from evolution.queries.projections import floors_of, with_live_metrics
+from evolution.queries.reviews import approvers_of, require_may_approve, require_open, terms_agreed
 from evolution.workflows.audit import record_event
-from evolution.workflows.deployments import deploy
+from evolution.workflows.deployments import promote
 from evolution.workflows.locking import locked
 from evolution.workflows.proposals import close_proposal
 
 
-def approve_proposal(*, actor: User, proposal: Proposal, deployment: int, reason: str = "") -> Proposal:
-    """The approval that completes the scenario's number promotes the variant."""
+def approve_proposal(
+    *,
+    actor: User,
+    proposal: Proposal,
+    deployment: int,
+    reason: str = "",
+    traffic: float | None = None,
+    stages: Sequence[float] = (),
+    floors: Floors | None = None,
+    margin: float | None = None,
+) -> Proposal:
+    """The approval that completes the scenario's number promotes the variant, on the most cautious terms given."""
     scenario, reason = proposal.scenario, storable(reason).strip()
     with locked(scenario, proposal):
         require_may_approve(actor, proposal)
         seen = require_current(scenario, deployment)
+        floors = floors_of(proposal) if floors is None else floors
+        terms = asdict(Terms.asked(traffic=traffic, stages=stages, floors=floors, margin=margin))
         proposal.decisions.create(
-            reviewer=actor.username, verdict=Decision.Verdict.APPROVE, reason=reason, deployment=seen
+            reviewer=actor.username, verdict=Decision.Verdict.APPROVE, reason=reason, deployment=seen, terms=terms
         )
         if proposal.author == actor.username:
             record_event(actor, "proposal.self_approved", proposal, reason=reason)
         approvers, needed = approvers_of(proposal), scenario.settings.review.approvals
         if len(approvers) < needed:
-            after = {"approvers": approvers, "needed": needed}
+            after = {"approvers": approvers, "needed": needed, "terms": terms}
             record_event(actor, "proposal.approval_added", proposal, reason=reason, after=after)
             return proposal
+        proposal.projection = with_live_metrics(proposal)
         close_proposal(actor, proposal, Proposal.Status.APPROVED, reason=reason)
-        deploy(
-            actor=actor,
-            scenario=scenario,
-            variant=proposal.variant,
-            kind=Deployment.Kind.PROMOTION,
-            proposal=proposal,
-            reason=reason,
-        )
+        promote(actor, proposal, most_cautious(terms_agreed(proposal)), reason=reason)
     return proposal
 
 

@@ -1,54 +1,112 @@
 """Changing what is served."""
 
+import secrets
+from dataclasses import asdict
+from typing import Any
+
+from django.utils import timezone
+
 from evolution.core.errors import Invalid
+from evolution.core.notices import Occasion
 from evolution.core.roles import Permission
-from evolution.models import SYSTEM, Actor, Deployment, Proposal, Scenario, Variant
+from evolution.core.rollouts import ALL_TRAFFIC, Terms, check_share, traded_metrics
+from evolution.core.text import storable
+from evolution.models import SYSTEM, Actor, Deployment, Proposal, Rollout, Scenario, Variant
 from evolution.queries.access import require
 from evolution.queries.deployments import rollback_targets
 from evolution.queries.preconditions import require_current, require_reason
+from evolution.queries.projections import live_projection, measured_live
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
+from evolution.workflows.notices import notify
 from evolution.workflows.proposals import close_proposal
 
 ACTIONS = {
     Deployment.Kind.BASELINE: "deployment.started",
     Deployment.Kind.PROMOTION: "deployment.promoted",
+    Deployment.Kind.WIDENING: "deployment.widened",
     Deployment.Kind.ROLLBACK: "deployment.rolled_back",
 }
 
 
-def roll_back(*, actor: Actor, scenario: Scenario, deployment: int, reason: str, to: str | None = None) -> Deployment:
+def promote(actor: Actor, proposal: Proposal, terms: Terms, *, reason: str) -> Deployment:
+    """Begins the rollout of an approved proposal. Needs the scenario's lock."""
+    now, scenario = timezone.now(), proposal.scenario
+    scenario.rollouts.filter(ended_at=None).update(ended_at=now)
+    live = measured_live(scenario, proposal.replaces)
+    rollout = scenario.rollouts.create(
+        proposal=proposal,
+        variant=proposal.variant,
+        control=proposal.replaces,
+        salt=secrets.token_hex(8),
+        stored_terms=asdict(terms),
+        traded=traded_metrics(terms.floors, projection=live_projection(proposal), live=live),
+        due_at=now,
+    )
+    return _roll_out(actor, rollout, Deployment.Kind.PROMOTION, traffic=terms.traffic, reason=reason)
+
+
+def widen(*, actor: Actor, scenario: Scenario, deployment: int, traffic: float, reason: str = "") -> Deployment:
     require(actor, Permission.DECIDE, scenario)
     with locked(scenario):
-        require_current(scenario, deployment)
-        reason = require_reason(reason)
-        variant = _rollback_target(scenario, to)
-        return deploy(actor=actor, scenario=scenario, variant=variant, kind=Deployment.Kind.ROLLBACK, reason=reason)
+        current = require_current(scenario, deployment)
+        check_share(traffic)
+        if current.rollout is None or not current.is_canary:
+            raise Invalid(f"{current.variant} has all the traffic already.")
+        if traffic <= current.traffic:
+            raise Invalid(f"The canary has {current.traffic:g}% already. Name a wider share, or roll it back.")
+        reason = storable(reason).strip()
+        return _roll_out(actor, current.rollout, Deployment.Kind.WIDENING, traffic=traffic, reason=reason)
 
 
-def deploy(
+def roll_back(
     *,
     actor: Actor,
     scenario: Scenario,
-    variant: Variant,
-    kind: Deployment.Kind,
-    proposal: Proposal | None = None,
-    reason: str = "",
+    deployment: int,
+    reason: str,
+    to: str | None = None,
+    evidence: dict[str, Any] | None = None,
 ) -> Deployment:
+    require(actor, Permission.DECIDE, scenario)
+    with locked(scenario):
+        current = require_current(scenario, deployment)
+        reason = require_reason(reason)
+        back = Deployment(kind=Deployment.Kind.ROLLBACK, variant=_rollback_target(scenario, to), reason=reason)
+        deploy(actor, scenario, back, details={"evidence": evidence} if evidence else {})
+        title = f"{actor.username} rolled {current.variant} back to {back.variant}"
+        notify(scenario, Occasion.ROLLBACK, title=title, text=reason, link=(current.rollout or back).get_absolute_url())
+        return back
+
+
+def deploy(actor: Actor, scenario: Scenario, new: Deployment, *, details: dict[str, Any] | None = None) -> Deployment:
     """The only way that anything comes to be served. Needs the scenario's lock."""
     previous = scenario.deployments.first()
-    deployment = scenario.deployments.create(
-        number=previous.number + 1 if previous else 1,
+    new.scenario, new.actor, new.number = scenario, actor.username, previous.number + 1 if previous else 1
+    new.save()
+    action, after = ACTIONS[Deployment.Kind(new.kind)], _state(new) | (details or {})
+    record_event(actor, action, new, reason=new.reason, before=_state(previous), after=after)
+    if previous and previous.rollout_id and previous.rollout_id != new.rollout_id:
+        scenario.rollouts.filter(pk=previous.rollout_id).update(ended_at=new.created_at, ended_by=new)
+    # A canary that only grows leaves the live variant as it was.
+    if not (new.kind == Deployment.Kind.WIDENING and new.is_canary):
+        for overtaken in scenario.proposals.filter(status=Proposal.Status.OPEN):
+            close_proposal(SYSTEM, overtaken, Proposal.Status.STALE, reason=f"{new.variant} went live as {new}.")
+    return new
+
+
+def _roll_out(actor: Actor, rollout: Rollout, kind: Deployment.Kind, *, traffic: float, reason: str) -> Deployment:
+    new = Deployment(
         kind=kind,
-        variant=variant,
-        proposal=proposal,
-        actor=actor.username,
+        variant=rollout.variant,
+        traffic=traffic,
+        control=rollout.control if traffic < ALL_TRAFFIC else None,
+        rollout=rollout,
+        proposal=rollout.proposal,
         reason=reason,
     )
-    record_event(actor, ACTIONS[kind], deployment, reason=reason, before=_state(previous), after=_state(deployment))
-    for overtaken in scenario.proposals.filter(status=Proposal.Status.OPEN):
-        close_proposal(SYSTEM, overtaken, Proposal.Status.STALE, reason=f"{variant} went live as {deployment}.")
-    return deployment
+    details = {"terms": rollout.stored_terms} if kind == Deployment.Kind.PROMOTION else {}
+    return deploy(actor, rollout.scenario, new, details=details)
 
 
 def _rollback_target(scenario: Scenario, name: str | None) -> Variant:
@@ -62,5 +120,8 @@ def _rollback_target(scenario: Scenario, name: str | None) -> Variant:
     raise Invalid(f"A rollback returns to a variant that served before and was not itself rolled back: {names}.")
 
 
-def _state(deployment: Deployment | None) -> dict[str, object]:
-    return {"deployment": deployment.number, "variant": deployment.variant.name} if deployment else {}
+def _state(deployment: Deployment | None) -> dict[str, Any]:
+    if deployment is None:
+        return {}
+    canary = {"traffic": deployment.traffic, "control": deployment.stable.name} if deployment.is_canary else {}
+    return {"deployment": deployment.number, "variant": deployment.variant.name, **canary}

@@ -4,6 +4,7 @@ from django.utils import timezone
 
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, suggestion
+from evolution.core.notices import Occasion
 from evolution.core.roles import Permission
 from evolution.core.text import storable, storable_json
 from evolution.models import SYSTEM, Actor, Proposal, Run, Scenario, Variant
@@ -13,6 +14,7 @@ from evolution.queries.deployments import current_deployment, live_variant
 from evolution.queries.preconditions import require_current
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
+from evolution.workflows.notices import notify
 from evolution.workflows.runs import end_run, queue_evaluation
 from evolution.workflows.variants import store_variant
 
@@ -24,11 +26,11 @@ def propose_change(
     require(actor, Permission.PROPOSE, scenario)
     with locked(scenario):
         current = current_deployment(scenario) if deployment is None else require_current(scenario, deployment)
-        _check_changes(scenario, current.variant, changes)
-        content = current.variant.content.updated(
+        _check_changes(scenario, current.stable, changes)
+        content = current.stable.content.updated(
             Content(storable_json(changes.components), storable_json(changes.parameters))
         )
-        if content.digest == current.variant.digest:
+        if content.digest == current.stable.digest:
             raise Invalid("This is the same as the live variant, so there is nothing to propose.")
         return propose_content(actor, scenario, content, origin=Variant.Origin.HAND, note=note)
 
@@ -54,13 +56,15 @@ def open_proposal(actor: Actor, scenario: Scenario, variant: Variant, *, note: s
     if created:
         after = {"status": proposal.status, "variant": variant.name, "replaces": proposal.replaces.name}
         record_event(actor, "proposal.opened", proposal, reason=proposal.note, after=after)
+        title = f"{actor.username} proposes {variant} in place of {proposal.replaces}"
+        notify(scenario, Occasion.PROPOSAL, title=title, text=proposal.note, link=proposal.get_absolute_url())
     return proposal
 
 
 def close_proposal(actor: Actor, proposal: Proposal, status: str, *, reason: str) -> None:
     """Also stops paying for evidence that can no longer inform a decision. Needs the scenario's lock."""
     proposal.status, proposal.closed_at = status, timezone.now()
-    proposal.save(update_fields=["status", "closed_at"])
+    proposal.save(update_fields=["status", "closed_at", "projection"])
     after = {"status": status, "variant": proposal.variant.name, "projection": proposal.projection}
     record_event(actor, f"proposal.{status}", proposal, reason=reason, before={"status": "open"}, after=after)
     for run in proposal.runs.filter(kind=Run.Kind.EVALUATE, status__in=UNFINISHED):

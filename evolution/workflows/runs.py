@@ -3,6 +3,7 @@
 from django.utils import timezone
 
 from evolution.core.errors import Stale
+from evolution.core.examples import Split
 from evolution.core.roles import Permission
 from evolution.core.text import digest
 from evolution.models import Actor, Proposal, Run, Scenario, Setup, Step
@@ -32,7 +33,7 @@ def start_search(*, actor: Actor, scenario: Scenario, seed: int | None = None, f
         steps_before = Step.objects.filter(run__scenario=scenario).count()
         run = Run(kind=Run.Kind.REFLECT, phase=Run.Phase.BASELINE, best=plan.live, steps_before=steps_before)
         run.warnings = plan.warnings
-        return _queue(actor, run, plan, foreground=foreground)
+        return queue_run(actor, run, plan, foreground=foreground)
 
 
 def queue_evaluation(actor: Actor, proposal: Proposal) -> Run | None:
@@ -43,7 +44,7 @@ def queue_evaluation(actor: Actor, proposal: Proposal) -> Run | None:
     if not any(plan.splits.values()):
         return None
     run = Run(kind=Run.Kind.EVALUATE, phase=Run.Phase.EVIDENCE, best=proposal.variant, proposal=proposal)
-    proposal.evidence_run, proposal.projection = _queue(actor, run, plan, foreground=False), {}
+    proposal.evidence_run, proposal.projection = queue_run(actor, run, plan, foreground=False), {}
     proposal.save(update_fields=["evidence_run", "projection"])
     return run
 
@@ -67,7 +68,9 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False) -> Run:
         if run.is_finished or (run.is_active and not foreground):
             raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
         plan = plan_evaluation(run.scenario, seed=run.search.seed)
-        if digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
+        if run.kind == Run.Kind.TUNE:
+            plan.splits[Split.TEST] = []
+        if run.setup is None or digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
             return _replace(actor, run, foreground=foreground)
         run.stored_settings = plan.settings.model_dump()
         # A lowered budget cannot take back a pass that has begun.
@@ -96,7 +99,7 @@ def end_run(actor: Actor, run: Run, status: str, *, cause: str = "") -> None:
     _change_status(actor, run, status, action=f"run.{status}", cause=cause)
 
 
-def _queue(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
+def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
     run.scenario, run.start, run.started_by = plan.live.scenario, plan.live, actor.username
     run.setup, _ = Setup.objects.get_or_create(digest=digest(plan.setup), defaults={"description": plan.setup})
     run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.budget.calls)
@@ -110,6 +113,8 @@ def _queue(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
 
 def _replace(actor: Actor, run: Run, *, foreground: bool) -> Run:
     end_run(actor, run, Run.Status.CANCELLED, cause=SETUP_CHANGED)
+    if run.kind == Run.Kind.TUNE:
+        return run
     if run.proposal:
         return queue_evaluation(actor, run.proposal) or run
     return start_search(actor=actor, scenario=run.scenario, seed=run.search.seed, foreground=foreground)

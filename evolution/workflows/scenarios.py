@@ -15,10 +15,12 @@ from evolution.models import Actor, Deployment, Proposal, Scenario, Variant
 from evolution.queries.access import require
 from evolution.queries.deployments import live_variant
 from evolution.workflows.audit import record_event
+from evolution.workflows.checkpoints import look_again
 from evolution.workflows.deployments import deploy
 from evolution.workflows.locking import locked
 from evolution.workflows.problems import deal_into_splits, replace_problems
 from evolution.workflows.proposals import propose_content
+from evolution.workflows.traces import redaction_hook
 from evolution.workflows.variants import store_variant
 
 
@@ -37,6 +39,10 @@ def apply_file(*, actor: Actor, path: Path) -> Applied:
         load_hooks(file.settings)
     except Invalid as error:
         raise file.error(["evolution"], error) from None
+    try:
+        redaction_hook(file.settings)
+    except Invalid as error:
+        raise file.error(["traces", "redact_hook"], error) from None
     return apply_scenario(actor=actor, file=file, source=path.name)
 
 
@@ -55,12 +61,14 @@ def apply_scenario(*, actor: Actor, file: ScenarioFile, source: str) -> Applied:
         if created:
             record_event(actor, "scenario.created", scenario, after=after)
             baseline = store_variant(scenario, file.content, origin=Variant.Origin.BASELINE, parent=None)
-            deploy(actor=actor, scenario=scenario, variant=baseline, kind=Deployment.Kind.BASELINE)
+            deploy(actor, scenario, Deployment(kind=Deployment.Kind.BASELINE, variant=baseline))
             return Applied(scenario, created=True, changed=True, proposal=None, warnings=warnings)
         keys = [key for key in after if before[key] != after[key] or (key == "problems" and problems_changed)]
         if keys:
             before, after = ({key: state[key] for key in keys} for state in (before, after))
             record_event(actor, "scenario.updated", scenario, before=before, after=after)
+        if "guard" in keys:
+            look_again(scenario, since=None)
         # Only what the file changed is laid over the live variant, so applying again never undoes a promotion.
         live = live_variant(scenario)
         content = live.content.with_edit(before=last_applied, after=file.content)
@@ -83,4 +91,4 @@ def _store_problems(scenario: Scenario, file: ScenarioFile) -> tuple[bool, list[
 
 def _state(scenario: Scenario) -> dict[str, object]:
     sizes = {split.value: scenario.problems.in_split(split).count() for split in Split}
-    return scenario.settings.model_dump() | {"problems": sizes}
+    return scenario.settings.model_dump(mode="json") | {"problems": sizes}

@@ -1,11 +1,15 @@
+from itertools import count
+
 from evolution.core.content import Content
 from evolution.models import Lineage, Scenario, Variant
 
 
-def store_variant(scenario: Scenario, content: Content, *, origin: Variant.Origin, parent: Variant | None) -> Variant:
+def store_variant(
+    scenario: Scenario, content: Content, *, origin: Variant.Origin, parent: Variant | None, name: str = ""
+) -> Variant:
     """Content that is reached again keeps its id, and gains a parent. Needs the scenario's lock."""
     variant = scenario.variants.filter(digest=content.digest).first() or scenario.variants.create(
-        name=f"{origin}-v{scenario.variants.count()}",
+        name=name or _next_name(scenario, origin),
         digest=content.digest,
         components=content.components,
         parameters=content.parameters,
@@ -14,3 +18,13 @@ def store_variant(scenario: Scenario, content: Content, *, origin: Variant.Origi
     if parent is not None and parent != variant:
         Lineage.objects.get_or_create(parent=parent, child=variant)
     return variant
+
+
+def _next_name(scenario: Scenario, origin: Variant.Origin) -> str:
+    """Passes over an id that traces have used, or their metrics would count for a variant that never served."""
+    names = (f"{origin}-v{number}" for number in count(scenario.variants.count()))
+    return next(
+        name
+        for name in names
+        if not (scenario.totals.filter(variant=name).exists() or scenario.variants.filter(name=name).exists())
+    )

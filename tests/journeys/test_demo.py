@@ -16,3 +16,12 @@ def test_the_demo_leads_a_newcomer_to_an_open_proposal(installation, browser):
     expect(page.get_by_text("Simulated.", exact=True)).to_be_visible()
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
     expect(page.locator("ins").last).to_contain_text("goes to")
+
+
+def test_the_demo_can_search_on_a_model_of_ones_own(installation, served_quiz):
+    served_quiz.answer = lambda prompt, ticket: "trust" if "Know about" in prompt else "no idea"
+    served_quiz.rewrite = lambda request: "Know about trust."
+    printed = installation.serve("demo", "--model-url", served_quiz.url, "--model", "quiz").log.read_text()
+
+    proposal = installation.call(re.search(r"gepa_\S+", printed)[0], "proposals/1")
+    assert (proposal["components"], proposal["simulated"]) == ({"rules": "Know about trust."}, False)

@@ -118,10 +118,14 @@ def serve_model(model):
                 self.end_headers()
                 self.wfile.write(json.dumps(body).encode())
 
-        def log_message(self, *_):
-            pass
+    with serve_http(Handler) as url:
+        yield f"{url}/v1"
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+
+@contextmanager
+def serve_http(handler):
+    quiet = type("Quiet", (handler,), {"log_message": lambda *_: None})
+    with ThreadingHTTPServer(("127.0.0.1", 0), quiet) as server:
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1"
+        yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()

@@ -1,6 +1,6 @@
 """What each test has found on each metric, in numbers and in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from evolution.core.guard.samples import ENOUGH
@@ -45,7 +45,7 @@ def findings(watch: Watch) -> list[Finding]:
         found.append(_regression(metric, track, canary=watch.share < 1))
         if track.below_projection and track.floor is not None:
             floor = Estimate(track.floor, None, None, 0)
-            name = f"its {'floor' if metric.higher_is_better else 'ceiling'} of {_amount(metric, track.floor)}"
+            name = f"its {'floor' if metric.higher_is_better else 'ceiling'} of {metric.shown(track.floor)}"
             found.append(_finding(Check.BELOW_PROJECTION, metric, track, track.below_projection, floor, name))
     return sorted(found, key=lambda finding: (not finding.alarms, finding.test != Check.REGRESSED))
 
@@ -57,6 +57,11 @@ def _regression(metric: Metric, track: Track, *, canary: bool) -> Finding:
     name = f"{whose} {_summary(metric, moments)}" if moments.sessions else ""
     if not (concurrent or track.regressed.alarms or moments.sessions >= ENOUGH):
         name = ""
+    if track.is_traded and track.below_projection and not track.below_projection.alarms:
+        unmoved = _finding(
+            Check.REGRESSED, metric, track, Wager(track.regressed.threshold), estimate(metric, moments), ""
+        )
+        return replace(unmoved, sentence=f"Reviewers accepted a higher {metric.label}, as far as its ceiling.")
     return _finding(Check.REGRESSED, metric, track, track.regressed, estimate(metric, moments), name)
 
 
@@ -83,7 +88,7 @@ def _sentence(metric: Metric, track: Track, wager: Wager, reference: str) -> str
     if wager.alarms:
         if live.sessions > len(track.recent):
             # After a late fall, the mean of the whole rollout can still look good.
-            opening += f", and {_amount(metric, Moments.of(track.recent).mean)} over the last {len(track.recent)}"
+            opening += f", and {metric.shown(Moments.of(track.recent).mean)} over the last {len(track.recent)}"
         return f"{opening}. By session {wager.alarm_at:,} it was clearly worse than {reference or 'it had been'}."
     if not reference:
         return f"{opening}. The replaced variant has too few sessions to compare with."
@@ -91,11 +96,4 @@ def _sentence(metric: Metric, track: Track, wager: Wager, reference: str) -> str
 
 
 def _summary(metric: Metric, moments: Moments) -> str:
-    return f"{_amount(metric, moments.mean)} over {moments.sessions:,} session{'s' * (moments.sessions != 1)}"
-
-
-def _amount(metric: Metric, value: float) -> str:
-    if metric == Metric.PASS_RATE:
-        return f"{value:.1%}"
-    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return f"{number} ms" if metric == Metric.LATENCY else number
+    return f"{metric.shown(moments.mean)} over {moments.sessions:,} session{'s' * (moments.sessions != 1)}"

@@ -49,7 +49,7 @@ class Sample:
     def through(self, readings: Readings) -> "Course":
         total, count = readings.total, readings.count
         terms = np.array([count > 0, total, count, total**2, count**2, total * count])
-        sums = np.cumsum(np.column_stack([list(vars(self.moments).values()), terms]), axis=1)
+        sums = np.cumsum(np.column_stack([self.moments.sums, terms]), axis=1)
         mean = sums[1] / np.maximum(sums[2], 1)
         worst = np.maximum.accumulate(np.append(self.worst, readings.harm(mean[1:])))
         return Course(readings.metric, sums, mean, worst)

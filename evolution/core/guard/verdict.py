@@ -16,6 +16,7 @@ SILENCE = 200
 
 
 class State(StrEnum):
+    IDLE = "idle"
     COLLECTING = "collecting"
     HEALTHY = "healthy"
     BELOW_PROJECTION = "below_projection"
@@ -104,6 +105,9 @@ def _is_missing_sessions(watch: Watch) -> bool:
 
 def _is_no_worse(watch: Watch, metric: Metric) -> bool:
     track = watch.tracks[metric]
+    if track.is_traded and track.floor is not None:
+        live = track.stage_live.moments
+        return live.sessions >= ENOUGH and live.mean <= track.floor and not _is_silent(watch, track)
     control = track.stage_control if watch.share < 1 else track.reference
     within = is_within_margin(metric, live=track.stage_live, control=control, margin=track.margin, level=watch.level)
     return within and not _is_silent(watch, track)

@@ -1,6 +1,6 @@
 """All that the guard remembers of a rollout. Its size is bounded, so a check costs only its new sessions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -50,6 +50,8 @@ class Track:
     recent: tuple[tuple[float, int], ...] = ()
     last_reported: int = 0
     """The number of the last live session that reported the metric."""
+    is_traded: bool = False
+    """Reviewers accepted that it gets worse, as far as its ceiling."""
 
 
 class Watch(BaseModel):
@@ -83,6 +85,7 @@ def start_watch(
     history: Sequence[Tally],
     level: float = 0.05,
     margins: Mapping[Metric, float] = DEFAULT_MARGINS,
+    traded: Collection[Metric] = (),
 ) -> Watch:
     """`history` is the replaced variant's recent sessions, oldest first. A metric with a floor is always watched."""
     if not 0 < level < 1:
@@ -101,6 +104,7 @@ def start_watch(
             regressed=_open_wager(2 * len(watched) / level, past, reference.mean[-1]),
             reference=reference.end,
             everything=reference.end,
+            is_traded=metric in traded and floor is not None,
         )
     return Watch(level=level, tracks=tracks, under_reporting=Wager(1 / level), history_sessions=len(history))
 
@@ -130,9 +134,7 @@ def observe(watch: Watch, observations: Iterable[Observation]) -> Watch:
 
 
 def _check_floor(metric: Metric, floor: float | None) -> None:
-    if floor is None:
-        return
-    if not np.isfinite(floor) or (floor < 0 and metric != Metric.SCORE) or (floor > 1 and metric == Metric.PASS_RATE):
+    if floor is not None and not metric.allows(floor):
         raise ValueError(f"The {metric.label} cannot be {floor}, so it cannot be held to that.")
 
 

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from evolution.core.metrics import Metric
 from evolution.core.statistics import Z
 from evolution.core.text import counted
 from evolution.core.tuning.evidence import Evidence
@@ -62,7 +61,7 @@ def _experiment(evidence: Evidence, point: Point) -> Verdict:
     else:
         outlook = (
             f"Going by {SOURCES.get(figure.basis) or counted(figure.n, 'session')}, its {lead.metric.label} would be "
-            f"{_shown(lead.metric, figure.value)}, against {_shown(lead.metric, start[lead.metric].value)} "
+            f"{lead.metric.shown(figure.value)}, against {lead.metric.shown(start[lead.metric].value)} "
             f"for {evidence.parent.id}."
         )
     needed = max(evidence.tuning.min_sessions - (figure.n if figure.basis == Basis.MEASURED else 0), 1)
@@ -96,8 +95,8 @@ def _rest(evidence: Evidence, candidates: list[Point]) -> Verdict:
 def _comparison(evidence: Evidence, variant: Known, lead: Lead) -> str:
     mine, theirs = (evidence.measured[each.id][lead.metric] for each in (variant, evidence.live))
     return (
-        f"The {lead.metric.label} of {variant.id} is {_shown(lead.metric, mine.value)} over "
-        f"{counted(mine.n, 'session')}, against {_shown(lead.metric, theirs.value)} over {theirs.n:,} "
+        f"The {lead.metric.label} of {variant.id} is {lead.metric.shown(mine.value)} over "
+        f"{counted(mine.n, 'session')}, against {lead.metric.shown(theirs.value)} over {theirs.n:,} "
         "for the live variant."
     )
 
@@ -108,11 +107,3 @@ def _sessions_to_tell(evidence: Evidence, variant: Known, lead: Lead) -> int:
     each = sum(figure.standard_error**2 * figure.n for figure in figures) * ((Z + POWER) / lead.gain) ** 2
     needed = max(math.ceil(sum(max(each - figure.n, 0) for figure in figures)), 10)
     return round(needed, 2 - len(str(needed)))
-
-
-def _shown(metric: Metric, value: float) -> str:
-    if metric == Metric.PASS_RATE:
-        return f"{value:.1%}"
-    if metric == Metric.LATENCY:
-        return f"{value:,.0f} ms"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

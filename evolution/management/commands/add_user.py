@@ -3,9 +3,9 @@ from typing import Any
 
 from evolution.core.roles import Role
 from evolution.management.base import ProductCommand
-from evolution.management.server import public_address
 from evolution.models import SYSTEM
 from evolution.queries.access import scenario_for
+from evolution.queries.address import public_address
 from evolution.workflows.people import add_user, issue_token, password_link
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from evolution.core.errors import Invalid
 from evolution.management.base import ProductCommand
-from evolution.management.server import public_address
 from evolution.models import SYSTEM, Actor, User
+from evolution.queries.address import public_address
 from evolution.queries.deployments import live_variant
 from evolution.workflows.scenarios import apply_file
 

@@ -3,6 +3,7 @@ from argparse import ArgumentParser
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from django.core.management import CommandError
@@ -13,9 +14,11 @@ from evolution.core.evolution import Endpoint, Models
 from evolution.core.roles import Role
 from evolution.formats.scenario_file import ScenarioFile, read_scenario_file
 from evolution.management.base import ProductCommand, printable
+from evolution.management.demo_traffic import send_traffic, set_up_agent
 from evolution.management.foreground import search_in_foreground
-from evolution.management.server import Server, add_server_arguments, public_address
+from evolution.management.server import Server, add_server_arguments
 from evolution.models import SYSTEM, Proposal, Run, Scenario
+from evolution.queries.address import public_address
 from evolution.queries.outcomes import outcome_of
 from evolution.workflows.people import add_user, issue_token
 from evolution.workflows.runs import unfinished_search
@@ -43,7 +46,9 @@ class Command(ProductCommand):
         scenario = apply_scenario(actor=SYSTEM, file=file, source="the demo").scenario
         if not scenario.proposals.exists() and (unfinished_search(scenario) or not _has_searched(scenario)):
             self.search(scenario)
-        server.run(when_ready=lambda: self.announce(scenario))
+        agent = set_up_agent()
+        Thread(target=send_traffic, args=[agent, server.stopping], daemon=True).start()
+        server.run(when_ready=lambda: self.announce(scenario, agent))
 
     def search(self, scenario: Scenario) -> None:
         self.note(
@@ -54,13 +59,15 @@ class Command(ProductCommand):
             raise CommandError(printable(f"{run.cause} Run the same command again to go on."))
         self.note(outcome_of(run).summary)
 
-    def announce(self, scenario: Scenario) -> None:
+    def announce(self, scenario: Scenario, agent: Scenario) -> None:
         page = scenario.proposals.filter(status=Proposal.Status.OPEN).first() or scenario
         lines = ["", f"Open {public_address()}{page.get_absolute_url()} and sign in:"]
         for name, role in LOGINS.items():
             password = secrets.token_hex(6)
             user = add_user(name=name, role=role, scenario=scenario, password=password)
+            add_user(name=name, role=role, scenario=agent)
             lines.append(f"  user: {name:15} password: {password}")
+        lines.append(f"To watch a guarded rollout, go on to {public_address()}{agent.get_absolute_url()}")
         lines += [f"API token of {user}: {issue_token(user=user, name='demo')}", "Ctrl-C stops the demo."]
         self.say("\n".join(lines))
 

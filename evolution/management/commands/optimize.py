@@ -5,9 +5,9 @@ from django.core.management import CommandError
 
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import search_in_foreground
-from evolution.management.server import public_address
 from evolution.models import SYSTEM, Run
 from evolution.queries.access import scenario_for
+from evolution.queries.address import public_address
 from evolution.queries.documents import run_document
 from evolution.queries.evidence import evidence_for
 from evolution.queries.outcomes import outcome_of

@@ -18,7 +18,7 @@ class Command(ProductCommand):
 
     def handle(self, *, name: str, folder: Path, **_: Any) -> None:
         deployment = current_deployment(scenario_for(SYSTEM, name))
-        variant = deployment.variant
+        variant = deployment.stable
         paths = write_variant(folder, variant.content, variant=variant.name, deployment=deployment.number)
         self.say(f"Wrote {variant}, from {deployment}:")
         self.say("\n".join(f"  {path}" for path in paths))

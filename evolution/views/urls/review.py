@@ -8,6 +8,7 @@ pages = [
     path("proposals/<int:pk>/", proposals.proposal_detail, name="proposal"),
     path("proposals/<int:pk>/approve/", proposals.approve, name="approve"),
     path("proposals/<int:pk>/reject/", proposals.reject, name="reject"),
+    path("proposals/<int:pk>/again/", proposals.again, name="propose_again"),
     path("runs/<int:pk>/", runs.run_detail, name="run"),
     *(path(f"runs/<int:pk>/{name}/", runs.control_run, {"control": name}, name=name) for name in runs.CONTROLS),
     path("runs/<int:pk>/steps/<int:number>/", runs.step_detail, name="step"),

@@ -5,6 +5,7 @@ from contextlib import suppress
 from evolution.core.examples import Split
 from evolution.models import SYSTEM, Proposal, Run
 from evolution.queries.archive import evaluations_of, load_archive, scores_of
+from evolution.queries.cycles import cycle_of, plan_tuning
 from evolution.queries.deployments import live_variant
 from evolution.queries.evidence import evidence_for, evidence_splits, project
 from evolution.workflows.engine.classic import advance_search
@@ -12,6 +13,7 @@ from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
 from evolution.workflows.locking import locked
 from evolution.workflows.proposals import open_proposal
 from evolution.workflows.runs import end_run
+from evolution.workflows.tuning import conclude_cycle
 
 
 def advance(run: Run) -> bool:
@@ -32,6 +34,8 @@ def advance(run: Run) -> bool:
 def _move(run: Run) -> None:
     if run.kind == Run.Kind.EVALUATE:
         _evaluate_proposal(run)
+    elif run.kind == Run.Kind.TUNE:
+        _measure_candidates(run)
     elif run.phase == Run.Phase.BASELINE:
         _score_baseline(run)
     elif run.phase == Run.Phase.EVIDENCE:
@@ -86,7 +90,17 @@ def _evaluate_proposal(run: Run) -> None:
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)
 
 
+def _measure_candidates(run: Run) -> None:
+    """As many as the budget pays for. The rest keep their guesses."""
+    cycle = cycle_of(run)
+    untried = [each for each in cycle.candidates if not cycle.point(each).sessions]
+    with suppress(OutOfBudget):
+        for variant in [live_variant(run.scenario), *run.scenario.variants.filter(name__in=untried)]:
+            require_pass(run, [variant], run.problems(Split.VALIDATION))
+    conclude_cycle(run, plan_tuning(run.scenario, offline=run))
+
+
 def _attach_evidence(run: Run, proposal: Proposal) -> None:
     proposal.evidence_run = run
-    proposal.projection = project(evidence_for(proposal))
+    proposal.projection |= project(evidence_for(proposal))
     proposal.save(update_fields=["evidence_run", "projection"])

@@ -8,6 +8,7 @@ from evolution.core.fronts import pick_parent
 from evolution.models import Run, Step, Variant
 from evolution.queries.archive import evaluations_of, last_component, load_archive, not_yet_evaluated, scores_of
 from evolution.queries.deployments import declined_ids
+from evolution.queries.lessons import lessons_for
 from evolution.workflows.engine.passes import OutOfBudget, require_pass
 from evolution.workflows.variants import store_variant
 
@@ -64,7 +65,8 @@ def _try_parent(run: Run, step: Step) -> None:
     rewritable = run.search.rewritable(step.parent.components)
     step.component = search.next_component(rewritable, last=last_component(step.parent))
     text = step.parent.components[step.component]
-    step.request = write_request(component=step.component, text=text, cases=cases, search=run.search)
+    lessons = lessons_for(run.scenario, step.component)
+    step.request = write_request(component=step.component, text=text, cases=cases, search=run.search, lessons=lessons)
     step.stage = Step.Stage.REFLECTION
     run.calls.create(variant=step.parent, step=step)
 

@@ -51,7 +51,7 @@ class _Driver:
         self.halted = Event()
         self.in_flight: dict[Future[Result | Rewrite], Call] = {}
         settings = run.settings
-        if digest(describe_setup(settings)) != run.setup.digest:
+        if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
             raise Invalid("The scorer's code has changed since this run began. Resuming starts a new run with it.")
         self.max_chars = run.search.max_chars
         self.evaluator = Evaluator(settings, self.connect)

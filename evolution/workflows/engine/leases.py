@@ -91,7 +91,7 @@ def _record_rewrite(run: Run, call: Call, rewrite: Rewrite) -> None:
 
 def _record_evaluation(run: Run, call: Call, result: Result) -> None:
     subject = {"variant": call.variant, "problem": call.problem}
-    Evaluation.objects.create(run=run, setup_id=run.setup_id, **subject, **asdict(result))
+    Evaluation.objects.create(run=run, setup_id=run.setup_key, **subject, **asdict(result))
     if result.score is not None:
         # Other runs that wait for this score now have it.
         Call.objects.filter(**subject, run__setup=run.setup_id, lease=None).delete()

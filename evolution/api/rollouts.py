@@ -1,0 +1,59 @@
+from ninja import Router
+
+from evolution.api.base import ApiRequest, Body
+from evolution.queries.access import scenario_for
+from evolution.queries.documents import DeploymentDocument, deployment_document
+from evolution.queries.guard import GuardDocument, guard_document
+from evolution.workflows.deployments import roll_back, widen
+from evolution.workflows.mutes import mute_guard, unmute_guard
+
+router = Router(tags=["rollouts"])
+
+
+class Rollback(Body):
+    deployment: int
+    reason: str
+    to: str | None = None
+
+
+class Widening(Body):
+    deployment: int
+    traffic: float
+    reason: str = ""
+
+
+class NewMute(Body):
+    minutes: int
+    reason: str
+    minutes_back: int = 0
+
+
+@router.post("/scenarios/{name}/rollback", response=DeploymentDocument)
+def rollback(request: ApiRequest, name: str, body: Rollback) -> DeploymentDocument:
+    """`to` is a variant that served earlier: by default the previous stable one, or a canary's control."""
+    return deployment_document(roll_back(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body)))
+
+
+@router.post("/scenarios/{name}/widen", response=DeploymentDocument)
+def widen_canary(request: ApiRequest, name: str, body: Widening) -> DeploymentDocument:
+    return deployment_document(widen(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body)))
+
+
+@router.get("/scenarios/{name}/guard", response=GuardDocument)
+def get_guard(request: ApiRequest, name: str) -> GuardDocument:
+    return guard_document(scenario_for(request.auth, name))
+
+
+@router.post("/scenarios/{name}/guard/mute", response=GuardDocument)
+def mute(request: ApiRequest, name: str, body: NewMute) -> GuardDocument:
+    """The guard takes no action for this long, and never counts the sessions that begin meanwhile."""
+    scenario = scenario_for(request.auth, name)
+    mute_guard(actor=request.auth, scenario=scenario, **dict(body))
+    return guard_document(scenario)
+
+
+@router.post("/scenarios/{name}/guard/unmute", response=GuardDocument)
+def unmute(request: ApiRequest, name: str) -> GuardDocument:
+    scenario = scenario_for(request.auth, name)
+    unmute_guard(actor=request.auth, scenario=scenario)
+    return guard_document(scenario)

@@ -1,0 +1,67 @@
+from typing import Annotated, Any
+
+from ninja import Router
+from pydantic import BaseModel, SkipValidation
+
+from evolution.api.base import ApiRequest, Body
+from evolution.core.errors import TooLarge
+from evolution.core.roles import Permission
+from evolution.core.traces import PRODUCTION, ScoreReport, TraceReport
+from evolution.queries.access import scenario_for
+from evolution.queries.cycles import CycleDocument, cycle_document
+from evolution.queries.metrics import VariantMetrics, variant_metrics
+from evolution.queries.traffic import traffic_of
+from evolution.workflows.traces import Receipt, record_scores, record_traces
+from evolution.workflows.tuning import start_cycle
+
+router = Router(tags=["traffic"])
+
+LARGEST_BATCH = 10_000
+
+
+# Each item is checked by the workflow, so that a bad one is rejected alone.
+class Traces(Body):
+    traces: list[Annotated[TraceReport, SkipValidation]]
+
+
+class Scores(Body):
+    scores: list[Annotated[ScoreReport, SkipValidation]]
+
+
+class Metrics(BaseModel):
+    variants: list[VariantMetrics]
+
+
+@router.post("/scenarios/{name}/traces", response=Receipt)
+def report_traces(request: ApiRequest, name: str, body: Traces) -> Receipt:
+    """Answers after the accepted traces are committed."""
+    scenario = scenario_for(request.auth, name, Permission.REPORT)
+    return record_traces(actor=request.auth, scenario=scenario, reports=_within_limit(body.traces))
+
+
+@router.post("/scenarios/{name}/scores", response=Receipt)
+def report_scores(request: ApiRequest, name: str, body: Scores) -> Receipt:
+    """Outcomes for traces that were stored unscored."""
+    scenario = scenario_for(request.auth, name, Permission.REPORT)
+    return record_scores(actor=request.auth, scenario=scenario, reports=_within_limit(body.scores))
+
+
+@router.get("/scenarios/{name}/metrics", response=Metrics)
+def get_metrics(
+    request: ApiRequest, name: str, model: str = "", segment: str = "", environment: str = PRODUCTION
+) -> Metrics:
+    """What was not reported is null. A trace that names no model matches any."""
+    traffic = traffic_of(scenario_for(request.auth, name), environment=environment, model=model, segment=segment)
+    return Metrics(variants=[variant_metrics(each) for each in traffic.values()])
+
+
+@router.post("/scenarios/{name}/tune", response=CycleDocument)
+def tune(request: ApiRequest, name: str) -> CycleDocument:
+    """Runs one tuning cycle. With `tuning.measure_offline`, a worker finishes it."""
+    return cycle_document(start_cycle(actor=request.auth, scenario=scenario_for(request.auth, name)))
+
+
+def _within_limit(items: list[Any]) -> list[Any]:
+    if len(items) > LARGEST_BATCH:
+        raise TooLarge(f"A request may hold {LARGEST_BATCH:,} items, and this holds {len(items):,}. Send it in parts.")
+    return items

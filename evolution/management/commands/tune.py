@@ -1,0 +1,46 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import CommandError
+
+from evolution.core.metrics import Metric
+from evolution.core.tuning import Point
+from evolution.management.base import ProductCommand, printable
+from evolution.management.foreground import tune_in_foreground
+from evolution.models import SYSTEM, Run
+from evolution.queries.access import scenario_for
+from evolution.queries.address import public_address
+from evolution.queries.cycles import cycle_document, cycle_of
+
+
+class Command(ProductCommand):
+    help = "Runs one tuning cycle on a scenario's traces, and proposes a change of parameter if one is promising."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", help="The scenario.")
+        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+
+    def handle(self, *, name: str, json: bool, **_: Any) -> None:
+        run = tune_in_foreground(scenario_for(SYSTEM, name), note=self.note)
+        self.warn(run.warnings)
+        if json:
+            self.say_json(cycle_document(run).model_dump(mode="json"))
+        if run.status != Run.Status.SUCCEEDED:
+            raise CommandError(printable(f"Run {run.pk}, {run.status}: {run.cause} Run the same command to go on."))
+        cycle = cycle_of(run)
+        lines = [_describe(point, cycle.metrics, on_front=point.id in cycle.front) for point in cycle.points]
+        lines += ["These figures are simulated."] if run.settings.is_simulated else []
+        lines += ["", cycle.reason]
+        if run.proposal:
+            lines.append(f"Review {run.proposal.variant} at {public_address()}{run.proposal.get_absolute_url()}")
+        (self.note if json else self.say)("\n".join(lines))
+
+
+def _describe(point: Point, metrics: list[Metric], *, on_front: bool) -> str:
+    marks = [point.change, f"{point.sessions:,} sessions", "on the front" if on_front else ""]
+    lines = [f"{point.id}: {', '.join(filter(None, marks))}"]
+    for metric in metrics:
+        if figure := point.projection.get(metric):
+            ends = [metric.shown(end) for end in (figure.low, figure.high) if end is not None]
+            lines.append(f"  {metric.label:15}{metric.shown(figure.value):>10}  {' to '.join(ends):24}{figure.basis}")
+    return "\n".join(lines)

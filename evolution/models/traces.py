@@ -1,0 +1,132 @@
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+
+from evolution.core.metrics import Iteration, Metric, Moments, Tally
+from evolution.models.fields import OrderedJSONField
+
+LABEL_LENGTH = 200
+
+
+class Labelled(models.Model):
+    """The variant is named by text, since traffic may come from one that this server never stored."""
+
+    variant = models.CharField(max_length=LABEL_LENGTH)
+    environment = models.CharField(max_length=LABEL_LENGTH)
+    segment = models.CharField(max_length=LABEL_LENGTH, blank=True)
+    model = models.CharField(max_length=LABEL_LENGTH, blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class Session(Labelled):
+    """The attempts at one task. All but its key is worked out from its traces."""
+
+    scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="sessions", db_index=False)
+    key = models.CharField(max_length=LABEL_LENGTH)
+    rollout = models.ForeignKey("Rollout", models.PROTECT, null=True, related_name="sessions", db_index=False)
+    traffic = models.FloatField(null=True, help_text="The rollout's share when this session's side was drawn.")
+    started_at = models.DateTimeField()
+    lot = models.BigIntegerField(help_text="Orders sessions that began together, blind to how they went.")
+    received_at = models.DateTimeField(help_text="When its latest trace or score arrived.")
+    iterations = models.PositiveIntegerField()
+    passed = models.BooleanField(null=True)
+    ended = models.BooleanField()
+    scored_late = models.BooleanField(default=False)
+    stored_tally = OrderedJSONField()
+    erased_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["scenario", "key"], name="session_key_is_unique")]
+        indexes = [
+            models.Index(fields=["scenario", "started_at"], name="session_by_time"),
+            models.Index(fields=["scenario", "variant", "started_at"], name="session_by_variant"),
+            models.Index(
+                fields=["rollout", "started_at", "lot"], condition=Q(rollout__isnull=False), name="session_in_rollout"
+            ),
+            models.Index(
+                fields=["scenario", "received_at"],
+                condition=Q(ended=False) | Q(scored_late=True),
+                name="session_may_be_unsettled",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"session {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("session", args=[self.pk])
+
+    @property
+    def tally(self) -> Tally:
+        return read_tally(self.stored_tally)
+
+
+def read_tally(stored: dict[str, tuple[float, int]]) -> Tally:
+    return {Metric(name): (total, count) for name, (total, count) in stored.items()}
+
+
+class Trace(Labelled):
+    session = models.ForeignKey(Session, models.CASCADE, related_name="traces", db_index=False)
+    iteration = models.PositiveIntegerField()
+    final = models.BooleanField(help_text="It said so, or it had no number and so is a whole session.")
+    trace_id = models.CharField(max_length=LABEL_LENGTH, blank=True)
+    digest = models.CharField(max_length=64, help_text="Of the report as it came, by which a repeat is known.")
+    deployment = models.PositiveIntegerField(null=True)
+    at = models.DateTimeField()
+    passed = models.BooleanField(null=True)
+    score = models.FloatField(null=True)
+    scored_at = models.DateTimeField(null=True, help_text="Set if the outcome came after the trace.")
+    latency_ms = models.FloatField(null=True)
+    tokens = models.PositiveIntegerField(null=True)
+    cost = models.FloatField(null=True)
+    issue_count = models.PositiveIntegerField(null=True)
+    phases = OrderedJSONField(default=dict)
+    issues = OrderedJSONField(default=dict, help_text="Texts by kind.")
+    input = models.TextField(blank=True)
+    output = models.TextField(blank=True)
+    expected = models.TextField(blank=True)
+    feedback = models.TextField(blank=True)
+
+    BODY = ("issues", "input", "output", "expected", "feedback")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "iteration"], name="iteration_is_unique")]
+        indexes = [models.Index(fields=["trace_id"], condition=~Q(trace_id=""), name="trace_by_its_id")]
+
+    def __str__(self) -> str:
+        return f"iteration {self.iteration}"
+
+    @property
+    def measures(self) -> Iteration:
+        return Iteration(self.passed, self.latency_ms, self.issue_count, self.score, self.tokens, self.cost)
+
+    @classmethod
+    def no_body(cls) -> dict[str, object]:
+        return {name: cls._meta.get_field(name).get_default() for name in cls.BODY}  # type: ignore[union-attr]
+
+
+class Totals(Labelled):
+    """Sums over the sessions with these labels, kept up as traces arrive, so that metrics cost no scan."""
+
+    scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="totals", db_index=False)
+    sessions = models.BigIntegerField(default=0)
+    iterations = models.BigIntegerField(default=0)
+    first_at = models.DateTimeField()
+    last_at = models.DateTimeField()
+    stored_moments = OrderedJSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["scenario", "variant", "environment", "segment", "model"], name="totals_are_unique"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"totals of {self.variant}"
+
+    @property
+    def moments(self) -> dict[Metric, Moments]:
+        return {Metric(name): Moments(*sums) for name, sums in self.stored_moments.items()}

@@ -1,0 +1,114 @@
+"""Takes a rollout's sessions into the guard's memory, and takes that memory back when one of them changes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from django.utils import timezone
+
+from evolution.core.guard import Observation, Watch, observe, start_watch
+from evolution.core.guard.settings import DEFAULT_MARGINS
+from evolution.core.metrics import Metric, estimate
+from evolution.core.rollouts import ALL_TRAFFIC
+from evolution.models import Checkpoint, Rollout, Scenario
+from evolution.models.traces import read_tally
+from evolution.queries.sides import Held, history_of, sessions_after
+
+SESSIONS_AT_ONCE = 10_000
+# Close together at first, where each is a point on a chart, and never so far apart that going back to one is slow.
+SHORTEST_STRIDE, LONGEST_STRIDE = 10, 1000
+
+
+@dataclass
+class Memory:
+    watch: Watch
+    models_seen: dict[str, list[str]]
+    """For the history, the live side and the control."""
+    last_at: datetime | None = None
+    is_caught_up: bool = True
+
+
+def note_changed_sessions(scenario: Scenario, places: Sequence[tuple[int | None, str, datetime]]) -> None:
+    """Takes each session's rollout, variant and start. Needs the scenario's lock."""
+    running = scenario.rollouts.filter(ended_at=None).values_list("pk", "control__name", "started_at").first()
+    if running is None:
+        return
+    pk, control, started_at = running
+    if any(rollout != pk and variant == control and at < started_at for rollout, variant, at in places):
+        look_again(scenario, since=None)
+    elif times := [at for rollout, _, at in places if rollout == pk]:
+        look_again(scenario, since=min(times))
+
+
+def look_again(scenario: Scenario, *, since: datetime | None) -> None:
+    """Has the guard count afresh from that time, or from the start. Needs the scenario's lock."""
+    running = scenario.rollouts.filter(ended_at=None)
+    outdated = Checkpoint.objects.filter(rollout__in=running)
+    (outdated.filter(until__gte=since) if since else outdated).delete()
+    running.update(due_at=timezone.now())
+
+
+def take_in_sessions(rollout: Rollout, held: Held) -> Memory:
+    """Goes on from the last checkpoint, and leaves new ones. Needs the scenario's lock."""
+    rollout.checkpoints.filter(is_full=False).delete()
+    last = rollout.checkpoints.last()
+    memory = (
+        Memory(Watch.model_validate_json(last.watch), last.models_seen, last.until) if last else _start(rollout, held)
+    )
+    columns = ("pk", "variant", "traffic", "stored_tally", "model", "started_at", "lot")
+    waiting = sessions_after(rollout, (last.until, last.lot) if last else None)
+    rows = list(waiting.values_list(*columns, named=True)[:SESSIONS_AT_ONCE])
+    memory.is_caught_up = len(rows) < SESSIONS_AT_ONCE
+    while rows:
+        seen = memory.watch.live_sessions + memory.watch.control_sessions
+        stride = min(max(seen // 20, SHORTEST_STRIDE), LONGEST_STRIDE)
+        taken, rows = rows[:stride], rows[stride:]
+        observations = []
+        for row in (row for row in taken if row.pk not in held.ids):
+            is_live = row.variant == rollout.variant.name
+            share = (row.traffic or ALL_TRAFFIC) / ALL_TRAFFIC
+            observations.append(Observation("live" if is_live else "control", read_tally(row.stored_tally), share))
+            _note_models(memory.models_seen[observations[-1].side], [row.model])
+        memory.watch, memory.last_at = observe(memory.watch, observations), taken[-1].started_at
+        rollout.checkpoints.create(
+            until=taken[-1].started_at,
+            lot=taken[-1].lot,
+            is_full=len(taken) == stride,
+            figures=figures_of(memory.watch),
+            models_seen=memory.models_seen,
+            watch=memory.watch.model_dump_json(),
+        )
+    return memory
+
+
+def figures_of(watch: Watch) -> dict[str, object]:
+    """The control is the replaced variant's history until it has sessions of its own."""
+    sides = {
+        metric.value: {
+            "live": estimate(metric, track.live.moments),
+            "control": estimate(metric, (track.control if track.control.moments.sessions else track.reference).moments),
+        }
+        for metric, track in watch.tracks.items()
+    }
+    metrics = {name: {side: each and asdict(each) for side, each in pair.items()} for name, pair in sides.items()}
+    return {"live_sessions": watch.live_sessions, "control_sessions": watch.control_sessions, "metrics": metrics}
+
+
+def _start(rollout: Rollout, held: Held) -> Memory:
+    settings, terms = rollout.scenario.settings.guard, rollout.terms
+    history = [row for row in history_of(rollout).values_list("pk", "stored_tally", "model") if row[0] not in held.ids]
+    margins = DEFAULT_MARGINS | settings.margins | ({Metric.PASS_RATE: terms.margin} if terms.margin else {})
+    watch = start_watch(
+        metrics=settings.watched,
+        floors=terms.floors,
+        history=[read_tally(stored) for _, stored, _ in reversed(history)],
+        level=settings.level,
+        margins=margins,
+        traded=rollout.traded,
+    )
+    latest_model = [model for _, _, model in history if model][:1]
+    return Memory(watch, {"history": latest_model, "live": [], "control": []})
+
+
+def _note_models(seen: list[str], models: Iterable[str]) -> None:
+    seen += [model for model in models if model and model not in seen and len(seen) < 10]

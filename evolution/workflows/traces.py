@@ -1,0 +1,209 @@
+"""Taking in traces and late scores, and erasing what customers wrote."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from django.utils import timezone
+from pydantic import ValidationError
+
+from evolution.agents.hooks import load_hook
+from evolution.core.errors import Invalid
+from evolution.core.redaction import Hook, Report, redact
+from evolution.core.roles import Permission
+from evolution.core.settings import Settings
+from evolution.core.text import shorten, storable
+from evolution.core.traces import UNTAGGED, ScoreReport, TraceReport, first_fault, outcome
+from evolution.models import Actor, Scenario, Session, Trace
+from evolution.queries.access import require
+from evolution.queries.preconditions import require_reason
+from evolution.workflows.audit import record_event
+from evolution.workflows.ledger import Ledger
+from evolution.workflows.locking import locked
+
+UNTAGGED_WARNING = (
+    f"Traces that name no variant and date from after the first promotion are kept apart, as {UNTAGGED}. "
+    "Send the id of the variant that served each."
+)
+MOST_FIELDS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Rejection:
+    index: int
+    reason: str
+
+
+@dataclass
+class Receipt:
+    accepted: int = 0
+    duplicates: int = 0
+    rejected: list[Rejection] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def reject(self, index: int, reason: str) -> None:
+        self.rejected.append(Rejection(index, reason))
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+def record_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object]) -> Receipt:
+    """Keeps the good ones. All that the receipt accepts is committed when this returns."""
+    require(actor, Permission.REPORT, scenario)
+    receipt, settings = Receipt(), scenario.settings
+    valid = list(_read(TraceReport, reports, settings, receipt))
+    with locked(scenario):
+        ledger = Ledger(scenario, {report.session for _, report, _ in valid})
+        for index, report, redacted in valid:
+            trace = _to_trace(redacted, report.digest, ledger, settings)
+            stored = ledger.traces(report.session).get(trace.iteration)
+            if stored is None:
+                ledger.add(report.session, trace)
+                receipt.accepted += 1
+                if trace.variant == UNTAGGED:
+                    receipt.warn(UNTAGGED_WARNING)
+            elif stored.digest == trace.digest:
+                receipt.duplicates += 1
+            else:
+                advice = " Number the attempts with `iteration`." if report.iteration is None else ""
+                receipt.reject(index, f"This session already has a different {stored}.{advice}")
+        ledger.save()
+    receipt.rejected.sort(key=lambda rejection: rejection.index)
+    return receipt
+
+
+def record_scores(*, actor: Actor, scenario: Scenario, reports: Sequence[object]) -> Receipt:
+    """Gives outcomes to traces that were stored without one."""
+    require(actor, Permission.REPORT, scenario)
+    receipt = Receipt()
+    valid = [(index, redacted) for index, _, redacted in _read(ScoreReport, reports, scenario.settings, receipt)]
+    with locked(scenario):
+        named = _traces_by_id(scenario, {score.trace_id for _, score in valid if score.trace_id})
+        keys = {key for places in named.values() for key, _ in places}
+        ledger = Ledger(scenario, keys | {score.session for _, score in valid if score.session})
+        for index, score in valid:
+            try:
+                is_new = _give_outcome(ledger, score, *_trace_meant(ledger, score, named))
+            except Invalid as refusal:
+                receipt.reject(index, str(refusal))
+            else:
+                receipt.accepted += is_new
+                receipt.duplicates += not is_new
+        ledger.save()
+    receipt.rejected.sort(key=lambda rejection: rejection.index)
+    return receipt
+
+
+def erase_session(*, actor: Actor, session: Session, reason: str) -> Session:
+    """Its texts go, now and in any trace that comes later. Its metrics stay."""
+    require(actor, Permission.MANAGE, session.scenario)
+    reason = require_reason(reason)
+    with locked(session.scenario, session):
+        traces = session.traces.update(**Trace.no_body())
+        session.erased_at = timezone.now()
+        session.save(update_fields=["erased_at"])
+        record_event(actor, "session.erased", session, reason=reason, after={"traces": traces})
+    return session
+
+
+def redaction_hook(settings: Settings) -> Hook | None:
+    name = settings.traces.redact_hook
+    return load_hook(name, folder=settings.folder, arguments=("text",)).function if name else None
+
+
+def _read(
+    kind: type[Report], given: Sequence[object], settings: Settings, receipt: Receipt
+) -> Iterator[tuple[int, Report, Report]]:
+    """Each valid report's index, the report as it came, and the report as it may be stored."""
+    hook = redaction_hook(settings)
+    for index, values in enumerate(given):
+        try:
+            report = kind.model_validate(values)
+            yield index, report, redact(report, settings.traces.redact, hook)
+        except ValidationError as error:
+            receipt.reject(index, first_fault(error))
+        except RecursionError:
+            receipt.reject(index, "It is nested too deeply.")
+        except Invalid as refusal:
+            receipt.reject(index, str(refusal))
+    names = {name for values in given if isinstance(values, dict) for name in values}
+    if unknown := sorted(names - kind.model_fields.keys())[:MOST_FIELDS_NAMED]:
+        receipt.warn(f"Unknown fields were ignored: {', '.join(shorten(storable(name), 60) for name in unknown)}.")
+
+
+def _to_trace(report: TraceReport, digest: str, ledger: Ledger, settings: Settings) -> Trace:
+    at = report.at or ledger.now
+    return Trace(
+        iteration=1 if report.iteration is None else report.iteration,
+        final=report.final or report.iteration is None,
+        trace_id=report.trace_id,
+        digest=digest,
+        variant=ledger.timeline.variant_of(report.variant, at),
+        deployment=report.deployment,
+        environment=report.environment,
+        segment=report.segment,
+        model=report.model,
+        at=at,
+        passed=outcome(passed=report.passed, score=report.score, threshold=settings.pass_threshold),
+        score=report.score,
+        latency_ms=report.latency,
+        tokens=report.tokens,
+        cost=report.cost,
+        issue_count=report.issue_count,
+        phases=report.phases,
+        issues=report.issues_by_kind,
+        input=report.input,
+        output=report.output,
+        expected=report.expected,
+        feedback=report.feedback,
+    )
+
+
+def _traces_by_id(scenario: Scenario, ids: set[str]) -> dict[str, list[tuple[str, int]]]:
+    found: dict[str, list[tuple[str, int]]] = {}
+    # The scenario is checked here, or SQLite would walk its sessions and not the index of ids.
+    traces = Trace.objects.filter(trace_id__in=ids).exclude(trace_id="")
+    for trace_id, owner, key, number in traces.values_list(
+        "trace_id", "session__scenario", "session__key", "iteration"
+    ):
+        if owner == scenario.pk:
+            found.setdefault(trace_id, []).append((key, number))
+    return found
+
+
+def _trace_meant(ledger: Ledger, score: ScoreReport, named: dict[str, list[tuple[str, int]]]) -> tuple[str, Trace]:
+    if score.trace_id:
+        places = [
+            (key, number)
+            for key, number in named.get(score.trace_id, [])
+            if score.session in (None, key) and score.iteration in (None, number)
+        ]
+        if len(places) > 1:
+            raise Invalid("Several traces have this trace_id. Name the session and the iteration.")
+    else:
+        key = score.session or ""
+        numbers = list(ledger.traces(key))
+        number = score.iteration if score.iteration is not None else numbers[0] if len(numbers) == 1 else 1
+        places = [(key, number)] if number in numbers else []
+    if not places:
+        raise Invalid("There is no such trace. Send its score once the trace has been accepted.")
+    key, number = places[0]
+    return key, ledger.traces(key)[number]
+
+
+def _give_outcome(ledger: Ledger, score: ScoreReport, key: str, trace: Trace) -> bool:
+    """Returns False for the outcome that it has already."""
+    passed = outcome(passed=score.passed, score=score.score, threshold=ledger.scenario.settings.pass_threshold)
+    if trace.passed is not None:
+        if trace.passed == passed and score.score in (None, trace.score):
+            return False
+        raise Invalid("This trace already has a different outcome.")
+    session = ledger.touch(key)
+    trace.passed, trace.score, trace.scored_at = passed, score.score, ledger.now
+    changed = ["passed", "score", "scored_at"]
+    if score.feedback and not session.erased_at:
+        trace.feedback = score.feedback
+        changed.append("feedback")
+    trace.save(update_fields=changed)
+    return True

@@ -1,0 +1,7 @@
+name: support-agent
+description: An agent that reports its own traffic. Its work is simulated, so it needs no model.
+simulated: true
+parameters:
+  temperature:   {value: 0.2, min: 0, max: 1, step: 0.05, short: t}
+  max_steps:     {value: 80, min: 10, scale: [0.75, 1.5], short: s}
+  max_llm_calls: {value: 60, min: 5, follows: max_steps}

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+from django.core.management import CommandError
+
+from evolution.models import Trace
+from tests.support.traffic import figures
+
+ROWS = [
+    {"session": "007", "iteration": 1, "passed": False, "latency_ms": 1.5, "at": "2026-03-14T09:00:00Z"},
+    {"session": "007", "iteration": 2, "passed": True, "latency_ms": 2.5, "at": "2026-03-14T09:01:00Z"},
+]
+FILES = {
+    "clean.jsonl": "\n".join(map(json.dumps, ROWS)),
+    "list.json": json.dumps(ROWS),
+    "wrapped.json": "\ufeff" + json.dumps({"traces": ROWS}),
+    "clean.csv": (
+        "session,iteration,passed,latency_ms,at\n007,1,false,1.5,2026-03-14T09:00Z\n007,2,true,2.5,2026-03-14T09:01Z"
+    ),
+    "excel.csv": (
+        "\ufeffMarch traces;;;;\r\n\r\n Session ;Iteration;Passed;Latency (ms);At\r\n"
+        "007;1;FALSE;1,5;14.03.2026 09:00\r\n;;;;\r\n007;2;yes;2,5;14.03.2026 09:01\r\n"
+    ),
+}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((text if isinstance(text, str) else json.dumps(text)).encode())
+    return path
+
+
+@pytest.fixture
+def imported(command):
+    return lambda *paths: json.loads(command("import_traces", "quiz", *paths, "--json"))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_spelling_of_a_file_holds_the_same_traces(scenario, imported, tmp_path, name):
+    assert imported(write(tmp_path / name, FILES[name]))["accepted"] == 2
+    assert figures(scenario) == {"pass_rate": 0.5, "avg_latency_ms": 2, "retries": 1}
+    events = scenario.events.count()
+
+    again = imported(write(tmp_path / "again.jsonl", FILES["clean.jsonl"]))
+    assert (again["accepted"], again["duplicates"], again["rejected"]) == (0, 2, [])
+    assert scenario.events.count() == events
+
+
+def test_a_bad_row_is_told_with_its_place_and_the_rest_are_kept(scenario, imported, tmp_path):
+    lines = ['{"session": "a"}', "{oops", '{"session": "b", "latency_ms": "slow"}', '{"session": "a", "passed": true}']
+    result = imported(write(tmp_path / "log.jsonl", "\n".join([*lines, '{"session": "c"}'])))
+    assert result["accepted"] == 2
+    assert [row["place"].rpartition(", ")[2] for row in result["rejected"]] == ["line 2", "line 3", "line 4"]
+    assert scenario.events.first().after["rejected"] == 3
+
+
+def test_a_row_of_totals_is_not_a_session(scenario, imported, tmp_path):
+    result = imported(write(tmp_path / "log.csv", "session,latency_ms\na,1\nb,2\nTotal,3"))
+    assert (result["accepted"], "summary" in result["rejected"][0]["reason"]) == (2, True)
+
+
+def test_a_missing_path_stores_nothing(scenario, imported, tmp_path):
+    with pytest.raises(CommandError, match="no such file"):
+        imported(write(tmp_path / "a.jsonl", FILES["clean.jsonl"]), tmp_path / "b.jsonl")
+    assert not Trace.objects.exists()
+
+
+def test_an_ambiguous_date_is_refused_until_the_scenario_settles_it(apply, imported, tmp_path):
+    apply()
+    path = write(tmp_path / "log.csv", "session,at,passed\na,01/02/2026,1\nb,2026-02-01,1")
+    assert "date_order" in imported(path)["rejected"][0]["reason"]
+    apply(traces={"date_order": "day_first"})
+    imported(path)
+    assert Trace.objects.values("at").distinct().count() == 1
+
+
+def test_a_losless_folder_is_read_as_it_is(apply, imported, tmp_path):
+    scenario = apply(traces={"fields": {"latency_ms": ["timing.work", "timing.judge"]}}).scenario
+    out = tmp_path / "out"
+    failed = {
+        "iter": 1,
+        "task": "Draw\0 a cat",
+        "generated": {"code": "…"},
+        "passed": False,
+        "hard": {"ok": False, "issues": ["No tail"]},
+        "judge": {"ok": "no", "issues": ["Dull", "Small"]},
+        "timing": {"work": 700, "judge": 300},
+    }
+    passed = {"iter": 2, "query": "Draw a cat", "generated": {}, "passed": True, "hard": {"ok": True, "issues": []}}
+    for folder in (out, out / "sessions/2026-03-14/cat"):
+        write(folder / "iter-01.json", failed)
+        write(folder / "iter-02.json", passed)
+    write(out / "sessions/2026-03-15/cat/iter-01.json", failed | {"variantId": "theirs", "workerError": "Crashed"})
+    write(out / "session-index.json", [{"session": "2026-03-14/cat"}])
+
+    result = imported(out)
+    assert (result["accepted"], result["rejected"]) == (3, [])
+    assert sorted(scenario.sessions.values_list("key", flat=True)) == ["2026-03-14/cat", "2026-03-15/cat"]
+    assert figures(scenario) == {"pass_rate": 0.5, "avg_latency_ms": 1000, "issue_density": 1.5, "retries": 1}
+    theirs = Trace.objects.get(variant="theirs")
+    assert (theirs.issues, theirs.feedback) == ({"hard": ["No tail"], "judge": ["Dull", "Small"]}, "Crashed")
+
+
+def test_a_log_of_another_shape_is_mapped(apply, imported, tmp_path):
+    fields = {"session": "job.id", "passed": "result.ok", "latency_ms": "took", "input": "messages.0.text"}
+    scenario = apply(traces={"fields": fields, "latency_unit": "s"}).scenario
+    row = {"job": {"id": 12}, "result": {"ok": "yes"}, "took": 1.2, "messages": [{"text": "Hello"}]}
+    imported(write(tmp_path / "log.jsonl", row))
+    trace = Trace.objects.get()
+    assert (scenario.sessions.get().key, trace.passed, trace.latency_ms, trace.input) == ("12", True, 1200, "Hello")
