@@ -29,6 +29,8 @@ def mute_guard(*, actor: Actor, scenario: Scenario, minutes: int, reason: str, m
         mute = scenario.mutes.create(since=since, until=until, actor=actor.username, reason=reason)
         after = {"since": since.isoformat(), "until": until.isoformat()}
         record_event(actor, "guard.muted", scenario, reason=reason, after=after)
+        # What people were told of may have been the outage, so an alarm after the mute is news again.
+        scenario.rollouts.filter(ended_at=None).update(raised=[])
         look_again(scenario, since=None)
     return mute
 

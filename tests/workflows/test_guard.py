@@ -218,6 +218,16 @@ def test_a_mute_leaves_an_outage_out_for_good(scenario, reviewer, variant, later
     assert (found.state, found.live_sessions) == ("healthy", 50)
 
 
+def test_an_alarm_after_a_mute_is_raised_afresh(scenario, reviewer, variant, later):
+    serve(scenario, variant, 50, 0)
+    guard(scenario)
+    mute_guard(actor=reviewer, scenario=scenario, minutes=10, minutes_back=5, reason="The provider is down.")
+    later(minutes=11)
+    serve(scenario, variant, 50, 0)
+    assert guard(scenario).state == "below_projection"
+    assert scenario.events.filter(action="guard.below_projection").count() == 2
+
+
 def test_one_action_mutes_and_proposes_a_rolled_back_variant_again(scenario, reviewer, variant):
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="It failed.")
     again = propose_again(actor=reviewer, proposal=scenario.proposals.get(), reason="An outage.", mute_minutes=30)
