@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import BoundedSemaphore, Event, Lock
+from threading import BoundedSemaphore, Event
 
 from celery import shared_task, signals
 from django.conf import settings
@@ -25,14 +25,13 @@ TURN_SECONDS = 60
 
 shutting_down = Event()
 run_slots = BoundedSemaphore(settings.RUNS_PER_WORKER)
-guarding, sending = Lock(), Lock()
+guarding, sending = BoundedSemaphore(), BoundedSemaphore()
 
 
 @shared_task(name="evolution.drive_run")
 def drive_run(run_id: int) -> None:
     run = Run.objects.filter(pk=run_id, status__in=ACTIVE).first()
-    # With no slot free, the sweep offers the run again.
-    if run is None or not run_slots.acquire(blocking=False):
+    if run is None:
         return
     turn_ends = time.monotonic() + TURN_SECONDS
 
@@ -43,10 +42,10 @@ def drive_run(run_id: int) -> None:
         # Of two holders the newer carries on, so a repeated message does not tie up a second slot.
         return not run.leases.filter(taken_at__gt=lease.taken_at).exists()
 
-    try:
-        drive(run, stop=shutting_down, keep_going=keep_going)
-    finally:
-        run_slots.release()
+    # With no slot free, the sweep offers the run again.
+    with _slot(run_slots) as free:
+        if free:
+            drive(run, stop=shutting_down, keep_going=keep_going)
 
 
 @shared_task(name="evolution.sweep")
@@ -56,7 +55,7 @@ def sweep() -> None:
 
 @shared_task(name="evolution.guard")
 def guard() -> None:
-    with _unless_running(guarding) as free:
+    with _slot(guarding) as free:
         for rollout in due_rollouts() if free else []:
             with _logging_faults(rollout):
                 check_rollout(rollout)
@@ -64,7 +63,7 @@ def guard() -> None:
 
 @shared_task(name="evolution.send_notices")
 def send_notices() -> None:
-    with _unless_running(sending) as free:
+    with _slot(sending) as free:
         if free:
             send_due_notices()
 
@@ -77,14 +76,14 @@ def tune() -> None:
 
 
 @contextmanager
-def _unless_running(lock: "Lock") -> Iterator[bool]:
+def _slot(slots: BoundedSemaphore) -> Iterator[bool]:
     """A slow task that the schedule repeats must not take every thread."""
-    free = lock.acquire(blocking=False)
+    free = slots.acquire(blocking=False)
     try:
         yield free
     finally:
         if free:
-            lock.release()
+            slots.release()
 
 
 @contextmanager

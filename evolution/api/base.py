@@ -1,14 +1,13 @@
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from evolution.models import User
 from evolution.queries.access import user_with_token
-
-Row = TypeVar("Row", bound=Model)
+from evolution.queries.paging import Row, open_page
 
 
 class ApiRequest(HttpRequest):
@@ -32,5 +31,5 @@ class Paging(BaseModel):
 
     def of(self, rows: QuerySet[Row]) -> tuple[list[Row], int | None]:
         """This page's rows, and the next page's number if there is one."""
-        found = list(rows[(self.page - 1) * self.limit : self.page * self.limit + 1])
-        return found[: self.limit], self.page + 1 if len(found) > self.limit else None
+        page = open_page(rows, number=self.page, size=self.limit)
+        return page.rows, self.page + 1 if page.has_next else None

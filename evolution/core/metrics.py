@@ -32,8 +32,12 @@ class Metric(StrEnum):
         number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
         return f"{number} ms" if self == Metric.LATENCY else number
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf if self == Metric.SCORE else 0, 1 if self == Metric.PASS_RATE else math.inf
+
     def allows(self, value: float) -> bool:
-        least, most = -math.inf if self == Metric.SCORE else 0, 1 if self == Metric.PASS_RATE else math.inf
+        least, most = self.bounds
         return math.isfinite(value) and least <= value <= most
 
 

@@ -12,6 +12,10 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def names_a_model(parameter: str) -> bool:
+    return "model" in parameter.lower()
+
+
 class Parameter(Section):
     value: ParameterValue
     min: float | None = None

@@ -38,6 +38,9 @@ class Terms:
         if self.margin is not None and not 0 < self.margin < 1:
             raise Invalid("The margin is a fraction: write 0.05 for five points of pass rate.")
 
+    def stages_beyond(self, traffic: float) -> list[float]:
+        return [stage for stage in self.stages if stage > traffic]
+
     @classmethod
     def asked(cls, *, traffic: float | None, stages: Sequence[float], floors: Floors, margin: float | None) -> Self:
         """The stages may name the first share too, and then need no `traffic`."""

@@ -6,7 +6,6 @@ from evolution.formats.csv_rows import read_csv
 from evolution.formats.files import OtherKindOfFile, UserFile
 from evolution.formats.json_rows import read_json, read_json_lines
 from evolution.formats.rows import BadRow, KeyColumn, Row
-from evolution.formats.workbook_rows import read_workbook
 
 
 def read_rows(file: UserFile, key: KeyColumn) -> Iterator[Row | BadRow]:
@@ -19,5 +18,8 @@ def read_rows(file: UserFile, key: KeyColumn) -> Iterator[Row | BadRow]:
         case ".csv" | ".tsv":
             return read_csv(file, key)
         case ".xlsx":
+            # openpyxl is slow to import, and most processes never meet a workbook.
+            from evolution.formats.workbook_rows import read_workbook
+
             return read_workbook(file, key)
     raise OtherKindOfFile(file.name, "Its name does not end in .jsonl, .json, .csv, .tsv or .xlsx.")

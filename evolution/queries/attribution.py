@@ -12,7 +12,6 @@ from evolution.models import Scenario
 class Serving:
     """A deployment, without its variants' texts."""
 
-    number: int
     since: datetime
     variant: str
     control: str | None
@@ -24,7 +23,7 @@ class Timeline:
     """A scenario's deployments in order. The first serves the baseline, and the second is the first promotion."""
 
     def __init__(self, scenario: Scenario) -> None:
-        columns = ("number", "created_at", "variant__name", "control__name", "traffic", "rollout")
+        columns = ("created_at", "variant__name", "control__name", "traffic", "rollout")
         self.deployments = [Serving(*row) for row in scenario.deployments.order_by("number").values_list(*columns)]
 
     def variant_of(self, tag: str, at: datetime) -> str:
@@ -35,8 +34,10 @@ class Timeline:
 
     def serving(self, *, variant: str, deployment: int | None, at: datetime) -> Serving | None:
         """The part of a rollout that handed this variant out, if one did."""
-        is_known = deployment is not None and 1 <= deployment <= len(self.deployments)
-        found = self.deployments[deployment - 1] if deployment and is_known else self._in_force(at)
+        if deployment and deployment <= len(self.deployments):
+            found = self.deployments[deployment - 1]
+        else:
+            found = self._in_force(at)
         return found if found.rollout and variant in (found.variant, found.control) else None
 
     def _in_force(self, at: datetime) -> Serving:

@@ -13,7 +13,7 @@ from evolution.models import AuditEvent, Deployment, Proposal, Run, Variant
 from evolution.queries.deployments import current_deployment
 from evolution.queries.evidence import evidence_for
 from evolution.queries.outcomes import outcome_of
-from evolution.queries.projections import floors_of, with_live_metrics
+from evolution.queries.projections import floors_of, live_projection, stored_form
 from evolution.queries.reviews import approvers_of
 
 
@@ -145,10 +145,10 @@ def proposal_summary(proposal: Proposal) -> ProposalSummary:
 
 
 def proposal_document(proposal: Proposal) -> ProposalDocument:
-    settings = proposal.scenario.settings
+    settings, projection = proposal.scenario.settings, live_projection(proposal)
     return ProposalDocument(
-        **dict(proposal_summary(proposal)) | {"projection": with_live_metrics(proposal)},
-        floors=floors_of(proposal),
+        **dict(proposal_summary(proposal)) | {"projection": proposal.projection | stored_form(projection)},
+        floors=floors_of(proposal, projection),
         components=proposal.variant.components,
         parameters=proposal.variant.parameters,
         deployment=current_deployment(proposal.scenario).number,

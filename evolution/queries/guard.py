@@ -11,6 +11,7 @@ from evolution.core.guard import Finding, State
 from evolution.core.metrics import Metric
 from evolution.core.statistics import Estimate
 from evolution.models import Heartbeat, Mute, Rollout, Scenario
+from evolution.queries.deployments import current_deployment
 
 MISSED_HEARTBEATS = timedelta(seconds=30)
 # Traffic has stopped when it has been away this many times its usual gap, and at least this long.
@@ -74,16 +75,16 @@ class GuardDocument(Report):
     worker_alive: bool
 
 
-def running_rollout(scenario: Scenario) -> Rollout | None:
-    return scenario.rollouts.filter(ended_at=None).select_related("variant", "control").first()
-
-
 def mute_in_force(scenario: Scenario) -> Mute | None:
     return scenario.mutes.filter(until__gt=timezone.now()).first()
 
 
 def is_worker_alive() -> bool:
     return Heartbeat.objects.filter(at__gt=Now() - MISSED_HEARTBEATS).exists()
+
+
+def is_unguarded(scenario: Scenario) -> bool:
+    return scenario.rollouts.filter(ended_at=None).exists() and not is_worker_alive()
 
 
 def report_of(rollout: Rollout) -> Report:
@@ -103,7 +104,7 @@ def report_of(rollout: Rollout) -> Report:
 
 
 def guard_document(scenario: Scenario) -> GuardDocument:
-    current = scenario.deployments.select_related("variant", "rollout__control").latest("number")
+    current = current_deployment(scenario)
     rollout, mute = current.rollout, mute_in_force(scenario)
     report = report_of(rollout) if rollout else Report(state=State.IDLE, waiting="")
     return GuardDocument(
@@ -114,7 +115,7 @@ def guard_document(scenario: Scenario) -> GuardDocument:
         variant=current.variant.name,
         control=rollout.control.name if rollout else None,
         traffic=current.traffic,
-        stages=[stage for stage in rollout.terms.stages if stage > current.traffic] if rollout else [],
+        stages=rollout.terms.stages_beyond(current.traffic) if rollout else [],
         floors=rollout.terms.floors if rollout else {},
         muted_until=mute.until if mute else None,
         worker_alive=is_worker_alive(),

@@ -34,12 +34,11 @@ def _failures(rollout: Rollout) -> list[Case]:
     held_out = rollout.scenario.problems.exclude(in_validation=False, in_test=False)
     traces = Trace.objects.filter(session__rollout=rollout, variant=rollout.variant.name, passed=False)
     usable = traces.exclude(input="").exclude(input__in=held_out.values("input")).order_by("id")
-    return [case_of(trace) for trace in usable[:FAILURES_EACH]]
+    return [_failed_case(trace) for trace in usable[:FAILURES_EACH]]
 
 
-def case_of(trace: Trace) -> Case:
+def _failed_case(trace: Trace) -> Case:
     issues = [issue for kind in trace.issues.values() for issue in kind]
     expected = [f"The expected answer is {trace.expected}"] if trace.expected else []
     feedback = " ".join(filter(None, [trace.feedback, *issues, *expected]))
-    score = float(bool(trace.passed)) if trace.score is None else trace.score
-    return Case(trace.input, trace.output, score, feedback or ("It passed." if trace.passed else "It failed."))
+    return Case(trace.input, trace.output, trace.score or 0, feedback or "It failed.")

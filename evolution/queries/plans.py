@@ -1,7 +1,7 @@
 """What a run would do, worked out without calling a model."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evolution.agents.evaluator import describe_setup
@@ -86,6 +86,12 @@ def plan_evaluation(scenario: Scenario, *, seed: int | None = None) -> Plan:
         validation=len(validation),
     )
     return Plan(settings, setup, splits, live, budget)
+
+
+def plan_offline_tuning(scenario: Scenario, *, seed: int | None = None) -> Plan:
+    """Candidates are chosen by these scores, so the test split stays sealed."""
+    plan = plan_evaluation(scenario, seed=seed)
+    return replace(plan, splits=plan.splits | {Split.TEST: []})
 
 
 def plan_search(scenario: Scenario, *, seed: int | None = None) -> Plan:

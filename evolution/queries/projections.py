@@ -44,16 +44,11 @@ def live_projection(proposal: Proposal) -> Projections:
     return from_offline(offline_changes(pairs, pass_threshold=scenario.settings.pass_threshold), live)
 
 
-def with_live_metrics(proposal: Proposal) -> dict[str, Any]:
-    """The whole projection, as approval freezes it."""
-    return dict(proposal.projection) | stored_form(live_projection(proposal))
-
-
 def stored_form(projection: Projections) -> dict[str, Any]:
     return {metric.value: figure.model_dump(mode="json") for metric, figure in projection.items()}
 
 
-def floors_of(proposal: Proposal) -> Floors:
+def floors_of(proposal: Proposal, projection: Projections) -> Floors:
     if hasattr(proposal, "rollout"):
         return proposal.rollout.terms.floors
-    return pessimistic_floors(live_projection(proposal), proposal.scenario.settings.guard.watched)
+    return pessimistic_floors(projection, proposal.scenario.settings.guard.watched)

@@ -9,6 +9,7 @@ from functools import cached_property
 from django.db.models import Max, Min, Sum
 
 from evolution.core.metrics import Metric, Moments, estimate
+from evolution.core.parameters import names_a_model
 from evolution.core.statistics import Estimate
 from evolution.core.text import storable
 from evolution.core.traces import PRODUCTION
@@ -95,7 +96,7 @@ def model_periods(scenario: Scenario) -> list[ModelPeriod]:
 
 def comparable_model(scenario: Scenario) -> str | None:
     """The model whose traces may be compared. None stands for all, as when the model is itself being tuned."""
-    if any("model" in name.lower() and each.choices for name, each in scenario.settings.parameters.items()):
+    if any(names_a_model(name) and each.choices for name, each in scenario.settings.parameters.items()):
         return None
     periods = model_periods(scenario)
     return periods[-1].model if periods else None

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from django.core.paginator import Page, Paginator
@@ -12,7 +11,8 @@ from django_htmx.middleware import HtmxDetails
 from evolution.core.errors import Invalid
 from evolution.models import Notice, Proposal, Scenario, User
 from evolution.queries.access import permissions_of
-from evolution.queries.guard import is_worker_alive, running_rollout
+from evolution.queries.guard import is_unguarded
+from evolution.queries.paging import OpenPage, open_page
 
 
 class PageRequest(HttpRequest):
@@ -28,9 +28,11 @@ def scenario_page(
     """`may` only decides which controls are drawn. The workflows decide what is allowed."""
     may = {permission.name.lower(): True for permission in permissions_of(request.user, scenario)}
     waiting = scenario.proposals.filter(status=Proposal.Status.OPEN).count()
-    shared = {"scenario": scenario, "may": may, "waiting": waiting, "running": running_rollout(scenario)}
-    shared |= {
-        "is_unguarded": shared["running"] and not is_worker_alive(),
+    shared = {
+        "scenario": scenario,
+        "may": may,
+        "waiting": waiting,
+        "is_unguarded": is_unguarded(scenario),
         "failed_notices": scenario.notices.filter(status=Notice.Status.FAILED).count(),
     }
     return render(request, template, shared | context, status=status)
@@ -40,19 +42,10 @@ def page_of(request: HttpRequest, rows: QuerySet[Any] | Sequence[Any], size: int
     return Paginator(rows, size).get_page(request.GET.get("page"))
 
 
-@dataclass(frozen=True)
-class OpenPage:
-    rows: list[Any]
-    number: int
-    has_next: bool
-
-
-def open_page_of(request: HttpRequest, rows: QuerySet[Any], size: int = 50) -> OpenPage:
-    """For a table so long that counting its rows would be slow."""
+def open_page_of(request: HttpRequest, rows: QuerySet[Any], size: int = 50) -> OpenPage[Any]:
     asked = request.GET.get("page", "")
     number = max(int(asked), 1) if asked.isdecimal() and len(asked) < 8 else 1
-    found = list(rows[(number - 1) * size : number * size + 1])
-    return OpenPage(found[:size], number, has_next=len(found) > size)
+    return open_page(rows, number=number, size=size)
 
 
 def valid(form: Form) -> dict[str, Any]:

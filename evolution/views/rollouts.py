@@ -7,7 +7,6 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
-from evolution.core.metrics import Metric
 from evolution.core.text import counted
 from evolution.models import Notice, Rollout
 from evolution.queries.access import readable, scenario_for
@@ -70,8 +69,8 @@ def rollout_detail(request: PageRequest, pk: int) -> HttpResponse:
         "rollouts/detail.html",
         scenario,
         deployment=deployments[0],
-        stages=[stage for stage in rollout.terms.stages if stage > deployments[0].traffic],
-        unproven=", ".join(Metric(metric).label for metric in report.unproven),
+        stages=rollout.terms.stages_beyond(deployments[0].traffic),
+        unproven=", ".join(metric.label for metric in report.unproven),
         mute=mute,
         events=scenario.events.filter(subject__in=subjects).order_by("number"),
         **context,

@@ -42,10 +42,10 @@ def new_run(request: PageRequest, name: str) -> HttpResponse:
 
 def run_detail(request: PageRequest, pk: int) -> HttpResponse:
     run = readable(request.user, Run, pk)
-    steps = run.steps.select_related("parent", "child").defer("request", "reply", "new_text").order_by("-number")
-    context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
     if run.end == Run.End.TUNED and not wants_fragment(request, "progress"):
         return scenario_page(request, "runs/cycle.html", run.scenario, run=run, **cycle_context(request, run))
+    steps = run.steps.select_related("parent", "child").defer("request", "reply", "new_text").order_by("-number")
+    context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
     if not wants_fragment(request, "progress"):
         return scenario_page(request, "runs/detail.html", run.scenario, **context)
     if not run.is_active:

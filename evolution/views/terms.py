@@ -6,7 +6,6 @@ from typing import Any
 
 from django import forms
 
-from evolution.core.guard.settings import DEFAULT_MARGINS
 from evolution.core.metrics import Metric
 from evolution.core.rollouts import Terms, most_cautious, traded_metrics
 from evolution.core.tuning import Projection
@@ -51,13 +50,13 @@ class Outlook:
 def terms_context(proposal: Proposal) -> dict[str, Any]:
     """A later approver starts from what the earlier ones agreed to."""
     guard, agreed = proposal.scenario.settings.guard, terms_agreed(proposal)
-    terms = most_cautious(agreed) if agreed else Terms(floors=floors_of(proposal))
-    now = measured_live(proposal.scenario, proposal.replaces) if proposal.is_open else {}
     projection = live_projection(proposal)
+    terms = most_cautious(agreed) if agreed else Terms(floors=floors_of(proposal, projection))
+    now = measured_live(proposal.scenario, proposal.replaces) if proposal.is_open else {}
     metrics = dict.fromkeys([*guard.watched, *terms.floors])
     return {
         "terms": terms,
-        "margin": terms.margin or (DEFAULT_MARGINS | guard.margins)[Metric.PASS_RATE],
+        "margin": terms.margin or guard.all_margins[Metric.PASS_RATE],
         "outlook": [Outlook(each, now.get(each), projection.get(each), terms.floors.get(each)) for each in metrics],
         "traded": traded_metrics(terms.floors, projection=projection, live=now),
         "has_basis": bool(projection or terms.floors),

@@ -1,13 +1,12 @@
 """Takes a rollout's sessions into the guard's memory, and takes that memory back when one of them changes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from django.utils import timezone
 
 from evolution.core.guard import Observation, Watch, observe, start_watch
-from evolution.core.guard.settings import DEFAULT_MARGINS
 from evolution.core.metrics import Metric, estimate
 from evolution.core.rollouts import ALL_TRAFFIC
 from evolution.models import Checkpoint, Rollout, Scenario
@@ -68,7 +67,7 @@ def take_in_sessions(rollout: Rollout, held: Held) -> Memory:
             is_live = row.variant == rollout.variant.name
             share = (row.traffic or ALL_TRAFFIC) / ALL_TRAFFIC
             observations.append(Observation("live" if is_live else "control", read_tally(row.stored_tally), share))
-            _note_models(memory.models_seen[observations[-1].side], [row.model])
+            _note_model(memory.models_seen[observations[-1].side], row.model)
         memory.watch, memory.last_at = observe(memory.watch, observations), taken[-1].started_at
         rollout.checkpoints.create(
             until=taken[-1].started_at,
@@ -97,7 +96,7 @@ def figures_of(watch: Watch) -> dict[str, object]:
 def _start(rollout: Rollout, held: Held) -> Memory:
     settings, terms = rollout.scenario.settings.guard, rollout.terms
     history = [row for row in history_of(rollout).values_list("pk", "stored_tally", "model") if row[0] not in held.ids]
-    margins = DEFAULT_MARGINS | settings.margins | ({Metric.PASS_RATE: terms.margin} if terms.margin else {})
+    margins = settings.all_margins | ({Metric.PASS_RATE: terms.margin} if terms.margin else {})
     watch = start_watch(
         metrics=settings.watched,
         floors=terms.floors,
@@ -110,5 +109,6 @@ def _start(rollout: Rollout, held: Held) -> Memory:
     return Memory(watch, {"history": latest_model, "live": [], "control": []})
 
 
-def _note_models(seen: list[str], models: Iterable[str]) -> None:
-    seen += [model for model in models if model and model not in seen and len(seen) < 10]
+def _note_model(seen: list[str], model: str) -> None:
+    if model and model not in seen and len(seen) < 10:
+        seen.append(model)

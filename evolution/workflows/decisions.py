@@ -10,7 +10,7 @@ from evolution.models import Decision, Proposal, User
 from evolution.queries.access import require
 from evolution.queries.deployments import current_deployment
 from evolution.queries.preconditions import require_current, require_reason
-from evolution.queries.projections import floors_of, with_live_metrics
+from evolution.queries.projections import floors_of, live_projection, stored_form
 from evolution.queries.reviews import approvers_of, require_may_approve, require_open, terms_agreed
 from evolution.workflows.audit import record_event
 from evolution.workflows.deployments import promote
@@ -34,7 +34,8 @@ def approve_proposal(
     with locked(scenario, proposal):
         require_may_approve(actor, proposal)
         seen = require_current(scenario, deployment)
-        floors = floors_of(proposal) if floors is None else floors
+        projection = live_projection(proposal)
+        floors = floors_of(proposal, projection) if floors is None else floors
         terms = asdict(Terms.asked(traffic=traffic, stages=stages, floors=floors, margin=margin))
         proposal.decisions.create(
             reviewer=actor.username, verdict=Decision.Verdict.APPROVE, reason=reason, deployment=seen, terms=terms
@@ -46,7 +47,7 @@ def approve_proposal(
             after = {"approvers": approvers, "needed": needed, "terms": terms}
             record_event(actor, "proposal.approval_added", proposal, reason=reason, after=after)
             return proposal
-        proposal.projection = with_live_metrics(proposal)
+        proposal.projection |= stored_form(projection)
         close_proposal(actor, proposal, Proposal.Status.APPROVED, reason=reason)
         promote(actor, proposal, most_cautious(terms_agreed(proposal)), reason=reason)
     return proposal

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from evolution.core.guard import Check, State, Verdict, judge
 from evolution.core.notices import Occasion
+from evolution.core.parameters import names_a_model
 from evolution.core.rollouts import ALL_TRAFFIC
 from evolution.core.text import counted
 from evolution.models import SYSTEM, Heartbeat, Rollout
@@ -90,7 +91,7 @@ def _is_too_unsettled(memory: Memory, held: Held) -> bool:
 def _model_change(rollout: Rollout, seen: dict[str, list[str]]) -> list[str]:
     """A variant that itself picks another model is compared only with its own earlier sessions."""
     before, after = rollout.control.parameters, rollout.variant.parameters
-    picks_model = any("model" in name.lower() and before.get(name) != value for name, value in after.items())
+    picks_model = any(names_a_model(name) and before.get(name) != value for name, value in after.items())
     replaced = [*seen["history"], *seen["control"]]
     for named in (replaced, seen["live"]) if picks_model else (replaced + seen["live"],):
         first, *others = list(dict.fromkeys(named)) or [""]
@@ -128,10 +129,10 @@ def _is_news(rollout: Rollout, subject: str) -> bool:
 
 def _widen_a_stage(rollout: Rollout, verdict: Verdict, report: Report) -> None:
     current = current_deployment(rollout.scenario)
-    stage = next((stage for stage in rollout.terms.stages if stage > current.traffic), None)
-    if stage and verdict.no_worse and verdict.share == current.traffic / ALL_TRAFFIC:
+    stages = rollout.terms.stages_beyond(current.traffic)
+    if stages and verdict.no_worse and verdict.share == current.traffic / ALL_TRAFFIC:
         reason = (
             f"At {current.traffic:g}% it is shown to be within its margins of {rollout.control}, "
             f"after {report.live_sessions:,} sessions against {report.control_sessions:,}."
         )
-        widen(actor=SYSTEM, scenario=rollout.scenario, deployment=current.number, traffic=stage, reason=reason)
+        widen(actor=SYSTEM, scenario=rollout.scenario, deployment=current.number, traffic=stages[0], reason=reason)

@@ -3,13 +3,12 @@
 from django.utils import timezone
 
 from evolution.core.errors import Stale
-from evolution.core.examples import Split
 from evolution.core.roles import Permission
 from evolution.core.text import digest
 from evolution.models import Actor, Proposal, Run, Scenario, Setup, Step
 from evolution.models.runs import UNFINISHED
 from evolution.queries.access import require
-from evolution.queries.plans import Plan, plan_evaluation, plan_search
+from evolution.queries.plans import Plan, plan_evaluation, plan_offline_tuning, plan_search
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
 from evolution.workflows.waking import wake
@@ -67,9 +66,8 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False) -> Run:
     with locked(run.scenario, run):
         if run.is_finished or (run.is_active and not foreground):
             raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
-        plan = plan_evaluation(run.scenario, seed=run.search.seed)
-        if run.kind == Run.Kind.TUNE:
-            plan.splits[Split.TEST] = []
+        make_plan = plan_offline_tuning if run.kind == Run.Kind.TUNE else plan_evaluation
+        plan = make_plan(run.scenario, seed=run.search.seed)
         if run.setup is None or digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
             return _replace(actor, run, foreground=foreground)
         run.stored_settings = plan.settings.model_dump()

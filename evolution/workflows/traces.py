@@ -52,11 +52,14 @@ def record_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
     """Keeps the good ones. All that the receipt accepts is committed when this returns."""
     require(actor, Permission.REPORT, scenario)
     receipt, settings = Receipt(), scenario.settings
-    valid = list(_read(TraceReport, reports, settings, receipt))
+    # Hashed before the lock is taken, since a text may run to megabytes.
+    valid = [
+        (index, report.digest, redacted) for index, report, redacted in _read(TraceReport, reports, settings, receipt)
+    ]
     with locked(scenario):
-        ledger = Ledger(scenario, {report.session for _, report, _ in valid})
-        for index, report, redacted in valid:
-            trace = _to_trace(redacted, report.digest, ledger, settings)
+        ledger = Ledger(scenario, {report.session for _, _, report in valid})
+        for index, digest, report in valid:
+            trace = _to_trace(report, digest, ledger, settings)
             stored = ledger.traces(report.session).get(trace.iteration)
             if stored is None:
                 ledger.add(report.session, trace)

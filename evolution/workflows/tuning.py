@@ -10,7 +10,7 @@ from evolution.queries.access import require
 from evolution.queries.cycles import CycleRecord, plan_tuning
 from evolution.queries.deployments import current_deployment, live_variant
 from evolution.queries.evidence import evidence_for, project
-from evolution.queries.plans import plan_evaluation
+from evolution.queries.plans import plan_offline_tuning
 from evolution.queries.projections import stored_form
 from evolution.queries.traffic import production_sessions
 from evolution.workflows.audit import record_event
@@ -31,9 +31,7 @@ def start_cycle(*, actor: Actor, scenario: Scenario, foreground: bool = False) -
         live, cycle = live_variant(scenario), plan_tuning(scenario)
         run = Run(kind=Run.Kind.TUNE, phase=Run.Phase.EVIDENCE, best=live, cycle=cycle.model_dump(mode="json"))
         if scenario.settings.tuning.measure_offline:
-            plan = plan_evaluation(scenario)
-            # Candidates are chosen by these scores, so the test split stays sealed.
-            plan.splits[Split.TEST] = []
+            plan = plan_offline_tuning(scenario)
             _store_candidates(scenario, cycle)
             return queue_run(actor, run, plan, foreground=foreground)
         run.scenario, run.start, run.started_by, run.max_metric_calls = scenario, live, actor.username, 0

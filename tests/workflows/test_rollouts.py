@@ -79,7 +79,7 @@ def test_a_widened_canary_is_rolled_back_to_its_control(scenario, reviewer):
 
 def test_the_offline_change_is_carried_to_the_live_baseline_and_frozen(scenario, reviewer):
     proposal = finish(propose(scenario, "Know about ants and bees.").evidence_run).proposal
-    assert floors_of(proposal) == {}
+    assert floors_of(proposal, live_projection(proposal)) == {}
     report(scenario, *sessions(200, 0.5, latency_ms=100))
 
     figure = live_projection(proposal)["pass_rate"]

@@ -30,5 +30,9 @@ class GuardSettings(Section):
         return margins
 
     @property
+    def all_margins(self) -> dict[Metric, float]:
+        return DEFAULT_MARGINS | self.margins
+
+    @property
     def watched(self) -> tuple[Metric, ...]:
         return tuple(dict.fromkeys([*MAIN_METRICS, *self.metrics]))

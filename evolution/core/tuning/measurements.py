@@ -30,8 +30,7 @@ def comparable_sessions(variant: Known, reference: Known, metric: Metric) -> int
 
 def bounded(metric: Metric, value: float, *, below: float, above: float, n: int, basis: Basis, why: str) -> Projection:
     """A projection that stays within what the metric can be. An infinite margin leaves it with no interval."""
-    floor = -math.inf if metric == Metric.SCORE else 0
-    ceiling = 1 if metric == Metric.PASS_RATE else math.inf
+    floor, ceiling = metric.bounds
     value = min(max(value, floor), ceiling)
     low, high = (max(value - below, floor), min(value + above, ceiling)) if below + above < math.inf else (None, None)
     return Projection(value=round(value, 12), low=_rounded(low), high=_rounded(high), n=n, basis=basis, why=why)
