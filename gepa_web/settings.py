@@ -1,9 +1,11 @@
 """Every setting has a default, and comes from the environment. docs/operations.md lists them."""
 
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import environ
+from django.core.exceptions import ImproperlyConfigured
 
 from gepa_web import data_folder
 
@@ -13,6 +15,7 @@ DATA_DIR = data_folder.prepare(Path(env.str("GEPA_DATA_DIR", "gepa-data")))
 PUBLIC_URL = env.str("GEPA_URL", "").rstrip("/")
 SECRET_KEY = env.str("GEPA_SECRET_KEY", "") or data_folder.secret_key(DATA_DIR)
 DEBUG = env.bool("GEPA_DEBUG", False)
+MODELS_FILE = Path(env.str("GEPA_MODELS_FILE", "") or DATA_DIR / "models.yaml")
 
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *env.list("GEPA_ALLOWED_HOSTS", default=[])]
 if PUBLIC_URL:
@@ -31,6 +34,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_htmx",
+    "axes",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -43,6 +47,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "evolution.views.middleware.PageMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "gepa_web.urls"
 TEMPLATES = [
@@ -90,6 +95,20 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=10)
+# Not by address alone, which a whole team shares behind a proxy.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_VERBOSE = False
+AXES_LOCKOUT_TEMPLATE = "accounts/locked_out.html"
+OIDC_ISSUER = env.str("GEPA_OIDC_ISSUER", "").rstrip("/")
+OIDC_CLIENT_ID = env.str("GEPA_OIDC_CLIENT_ID", "")
+OIDC_CLIENT_SECRET = env.str("GEPA_OIDC_CLIENT_SECRET", "")
+OIDC_ROLE = env.str("GEPA_OIDC_ROLE", "")
+if OIDC_ROLE not in ("", "viewer", "reviewer"):
+    raise ImproperlyConfigured("GEPA_OIDC_ROLE may be viewer or reviewer, or be left out.")
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "inbox"
 # Browsers share cookies between the ports of a host, where other Django apps may run.

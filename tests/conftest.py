@@ -11,11 +11,13 @@ from playwright.sync_api import expect, sync_playwright
 from evolution.agents import connections
 from evolution.core.roles import Role
 from evolution.models import SYSTEM, history
-from evolution.workflows.people import add_user, issue_token
+from evolution.views.accounts import BACKEND
+from evolution.workflows.people import add_user
 from evolution.workflows.scenarios import apply_file
+from evolution.workflows.tokens import issue_token
 from tests.support.installation import PATIENCE_SECONDS, Installation, serve_model, spare_database
 from tests.support.quiz import Quiz
-from tests.support.scenarios import write_scenario
+from tests.support.scenarios import UNUSED_URL, write_scenario
 
 property_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 property_settings.load_profile("seeded")
@@ -88,7 +90,7 @@ def pages():
 
     def signed_in(user):
         client = Client()
-        client.force_login(user)
+        client.force_login(user, BACKEND)
         return client
 
     return signed_in
@@ -164,3 +166,9 @@ def sign_up(browser, installation):
 
     yield sign_up
     assert faults == []
+
+
+@pytest.fixture
+def named_models(settings, tmp_path):
+    settings.MODELS_FILE = tmp_path / "models.yaml"
+    settings.MODELS_FILE.write_text(f"other: {{url: '{UNUSED_URL}', model: other-model}}")

@@ -9,7 +9,7 @@ from evolution.agents.chat import Interrupted, Message, Model, Outage, Unanswera
 from evolution.agents.hooks import Hook, Task, load_hook
 from evolution.agents.judge import judge
 from evolution.agents.replies import without_reasoning
-from evolution.agents.scorers import SCORERS, Verdict
+from evolution.agents.scorers import SCORERS, Verdict, complaint
 from evolution.core.content import Content
 from evolution.core.evolution import Endpoint
 from evolution.core.examples import Example
@@ -115,6 +115,8 @@ class Evaluator:
         )
 
     def _verdict(self, example: Example, output: str) -> Verdict:
+        if cause := complaint(example, self.scoring):
+            raise Unanswerable(cause)
         if self.hooks.evaluate:
             return _hook_verdict(self.hooks.evaluate.function(Task.of(example), output))
         if not output.strip():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evolution.agents.chat import Model, Unanswerable
 from evolution.agents.replies import fenced, unfenced, without_reasoning
-from evolution.core.search_settings import Search
+from evolution.core.templates import listed, variables_in
 from evolution.core.text import shorten
 
 PROMPT = """\
@@ -22,6 +22,20 @@ Work out what the instructions fail to tell it, then write a better version.
 - State general rules that will hold for cases you have not seen. Do not copy these cases or their answers.
 - Say what form an answer must take, and which answers are allowed, where the feedback shows it.
 - Keep whatever already works, and keep any placeholders as they are.
+{limit}
+Reply with the complete new instructions in one fenced block, and put nothing else in that block."""
+
+REVISION_PROMPT = """\
+You are revising the instructions that an assistant works from. This part of them is called "{component}":
+
+{text}
+
+A reviewer asks for these changes:
+
+{examples}
+
+Make those changes and no others.
+- Keep any placeholders as they are.
 {limit}
 Reply with the complete new instructions in one fenced block, and put nothing else in that block."""
 
@@ -63,27 +77,60 @@ class Rewrite:
     tokens: int | None = None
 
 
+@dataclass(frozen=True)
+class Brief:
+    """A component's text, and what any new version of it must respect."""
+
+    component: str
+    text: str
+    max_chars: int | None = None
+    locked: Sequence[str] = ()
+
+    @property
+    def limits(self) -> str:
+        length = [f"- Use at most {self.max_chars} characters.\n"] if self.max_chars else []
+        return "".join([*length, *(f"- Keep this passage word for word:\n{fenced(each)}\n" for each in self.locked)])
+
+    def flaw_in(self, new: str) -> str:
+        before, after = variables_in(self.text), variables_in(new)
+        if self.max_chars and len(new) > self.max_chars:
+            return f"The new text has {len(new):,} characters, and max_chars allows {self.max_chars:,}."
+        if altered := [passage for passage in self.locked if passage not in new]:
+            return f"The new text alters a locked passage: “{shorten(altered[0], 200)}”"
+        if before - after:
+            return f"The new text loses the template variable {listed(before - after)}."
+        if after - before:
+            return f"The new text invents the template variable {listed(after - before)}."
+        return ""
+
+
 def write_request(
-    *, component: str, text: str, cases: Sequence[Case], search: Search, lessons: Sequence[Lesson] = ()
+    brief: Brief, *, cases: Sequence[Case], lessons: Sequence[Lesson] = (), prompt: str | None = None
 ) -> str:
     examples = [_describe(f"## Case {number}", case) for number, case in enumerate(cases, 1)]
-    values = {
-        "component": component,
-        "text": fenced(text),
-        "examples": "\n\n".join([*examples, *map(_teach, lessons)]),
-        "limit": f"- Use at most {search.max_chars} characters.\n" if search.max_chars else "",
-    }
+    return _filled(prompt or PROMPT, brief, "\n\n".join([*examples, *map(_teach, lessons)]))
+
+
+def write_revision_request(brief: Brief, *, wishes: str, remarks: Sequence[tuple[str, str]]) -> str:
+    """`remarks` are open comments: the passage that each quotes, if any, and its words."""
+    comments = [f"On the passage “{passage}”: {words}" if passage else words for passage, words in remarks]
+    context = ["Comments that are still open:", *comments] if comments else []
+    return _filled(REVISION_PROMPT, brief, "\n\n".join([wishes, *context]))
+
+
+def _filled(prompt: str, brief: Brief, examples: str) -> str:
+    values = {"component": brief.component, "text": fenced(brief.text), "examples": examples, "limit": brief.limits}
     # One pass, so that braces in a prompt or a case are never taken for placeholders.
-    return PLACEHOLDER.sub(lambda match: values[match[1]], search.reflection_prompt or PROMPT)
+    return PLACEHOLDER.sub(lambda match: values[match[1]], prompt)
 
 
-def reflect(model: Model, request: str, *, current: str, max_chars: int | None) -> Rewrite:
+def reflect(model: Model, request: str, brief: Brief) -> Rewrite:
     try:
         reply = model.ask([{"role": "user", "content": request}])
     except Unanswerable as error:
         return Rewrite(reply="", flaw=str(error))
-    text = _new_text(reply.text, current)
-    if reply.refusal or (SPOKEN_REFUSAL.match(text) and not SPOKEN_REFUSAL.match(current)):
+    text = _new_text(reply.text, brief.text)
+    if reply.refusal or (SPOKEN_REFUSAL.match(text) and not SPOKEN_REFUSAL.match(brief.text)):
         flaw = f"The reflection model refused: {shorten(reply.refusal or text, 300)}"
     elif reply.cut_off:
         flaw = "The reply was cut off. Raise the reflection model's max_tokens."
@@ -91,9 +138,7 @@ def reflect(model: Model, request: str, *, current: str, max_chars: int | None) 
         flaw = "The reply held reasoning and no answer."
     elif not text:
         flaw = "The reply held no new text."
-    elif max_chars and len(text) > max_chars:
-        flaw = f"The new text has {len(text):,} characters, and max_chars allows {max_chars:,}."
-    else:
+    elif not (flaw := brief.flaw_in(text)):
         return Rewrite(reply.text, text=text, tokens=reply.tokens)
     return Rewrite(reply.text, flaw=flaw, tokens=reply.tokens)
 

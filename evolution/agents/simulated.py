@@ -29,6 +29,7 @@ GUESSES = {
     "promo code": "technical",
 }
 CASE = re.compile(r"^Input: (.*)\n.*\nFeedback \(score 0\): .* is (\w+)\.", re.MULTILINE)
+WISHES = re.compile(r"^A reviewer asks for these changes:\n\n(.+)", re.MULTILINE)
 FILLER = ["Read the whole ticket before you decide.", "When in doubt, think about who can fix the cause."]
 SECONDS_PER_CALL = 0.04
 
@@ -69,6 +70,9 @@ def _rewrite(request: str) -> str:
         if (topic := _topic(ticket)) and rng.random() < 0.8:
             rule = f'- A ticket that mentions "{topic}" goes to {queue}.'
             lines = [line for line in lines if f'"{topic}"' not in line] + [rule]
+    if wishes := WISHES.search(request):
+        text = "\n".join([*lines, f"- {wishes[1]}"])
+        return f"I added what the reviewer asked for.\n\n{fenced(text)}"
     if (filler := rng.choice(FILLER)) not in lines and rng.random() < 0.25:
         lines.insert(1, filler)
     text = "\n".join(lines).replace("Pick the queue that seems best", "Pick the queue by this shop's rules")

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from ninja import Query, Router
 from pydantic import BaseModel
 
@@ -7,10 +9,13 @@ from evolution.core.metrics import Metric
 from evolution.models import Proposal
 from evolution.models.proposals import ProposalStatus
 from evolution.queries.access import readable, scenario_for
+from evolution.queries.discussions import threads_of
 from evolution.queries.documents import ProposalDocument, ProposalSummary, proposal_document, proposal_summary
+from evolution.workflows.comments import add_comment
 from evolution.workflows.decisions import approve_proposal, reject_proposal
 from evolution.workflows.proposals import propose_change
 from evolution.workflows.reopening import propose_again
+from evolution.workflows.revisions import edit_proposal, request_changes
 
 router = Router(tags=["proposals"])
 
@@ -30,6 +35,8 @@ class Approval(Body):
     """In place of the whole set that the projection gives."""
     margin: float | None = None
     reason: str = ""
+    override: str = ""
+    """Why it should be approved though it has not passed every must-pass problem."""
 
 
 class Repeat(Body):
@@ -39,6 +46,33 @@ class Repeat(Body):
 
 class Rejection(Body):
     reason: str
+
+
+class Wishes(Body):
+    reason: str
+    component: str = ""
+
+
+class NewComment(Body):
+    text: str
+    passage: str = ""
+    component: str = ""
+    thread: int | None = None
+
+
+class CommentDocument(BaseModel, from_attributes=True):
+    id: int
+    thread_id: int | None
+    author: str
+    text: str
+    component: str
+    passage: str
+    resolved_by: str
+    created_at: datetime
+
+
+class Comments(BaseModel):
+    comments: list[CommentDocument]
 
 
 class Proposals(BaseModel):
@@ -87,3 +121,32 @@ def again(request: ApiRequest, id: int, body: Repeat) -> ProposalDocument:
     """Opens a new proposal that lays a closed one's change over the live variant."""
     proposal = readable(request.auth, Proposal, id)
     return proposal_document(propose_again(actor=request.auth, proposal=proposal, **dict(body)))
+
+
+@router.post("/proposals/{int:id}/edit", response=ProposalDocument)
+def edit(request: ApiRequest, id: int, body: Change) -> ProposalDocument:
+    """Answers with the proposal that takes its place."""
+    proposal, changes = readable(request.auth, Proposal, id), Content(body.components, body.parameters)
+    return proposal_document(edit_proposal(actor=request.auth, proposal=proposal, changes=changes, note=body.note))
+
+
+@router.post("/proposals/{int:id}/revise", response=ProposalDocument)
+def revise(request: ApiRequest, id: int, body: Wishes) -> ProposalDocument:
+    """Requests changes. Once a worker has made them, `followed_by` names the revised proposal."""
+    proposal = readable(request.auth, Proposal, id)
+    request_changes(actor=request.auth, proposal=proposal, **dict(body))
+    return proposal_document(proposal)
+
+
+@router.get("/proposals/{int:id}/comments", response=Comments)
+def list_comments(request: ApiRequest, id: int) -> Comments:
+    """Thread by thread, oldest first, with those on the proposals that it follows."""
+    threads = threads_of(readable(request.auth, Proposal, id))
+    comments = (comment for thread in threads for comment in (thread, *thread.replies.all()))
+    return Comments(comments=list(map(CommentDocument.model_validate, comments)))
+
+
+@router.post("/proposals/{int:id}/comments", response=CommentDocument)
+def comment(request: ApiRequest, id: int, body: NewComment) -> CommentDocument:
+    proposal = readable(request.auth, Proposal, id)
+    return CommentDocument.model_validate(add_comment(actor=request.auth, proposal=proposal, **dict(body)))

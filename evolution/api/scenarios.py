@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from evolution.api.base import ApiRequest, Paging
 from evolution.core.roles import Permission
 from evolution.queries.access import scenario_for, variant_named
+from evolution.queries.audit import EventFilter
 from evolution.queries.deployments import current_deployment
 from evolution.queries.documents import EventDocument, event_document
 from evolution.queries.serving import ServedVariant, served, variant_for
@@ -31,7 +32,7 @@ def get_variant(request: ApiRequest, name: str, id: str | None = None, session: 
 
 
 @router.get("/scenarios/{name}/audit", response=Events)
-def list_events(request: ApiRequest, name: str, paging: Query[Paging]) -> Events:
+def list_events(request: ApiRequest, name: str, paging: Query[Paging], filters: Query[EventFilter]) -> Events:
     """Newest first."""
-    events, next_page = paging.of(scenario_for(request.auth, name).events.all())
+    events, next_page = paging.of(filters.applied_to(scenario_for(request.auth, name).events.all()))
     return Events(events=[event_document(event) for event in events], next_page=next_page)

@@ -35,6 +35,33 @@ class Hunk:
     spans: list[Span]
     folded_lines: int = 0
 
+    @property
+    def rows(self) -> list["Row"]:
+        """For two columns, which line up again at each line break that both texts have."""
+        rows: list[list[Span]] = [[]]
+        for span in self.spans:
+            lines = LINE.findall(span.text) if span.kind == "same" else [span.text]
+            if span.kind == "same" and rows[-1] and all(each.text.endswith("\n") for each in rows[-1]):
+                rows.append([])
+            for line in lines:
+                rows[-1].append(Span(span.kind, line))
+                if span.kind == "same" and line.endswith("\n"):
+                    rows.append([])
+        return [Row(spans) for spans in rows if spans]
+
+
+@dataclass(frozen=True)
+class Row:
+    spans: list[Span]
+
+    @property
+    def is_changed(self) -> bool:
+        return any(span.kind != "same" for span in self.spans)
+
+    @property
+    def sides(self) -> list[list[Span]]:
+        return [[span for span in self.spans if span.kind != absent] for absent in ("added", "removed")]
+
 
 @dataclass(frozen=True)
 class _Block:

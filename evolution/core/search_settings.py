@@ -17,6 +17,7 @@ class Search(Section):
     max_reflection_calls: Annotated[int, Field(ge=0, le=10**9)] = 200
     components: list[str] = []
     concurrency: Annotated[int, Field(ge=1, le=256)] = 16
+    test_passes: Annotated[int, Field(ge=1, le=100)] = 1
     max_chars: Count | None = None
     reflection_prompt: str | None = None
 

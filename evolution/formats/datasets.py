@@ -25,22 +25,26 @@ class Columns(Section):
     expected: str = "expected"
 
 
-def read_examples(source: Path | IO[bytes], columns: Columns, check: Check) -> list[Example]:
+def read_examples(
+    source: Path | IO[bytes], columns: Columns, check: Check, *, advice: str = RENAME_INPUT
+) -> list[Example]:
     """Stops at the first bad row: a search on part of a data set would mislead."""
     file = UserFile.of(source)
-    examples = to_examples(read_rows(file, KeyColumn([columns.input], RENAME_INPUT)), columns, check)
+    examples = to_examples(read_rows(file, KeyColumn([columns.input], advice)), columns, check, advice=advice)
     if not examples:
         raise Invalid(f"{file.name}: The file holds no problems.")
     return examples
 
 
-def to_examples(rows: Iterable[Row | BadRow], columns: Columns, check: Check) -> list[Example]:
+def to_examples(
+    rows: Iterable[Row | BadRow], columns: Columns, check: Check, *, advice: str = RENAME_INPUT
+) -> list[Example]:
     """`check` says what else, if anything, is wrong with a problem."""
     examples = []
     for row in rows:
         if isinstance(row, BadRow):
             raise Invalid(str(row))
-        example = _to_example(row, columns)
+        example = _to_example(row, columns, advice)
         if complaint := check(example):
             others = f" Its other fields are: {', '.join(example.extra)}." if example.extra else ""
             raise Invalid(f"{row.place}: {complaint}{'' if example.expected else others}")
@@ -48,7 +52,7 @@ def to_examples(rows: Iterable[Row | BadRow], columns: Columns, check: Check) ->
     return examples
 
 
-def _to_example(row: Row, columns: Columns) -> Example:
+def _to_example(row: Row, columns: Columns, advice: str) -> Example:
     fields = {columns.input: row.value} if isinstance(row.value, str) else row.value
     if not isinstance(fields, dict):
         raise Invalid(f"{row.place}: A problem is an object with {columns.input} and {columns.expected}.")
@@ -59,7 +63,7 @@ def _to_example(row: Row, columns: Columns) -> Example:
         for name in (columns.input, columns.expected)
     )
     if given is None or not as_text(given).strip():
-        raise Invalid(f"{row.place}: It has no {columns.input}. {RENAME_INPUT}")
+        raise Invalid(f"{row.place}: It has no {columns.input}. {advice}")
     return Example(as_text(given), "" if expected is None else as_text(expected), extra)
 
 

@@ -20,14 +20,16 @@ from evolution.formats.files import read_text
 from evolution.formats.rows import Row
 from evolution.formats.yaml_document import Keys, YamlDocument
 
+SCENARIO_NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
+NAME_RULE = "A name has up to 64 letters, digits, hyphens and underscores, and no spaces."
 SPLIT_KEYS = {Split.TRAIN: "train", Split.VALIDATION: "tasks", Split.TEST: "test"}
 # A key that was expanded here would be stored, and the others are text and not settings.
 VERBATIM = frozenset({"api_key_env", "rubric", "pattern", "description", "redact"})
 
 
 def _scenario_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-        raise ValueError("A name has up to 64 letters, digits, hyphens and underscores, and no spaces.")
+    if not SCENARIO_NAME.match(name):
+        raise ValueError(NAME_RULE)
     return name
 
 

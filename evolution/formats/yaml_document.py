@@ -115,7 +115,7 @@ def _children(node: Node | None) -> Iterator[tuple[str, Node, Node]]:
 
 def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
     for key in keys:
-        if field := schema.model_fields.get(str(key)):
+        if field := schema.model_fields.get("root") or schema.model_fields.get(str(key)):
             schema = next(_sections_in(field.annotation), schema)
     return list(schema.model_fields)
 

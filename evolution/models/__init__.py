@@ -1,12 +1,13 @@
 """Fields and constraints, a file for each subject. Rules live in workflows."""
 
 from evolution.models.audit import AuditEvent, AuditHead
+from evolution.models.comments import Comment, LockedPassage
 from evolution.models.deployments import Deployment
 from evolution.models.evaluations import Evaluation, Setup
 from evolution.models.leases import Call, Lease
 from evolution.models.notices import Notice
-from evolution.models.people import SYSTEM, Actor, Membership, System, Token, User
-from evolution.models.problems import Problem
+from evolution.models.people import SYSTEM, Actor, Invitation, Membership, System, Token, User
+from evolution.models.problems import Problem, Sighting
 from evolution.models.proposals import Decision, Proposal
 from evolution.models.rollouts import Checkpoint, Heartbeat, Mute, Rollout
 from evolution.models.runs import Run, Step
@@ -21,12 +22,15 @@ __all__ = [
     "AuditHead",
     "Call",
     "Checkpoint",
+    "Comment",
     "Decision",
     "Deployment",
     "Evaluation",
     "Heartbeat",
+    "Invitation",
     "Lease",
     "Lineage",
+    "LockedPassage",
     "Membership",
     "Mute",
     "Notice",
@@ -37,6 +41,7 @@ __all__ = [
     "Scenario",
     "Session",
     "Setup",
+    "Sighting",
     "Step",
     "System",
     "Token",

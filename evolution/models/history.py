@@ -31,6 +31,8 @@ def create_triggers(*, using: str, **_: Any) -> None:
             action = f"BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
         for name, table, change in _triggers(using):
             cursor.execute(f"CREATE TRIGGER {name} BEFORE {change} ON {table} FOR EACH ROW {action}")
+            if connection.vendor == "postgresql" and change == "delete":
+                cursor.execute(f"CREATE TRIGGER {table}_no_truncate BEFORE TRUNCATE ON {table} {action}")
 
 
 def drop_triggers(*, using: str, **_: Any) -> None:

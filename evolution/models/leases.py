@@ -24,12 +24,13 @@ class Call(models.Model):
     variant = models.ForeignKey("Variant", models.CASCADE, related_name="+")
     problem = models.ForeignKey("Problem", models.CASCADE, null=True, related_name="+")
     step = models.OneToOneField("Step", models.CASCADE, null=True)
+    sample = models.PositiveIntegerField(default=0)
     sealed = models.BooleanField(default=False, help_text="Part of a test pass, which counts apart from the budget.")
 
     class Meta:
         ordering = ["id"]
         constraints = [
-            models.UniqueConstraint(fields=["variant", "problem", "run"], name="call_is_unique"),
+            models.UniqueConstraint(fields=["variant", "problem", "sample", "run"], name="call_is_unique"),
             models.CheckConstraint(
                 condition=Q(problem__isnull=False, step=None) | Q(problem=None, step__isnull=False),
                 name="call_evaluates_or_reflects",

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 
 from evolution.core.roles import Role
-from evolution.models.fields import one_of
+from evolution.models.fields import NAME_LENGTH, one_of
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,14 @@ SYSTEM = System()
 
 
 class User(AbstractUser):
+    """A removed user stays, inactive, so that nobody else can take a name that history holds."""
+
+    sso_subject = models.CharField(max_length=64, blank=True, help_text="A digest of their issuer and subject.")
+
     class Meta:
         constraints = [
-            models.CheckConstraint(condition=~Q(username__iexact=SYSTEM.username), name="user_is_not_the_system")
+            models.CheckConstraint(condition=~Q(username__iexact=SYSTEM.username), name="user_is_not_the_system"),
+            models.UniqueConstraint(fields=["sso_subject"], condition=~Q(sso_subject=""), name="one_user_per_subject"),
         ]
 
 
@@ -57,3 +62,20 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Invitation(models.Model):
+    """A role that waits for whoever first opens its link. Only the link's digest is kept."""
+
+    scenario = models.ForeignKey("Scenario", models.CASCADE, null=True, related_name="invitations")
+    role = models.CharField(max_length=20, choices=[(role.value, role.value) for role in Role])
+    invitee = models.CharField(max_length=NAME_LENGTH, help_text="Who it is meant for, as the admin put it.")
+    invited_by = models.ForeignKey(User, models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"the invitation of {self.invitee}"

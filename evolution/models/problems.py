@@ -1,7 +1,9 @@
+from collections.abc import Collection
 from typing import Self
 
 from django.db import models
 from django.db.models import Q
+from django.urls import reverse
 
 from evolution.core.examples import Example, Split
 from evolution.models.fields import OrderedJSONField
@@ -13,9 +15,18 @@ class ProblemQuerySet(models.QuerySet["Problem"]):
     def in_split(self, split: Split) -> Self:
         return self.filter(**{SPLIT_FIELDS[split]: True})
 
+    def in_use(self) -> Self:
+        return self.exclude(in_train=False, in_validation=False, in_test=False)
+
 
 class Problem(models.Model):
     """Its text never changes, so its scores stay true. One that is in no split is retired."""
+
+    class Origin(models.TextChoices):
+        FILE = "file", "a data file"
+        HAND = "manual", "a reviewer"
+        TRIAL = "trial", "a trial"
+        TRAFFIC = "traffic", "served traffic"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="problems")
     digest = models.CharField(max_length=64)
@@ -26,6 +37,10 @@ class Problem(models.Model):
     in_train = models.BooleanField(default=False)
     in_validation = models.BooleanField(default=False)
     in_test = models.BooleanField(default=False)
+    origin = models.CharField(max_length=20, choices=Origin, default=Origin.FILE)
+    is_curated = models.BooleanField(default=False, help_text="A person set its splits, so `apply` leaves them be.")
+    must_pass = models.BooleanField(default=False)
+    corrects = models.ForeignKey("self", models.PROTECT, null=True, related_name="corrections")
 
     objects = ProblemQuerySet.as_manager()
 
@@ -41,6 +56,9 @@ class Problem(models.Model):
     def __str__(self) -> str:
         return f"problem {self.pk}"
 
+    def get_absolute_url(self) -> str:
+        return reverse("problem", args=[self.pk])
+
     @property
     def example(self) -> Example:
         return Example(self.input, self.expected, self.extra)
@@ -48,3 +66,20 @@ class Problem(models.Model):
     @property
     def splits(self) -> list[Split]:
         return [split for split, field in SPLIT_FIELDS.items() if getattr(self, field)]
+
+    def place_in(self, splits: Collection[Split]) -> None:
+        for split, field in SPLIT_FIELDS.items():
+            setattr(self, field, split in splits)
+
+
+class Sighting(models.Model):
+    """A person was shown a test problem, so what they write afterwards may be fitted to it."""
+
+    user = models.ForeignKey("User", models.CASCADE, related_name="sightings")
+    problem = models.ForeignKey(Problem, models.CASCADE, related_name="sightings")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "problem"], name="sighting_is_unique")]
+
+    def __str__(self) -> str:
+        return f"{self.user} saw {self.problem}"

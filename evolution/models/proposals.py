@@ -23,6 +23,8 @@ class Proposal(models.Model):
     status = models.CharField(max_length=20, choices=ProposalStatus, default=ProposalStatus.OPEN)
     author = models.CharField(max_length=NAME_LENGTH)
     note = models.TextField(blank=True)
+    follows = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors")
+    unsealed_by = OrderedJSONField(default=dict, help_text="How many test problems each who shaped it had seen.")
     evidence_run = models.ForeignKey("Run", models.PROTECT, null=True, related_name="+")
     projection = OrderedJSONField(default=dict, help_text="It cannot change once the proposal is closed.")
     created_at = models.DateTimeField(auto_now_add=True)
@@ -54,6 +56,7 @@ class Decision(History):
     class Verdict(models.TextChoices):
         APPROVE = "approve", "approved"
         REJECT = "reject", "rejected"
+        REVISE = "revise", "requested changes to"
 
     proposal = models.ForeignKey(Proposal, models.PROTECT, related_name="decisions")
     reviewer = models.CharField(max_length=NAME_LENGTH)
@@ -61,14 +64,18 @@ class Decision(History):
     reason = models.TextField(blank=True)
     deployment = models.ForeignKey("Deployment", models.PROTECT, related_name="+", help_text="The one they saw.")
     terms = OrderedJSONField(default=dict, help_text="The share, stages and floors that an approval agreed to.")
+    override = models.TextField(blank=True, help_text="Why it was approved though a must-pass problem was not passed.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["id"]
         constraints = [
-            models.UniqueConstraint(fields=["proposal", "reviewer", "verdict"], name="one_voice_per_reviewer"),
+            models.UniqueConstraint(
+                fields=["proposal", "reviewer"], condition=Q(verdict="approve"), name="one_approval_per_reviewer"
+            ),
             models.CheckConstraint(
-                condition=Q(verdict="approve") | (Q(verdict="reject") & ~Q(reason="")), name="rejection_has_a_reason"
+                condition=Q(verdict="approve") | (Q(verdict__in=["reject", "revise"]) & ~Q(reason="")),
+                name="objection_has_a_reason",
             ),
         ]
 

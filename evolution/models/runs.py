@@ -30,6 +30,9 @@ class Run(Configured):
         REFLECT = "reflect", "search"
         TUNE = "tune", "tuning"
         EVALUATE = "evaluate", "evaluation"
+        MEASURE = "measure", "measurement"
+        TRIAL = "trial", "trial"
+        REVISE = "revise", "revision"
 
     class Phase(models.TextChoices):
         BASELINE = "baseline", "Scoring the live variant"
@@ -42,6 +45,8 @@ class Run(Configured):
         PERFECT = "perfect_score", "A variant reached a perfect validation score"
         IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
         EVALUATED = "evaluated", "Both variants were scored"
+        MEASURED = "measured", "Every problem was run"
+        REVISED = "revised", "The revision is proposed"
         TUNED = "tuned", "The cycle is complete"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="runs")
@@ -54,6 +59,7 @@ class Run(Configured):
     setup = models.ForeignKey("Setup", models.PROTECT, null=True, related_name="runs", help_text="If it calls a model.")
     cycle = OrderedJSONField(default=dict, help_text="What a tuning run measured, projected and chose.")
     splits = OrderedJSONField(help_text="The ids of the problems in each split.")
+    samples = models.PositiveIntegerField(default=1, help_text="How many times a measurement runs each problem.")
     start = models.ForeignKey("Variant", models.PROTECT, related_name="+")
     start_score = models.FloatField(null=True)
     best = models.ForeignKey("Variant", models.PROTECT, related_name="+")
@@ -110,6 +116,11 @@ class Run(Configured):
 
     def problems(self, split: Split) -> list[int]:
         return list(self.splits[split])
+
+    def passes(self, split: Split) -> int:
+        if self.kind == self.Kind.MEASURE:
+            return self.samples
+        return self.search.test_passes if split == Split.TEST else 1
 
 
 class Step(models.Model):

@@ -25,6 +25,7 @@ class Configured(models.Model):
 class Scenario(Configured):
     name = models.SlugField(max_length=64, unique=True)
     stored_applied = OrderedJSONField(help_text="The components and parameter values in the file as last applied.")
+    applied_review = OrderedJSONField(default=dict, help_text="The file's policy, while an admin's takes its place.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -7,9 +7,9 @@ from django.db.models import Q, QuerySet
 from evolution.core.errors import Forbidden, NotFound, suggestion
 from evolution.core.roles import GRANTS, Permission, Role, roles_with
 from evolution.core.text import digest, storable
-from evolution.models import Actor, Proposal, Rollout, Run, Scenario, Session, System, User, Variant
+from evolution.models import Actor, Problem, Proposal, Rollout, Run, Scenario, Session, System, User, Variant
 
-Owned = TypeVar("Owned", Proposal, Run, Rollout, Session)
+Owned = TypeVar("Owned", Proposal, Run, Rollout, Session, Problem)
 
 # The same words whether it is missing or hidden.
 NOT_FOUND = "There is no such thing here, or you have no role on its scenario."
@@ -32,6 +32,19 @@ def require(actor: Actor, permission: Permission, scenario: Scenario) -> None:
 
 def holds_everywhere(user: User, permission: Permission) -> bool:
     return user.memberships.filter(scenario=None, role__in=roles_with(permission)).exists()
+
+
+def require_admin(actor: Actor, scenario: Scenario | None) -> None:
+    """With no scenario, of them all."""
+    if scenario:
+        require(actor, Permission.MANAGE, scenario)
+    elif isinstance(actor, User) and not holds_everywhere(actor, Permission.MANAGE):
+        raise Forbidden("That takes an admin of every scenario.")
+
+
+def require_may_create(user: User) -> None:
+    if not holds_everywhere(user, Permission.PROPOSE):
+        raise Forbidden("Creating a scenario takes a reviewer or an admin of every scenario.")
 
 
 def readable_scenarios(user: User) -> QuerySet[Scenario]:

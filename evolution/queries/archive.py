@@ -8,23 +8,25 @@ from django.db.models import Count, Q, QuerySet
 
 from evolution.core import fronts
 from evolution.core.examples import Split
+from evolution.core.passages import altered_passages
 from evolution.models import Evaluation, Run, Step, Variant
 from evolution.queries.deployments import declined_ids
+from evolution.queries.passages import locked_passages
 
 
-def evaluations_of(run: Run, variant: Variant, problems: Sequence[int]) -> QuerySet[Evaluation]:
+def evaluations_of(run: Run, variant: Variant, problems: Sequence[int], *, sample: int = 0) -> QuerySet[Evaluation]:
     """Scores from any run, and this run's own errors. Another run's error is worth a new try."""
     usable = Q(error="") | Q(run=run)
-    return variant.evaluations.filter(usable, setup_id=run.setup_key, problem__in=problems, sample=0)
+    return variant.evaluations.filter(usable, setup_id=run.setup_key, problem__in=problems, sample=sample)
 
 
-def scores_of(run: Run, variant: Variant, problems: Sequence[int]) -> dict[int, float]:
-    rows = evaluations_of(run, variant, problems).values_list("problem_id", "score")
+def scores_of(run: Run, variant: Variant, problems: Sequence[int], *, sample: int = 0) -> dict[int, float]:
+    rows = evaluations_of(run, variant, problems, sample=sample).values_list("problem_id", "score")
     return {problem: score for problem, score in rows if score is not None}
 
 
-def not_yet_evaluated(run: Run, variant: Variant, problems: Sequence[int]) -> list[int]:
-    done = set(evaluations_of(run, variant, problems).values_list("problem_id", flat=True))
+def not_yet_evaluated(run: Run, variant: Variant, problems: Sequence[int], *, sample: int = 0) -> list[int]:
+    done = set(evaluations_of(run, variant, problems, sample=sample).values_list("problem_id", flat=True))
     return [problem for problem in problems if problem not in done]
 
 
@@ -50,19 +52,24 @@ def load_archive(run: Run, live: Variant) -> Archive:
     evaluations = Evaluation.objects.filter(setup_id=run.setup_key, problem__in=problems, sample=0).order_by()
     counts = evaluations.values("variant").annotate(problems=Count("problem", distinct=True))
     validated = run.scenario.variants.filter(pk__in=counts.filter(problems=len(problems)).values("variant"))
-    rewritable = run.search.rewritable(live.components)
+    rewritable, locked = run.search.rewritable(live.components), locked_passages(run.scenario)
     variants = [live] + [
         variant
         for variant in validated.exclude(pk__in={live.pk, *declined_ids(run.scenario)})
         if variant.content.differs_only_in(live.content, rewritable)
+        and not altered_passages(live.components, variant.components, locked)
     ]
-    rows = {variant.pk: row for row, variant in enumerate(variants)}
+    return Archive(variants, score_table(run.setup_key, [variant.pk for variant in variants], problems))
+
+
+def score_table(setup: int, variants: Sequence[int], problems: Sequence[int]) -> fronts.Table:
+    rows = {variant: row for row, variant in enumerate(variants)}
     columns = {problem: column for column, problem in enumerate(problems)}
     scores = np.full((len(rows), len(columns)), np.nan)
-    scored = evaluations.filter(variant__in=list(rows), error="")
-    for variant, problem, score in scored.values_list("variant_id", "problem_id", "score"):
+    scored = Evaluation.objects.filter(setup=setup, variant__in=variants, problem__in=problems, sample=0, error="")
+    for variant, problem, score in scored.order_by().values_list("variant_id", "problem_id", "score"):
         scores[rows[variant], columns[problem]] = score
-    return Archive(variants, scores)
+    return scores
 
 
 def last_component(variant: Variant) -> str | None:

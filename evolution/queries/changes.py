@@ -6,6 +6,8 @@ from evolution.core.content import ParameterValue
 from evolution.core.diffs import Hunk, count_words, fold, word_diff
 from evolution.models import Variant
 
+CHARACTERS_PER_TOKEN = 4
+
 
 @dataclass(frozen=True)
 class ComponentChange:
@@ -30,6 +32,15 @@ class Changes:
     components: list[ComponentChange]
     parameters: list[ParameterChange]
     unchanged: list[str]
+
+    @property
+    def characters_added(self) -> int:
+        return sum(change.length_after - change.length_before for change in self.components)
+
+    @property
+    def tokens_added(self) -> int:
+        """A guess, since each model has a tokenizer of its own."""
+        return round(self.characters_added / CHARACTERS_PER_TOKEN)
 
 
 def changes_between(before: Variant, after: Variant) -> Changes:

@@ -1,17 +1,20 @@
 """The JSON that the API answers with and commands print."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
+from evolution.core.cautions import Caution
 from evolution.core.content import ParameterValue
 from evolution.core.examples import Split
 from evolution.core.metrics import Metric
 from evolution.core.statistics import PairedChange
 from evolution.models import AuditEvent, Deployment, Proposal, Run, Variant
+from evolution.queries.cautions import cautions_about
 from evolution.queries.deployments import current_deployment
 from evolution.queries.evidence import evidence_for
+from evolution.queries.must_pass import MustPass, must_pass_results
 from evolution.queries.outcomes import outcome_of
 from evolution.queries.projections import floors_of, live_projection, stored_form
 from evolution.queries.reviews import approvers_of
@@ -63,6 +66,12 @@ class ProposalDocument(ProposalSummary):
     """Those that were frozen, or those that an approval would set by default."""
     evidence: list[EvidenceDocument]
     evidence_run: int | None
+    cautions: list[Caution]
+    must_pass: MustPass
+    unsealed_by: dict[str, int]
+    """How many test problems each person who shaped it had seen."""
+    follows: int | None
+    followed_by: list[int]
     simulated: bool
 
 
@@ -106,7 +115,9 @@ class EventDocument(BaseModel):
     at: datetime
     actor: str
     action: str
+    scenario: Annotated[str | None, BeforeValidator(lambda scenario: scenario and str(scenario))]
     subject: str
+    link: str
     reason: str
     before: dict[str, Any]
     after: dict[str, Any]
@@ -145,7 +156,7 @@ def proposal_summary(proposal: Proposal) -> ProposalSummary:
 
 
 def proposal_document(proposal: Proposal) -> ProposalDocument:
-    settings, projection = proposal.scenario.settings, live_projection(proposal)
+    settings, projection, evidence = proposal.scenario.settings, live_projection(proposal), evidence_for(proposal)
     return ProposalDocument(
         **dict(proposal_summary(proposal)) | {"projection": proposal.projection | stored_form(projection)},
         floors=floors_of(proposal, projection),
@@ -154,7 +165,12 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         deployment=current_deployment(proposal.scenario).number,
         approvals=approvers_of(proposal),
         approvals_needed=settings.review.approvals,
-        evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence_for(proposal)],
+        evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence],
+        cautions=cautions_about(proposal.replaces, proposal.variant, evidence),
+        must_pass=must_pass_results(proposal),
+        unsealed_by=proposal.unsealed_by,
+        follows=proposal.follows_id,
+        followed_by=list(proposal.successors.values_list("pk", flat=True)),
         evidence_run=proposal.evidence_run_id,
         simulated=settings.is_simulated,
     )

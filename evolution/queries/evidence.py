@@ -1,33 +1,59 @@
 """Two variants' results on the same problems."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any
+
+from django.db.models import Q, QuerySet
 
 from evolution.core.examples import Split
 from evolution.core.statistics import PairedChange, paired_change
-from evolution.models import Evaluation, Problem, Proposal, Run, Variant
-from evolution.queries.archive import evaluations_of
+from evolution.models import Evaluation, Problem, Proposal, Run, Setup, Variant
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """One variant's evaluations of one problem: one for each sample."""
+
+    evaluations: list[Evaluation]
+
+    @cached_property
+    def score(self) -> float | None:
+        scores = [each.score for each in self.evaluations if each.score is not None]
+        return fmean(scores) if scores else None
+
+    @property
+    def tokens(self) -> float | None:
+        return self.evaluations[0].tokens if self.evaluations else None
 
 
 @dataclass(frozen=True)
 class Pair:
     problem: Problem
-    before: Evaluation | None
-    after: Evaluation | None
+    before: Attempts
+    after: Attempts
 
     @property
     def scores(self) -> tuple[float, float] | None:
-        before, after = (side.score if side else None for side in (self.before, self.after))
+        before, after = self.before.score, self.after.score
         return None if before is None or after is None else (before, after)
 
-    @property
+    @cached_property
     def direction(self) -> str:
         if self.scores is None:
-            return "error" if any(side and side.error for side in (self.before, self.after)) else "pending"
+            failed = any(side.evaluations and side.score is None for side in (self.before, self.after))
+            return "error" if failed else "pending"
         before, after = self.scores
         return "same" if before == after else "better" if after > before else "worse"
+
+    def mentions(self, words: str) -> bool:
+        said = (
+            text for each in self.before.evaluations + self.after.evaluations for text in (each.output, each.feedback)
+        )
+        return any(words.casefold() in text.casefold() for text in (self.problem.input, self.problem.expected, *said))
 
 
 @dataclass(frozen=True)
@@ -53,10 +79,30 @@ class Comparison:
         return len(self.going("pending"))
 
 
-def pairs_of(run: Run, before: Variant, after: Variant | None, problems: Sequence[int]) -> list[Pair]:
-    old, new = (_by_problem(run, variant, problems) if variant else {} for variant in (before, after))
-    found = Problem.objects.in_bulk(problems)
-    return [Pair(found[problem], old.get(problem), new.get(problem)) for problem in problems]
+@dataclass(frozen=True)
+class TokensPerCall:
+    before: float
+    after: float
+    problems: int
+
+
+def tokens_per_call(evidence: list[Comparison]) -> TokensPerCall | None:
+    sides = ((pair.before.tokens, pair.after.tokens) for comparison in evidence for pair in comparison.pairs)
+    known = [(before, after) for before, after in sides if before is not None and after is not None]
+    if not known:
+        return None
+    before, after = zip(*known, strict=True)
+    return TokensPerCall(fmean(before), fmean(after), len(known))
+
+
+def pairs_of(
+    run: Run, before: Variant, after: Variant | None, problems: Sequence[int], *, samples: int = 1
+) -> list[Pair]:
+    usable = Evaluation.objects.filter(Q(error="") | Q(run=run), setup=run.setup_key, sample__lt=samples)
+    # A later run's score must not change the evidence that a finished run left.
+    if run.finished_at:
+        usable = usable.filter(created_at__lte=run.finished_at)
+    return _paired(usable, before, after, problems)
 
 
 def evidence_splits(run: Run) -> list[Split]:
@@ -65,27 +111,46 @@ def evidence_splits(run: Run) -> list[Split]:
 
 
 def evidence_for(proposal: Proposal) -> list[Comparison]:
-    run = proposal.evidence_run
+    run, sides = proposal.evidence_run, (proposal.replaces, proposal.variant)
     if run is None:
         return []
     return [
-        Comparison(split, pairs_of(run, proposal.replaces, proposal.variant, run.problems(split)))
+        Comparison(split, pairs_of(run, *sides, run.problems(split), samples=run.passes(split)))
         for split in evidence_splits(run)
     ]
 
 
-def project(evidence: list[Comparison]) -> dict[str, Any]:
-    """Only a test split played no part in choosing the variant, so any other basis is optimistic."""
-    for comparison in evidence:
+def compare_variants(before: Variant, after: Variant, setup: Setup) -> list[Comparison]:
+    """On today's splits, with every sample that anyone has paid for. A split that neither has tried is left out."""
+    comparisons = []
+    for split in reversed(Split):
+        problems = list(before.scenario.problems.in_split(split).values_list("pk", flat=True))
+        pairs = _paired(setup.evaluations.all(), before, after, problems)
+        if any(pair.before.evaluations or pair.after.evaluations for pair in pairs):
+            comparisons.append(Comparison(split, pairs))
+    return comparisons
+
+
+def project(proposal: Proposal) -> dict[str, Any]:
+    """Only a test split that nobody peeked at played no part in making the variant. Any other basis is optimistic."""
+    for comparison in evidence_for(proposal):
         if (result := comparison.result) and not comparison.pending:
-            basis = {"basis": comparison.split.value, "optimistic": comparison.split != Split.TEST}
+            is_sealed = comparison.split == Split.TEST and not proposal.unsealed_by
+            basis = {"basis": comparison.split.value, "optimistic": not is_sealed}
             return {"score": asdict(result.after) | basis | {"change": asdict(result.change)}}
     return {}
 
 
-def _by_problem(run: Run, variant: Variant, problems: Sequence[int]) -> dict[int, Evaluation]:
-    evaluations = evaluations_of(run, variant, problems).defer("transcript")
-    # A later run's score must not change the evidence that a finished run left.
-    if run.finished_at:
-        evaluations = evaluations.filter(created_at__lte=run.finished_at)
-    return {evaluation.problem_id: evaluation for evaluation in evaluations}
+def _paired(
+    evaluations: QuerySet[Evaluation], before: Variant, after: Variant | None, problems: Sequence[int]
+) -> list[Pair]:
+    by_sample: dict[tuple[int | None, int], dict[int, Evaluation]] = defaultdict(dict)
+    old, new = before.pk, after.pk if after else None
+    for each in evaluations.filter(variant__in=[old, new], problem__in=problems).defer("transcript"):
+        # A score takes the place of an earlier error.
+        by_sample[each.variant_id, each.problem_id][each.sample] = each
+    found = Problem.objects.defer("extra").in_bulk(problems)
+    return [
+        Pair(found[problem], *(Attempts(list(by_sample[side, problem].values())) for side in (old, new)))
+        for problem in problems
+    ]

@@ -1,11 +1,16 @@
 """What people and production have said against earlier variants, for the reflection model to learn from."""
 
-from evolution.agents.reflection import Case, Lesson
+from evolution.agents.reflection import Brief, Case, Lesson
 from evolution.core.diffs import word_diff
-from evolution.models import Decision, Deployment, Rollout, Scenario, Trace, Variant
+from evolution.models import Decision, Deployment, Rollout, Run, Scenario, Trace, Variant
+from evolution.queries.passages import locked_in
 
 LATEST = 3
 FAILURES_EACH = 3
+
+
+def brief_for(run: Run, variant: Variant, component: str) -> Brief:
+    return Brief(component, variant.components[component], run.search.max_chars, locked_in(variant, component))
 
 
 def lessons_for(scenario: Scenario, component: str) -> list[Lesson]:

@@ -41,7 +41,7 @@ def outcome_of(run: Run) -> Outcome:
         summary = f"The budget of {counted(run.max_metric_calls, 'metric call')} could not pay for validation."
         return Outcome(summary, [f"Raise max_metric_calls. Scoring one variant takes up to {needed:,}."])
     ended = f"{run.get_end_display()}."
-    if run.kind == Run.Kind.EVALUATE:
+    if run.kind != Run.Kind.REFLECT:
         return Outcome(ended, [])
     if run.proposal_id:
         return Outcome(f"It found {run.best}, which beats the live variant on validation. {ended}", _to_go_on(run))

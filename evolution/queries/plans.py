@@ -6,7 +6,7 @@ from typing import Any
 
 from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
-from evolution.core.evolution import Endpoint
+from evolution.core.evolution import Endpoint, Models
 from evolution.core.examples import Split
 from evolution.core.search import FEW_CHILDREN, Budget
 from evolution.core.settings import Settings
@@ -73,9 +73,10 @@ class Plan:
         }
 
 
-def plan_evaluation(scenario: Scenario, *, seed: int | None = None) -> Plan:
+def plan_evaluation(scenario: Scenario, *, seed: int | None = None, model: Endpoint | None = None) -> Plan:
+    """`model` answers in place of the scenario's task model."""
     splits = {split: list(scenario.problems.in_split(split).values_list("pk", flat=True)) for split in Split}
-    settings = _resolved_settings(scenario, seed)
+    settings = _resolved_settings(scenario, seed, model)
     setup, live, search = describe_setup(settings), live_variant(scenario), settings.evolution.gepa
     validation = splits[Split.VALIDATION]
     scored = live.evaluations.filter(setup__digest=digest(setup), problem__in_validation=True, error="", sample=0)
@@ -105,9 +106,13 @@ def plan_search(scenario: Scenario, *, seed: int | None = None) -> Plan:
     return plan
 
 
-def _resolved_settings(scenario: Scenario, seed: int | None) -> Settings:
+def _resolved_settings(scenario: Scenario, seed: int | None, model: Endpoint | None) -> Settings:
     values = scenario.settings.model_dump()
     evolution = values["evolution"]
+    if model:
+        # The judge stays, or two models would be held to two standards.
+        own = scenario.settings.evolution.models
+        evolution["models"] = Models(task=model, judge=own.for_judging if own else None).model_dump()
     if seed is not None:
         evolution["gepa"]["seed"] = seed
     if evolution["evaluate"]["name"] == "label" and not evolution["evaluate"]["labels"]:

@@ -3,7 +3,8 @@
 from evolution.core.errors import Forbidden, Refusal, Stale
 from evolution.core.roles import Permission
 from evolution.core.rollouts import Terms
-from evolution.models import Decision, Proposal, User
+from evolution.models import Decision, Proposal, Run, User
+from evolution.models.runs import UNFINISHED
 from evolution.queries.access import require
 from evolution.queries.deployments import current_deployment
 
@@ -16,6 +17,17 @@ def terms_agreed(proposal: Proposal) -> list[Terms]:
     return [Terms.stored(each.terms) for each in proposal.decisions.filter(verdict=Decision.Verdict.APPROVE)]
 
 
+def revision_under_way(proposal: Proposal) -> Run | None:
+    return proposal.runs.filter(kind=Run.Kind.REVISE, status__in=UNFINISHED).first()
+
+
+def revisable_components(proposal: Proposal) -> list[str]:
+    """Those that the reflection model may be asked to revise, with the changed ones first."""
+    evolution, texts = proposal.scenario.settings.evolution, proposal.variant.components
+    names = evolution.gepa.rewritable(texts) if evolution.models else []
+    return sorted(names, key=lambda name: texts[name] == proposal.replaces.components.get(name))
+
+
 def require_open(proposal: Proposal) -> None:
     if proposal.status == Proposal.Status.STALE:
         raise Stale(f"Proposal {proposal.pk} is stale: what is live has changed since it was made.")
@@ -25,11 +37,14 @@ def require_open(proposal: Proposal) -> None:
 
 def require_may_approve(user: User, proposal: Proposal) -> None:
     require(user, Permission.DECIDE, proposal.scenario)
-    if proposal.author == user.username and not proposal.scenario.settings.review.self_approval:
+    review = proposal.scenario.settings.review
+    if proposal.author == user.username and not review.self_approval:
         raise Forbidden("You wrote this proposal, so someone else must approve it.")
     require_open(proposal)
-    if user.username in approvers_of(proposal):
+    if user.username in (approvers := approvers_of(proposal)) and len(approvers) < review.approvals:
         raise Stale("You have approved this already. It waits for another reviewer.")
+    if revision := revision_under_way(proposal):
+        raise Stale(f"Changes were requested, and {revision} is making them. Wait for it, or cancel it.")
     if (current := current_deployment(proposal.scenario)).is_canary:
         raise Stale(
             f"{current.variant} is a canary at {current.traffic:g}%, and a scenario has one at a time. "

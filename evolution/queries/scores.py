@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from evolution.core.examples import Split
 from evolution.core.statistics import Estimate, mean_score
-from evolution.models import Evaluation, Scenario, Setup, Variant
+from evolution.models import Evaluation, Run, Scenario, Setup, Variant
 from evolution.models.problems import SPLIT_FIELDS
+from evolution.queries.archive import scores_of
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,21 @@ class SplitScore:
 
 
 def latest_setup(scenario: Scenario) -> Setup | None:
-    run = scenario.runs.exclude(setup=None).select_related("setup").first()
+    runs = scenario.runs.exclude(setup=None).select_related("setup")
+    # A measurement may be on another model than the scenario's.
+    run = runs.exclude(kind=Run.Kind.MEASURE).first() or runs.last()
     return run.setup if run else None
+
+
+def setups_of(*variants: Variant) -> list[Setup]:
+    """Those under which any of these variants was evaluated."""
+    return list(Setup.objects.filter(pk__in=Evaluation.objects.filter(variant__in=variants).values("setup")))
+
+
+def pass_scores(run: Run, split: Split) -> list[Estimate]:
+    """The mean of each pass of a measurement."""
+    passes = (scores_of(run, run.best, run.problems(split), sample=sample) for sample in range(run.samples))
+    return [mean_score(list(scores.values())) for scores in passes if scores]
 
 
 def split_scores(scenario: Scenario, variants: Sequence[Variant], split: Split) -> dict[int, SplitScore]:

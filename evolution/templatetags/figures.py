@@ -27,6 +27,11 @@ def signed(value: float | None) -> str:
 
 
 @register.filter
+def signed_count(value: int) -> str:
+    return f"{value:+,}".replace("-", "−")
+
+
+@register.filter
 def brief(value: float | None) -> str:
     return f"{round(value, 3):g}" if isinstance(value, int | float) else MISSING
 

@@ -6,11 +6,14 @@ from typing import Any
 from django import template
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.urls import reverse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.text import capfirst, slugify
 from django.utils.timezone import localtime
 
-from evolution.models import Variant
+from evolution.core.diffs import Span
+from evolution.core.roles import Permission
+from evolution.models import User, Variant
+from evolution.queries.access import holds_everywhere
 
 register = template.Library()
 
@@ -25,6 +28,25 @@ def tab(context: template.RequestContext, label: str, *pages: str, count: int = 
         "current": match is not None and match.url_name in pages,
         "count": count,
     }
+
+
+@register.filter
+def may_everywhere(user: User, permission: str) -> bool:
+    return holds_everywhere(user, Permission[permission.upper()])
+
+
+@register.simple_tag(takes_context=True)
+def kept_query(context: template.RequestContext, *without: str) -> str:
+    """Hidden fields, so that a form which changes one part of the address keeps the rest."""
+    kept = [(name, value) for name, value in context.request.GET.items() if name not in without]
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
+
+
+@register.simple_tag
+def marked(spans: list[Span]) -> str:
+    """A diff's words. A template's loop would take most of the page's time for a long one."""
+    tags = {"added": "ins", "removed": "del", "same": "span"}
+    return format_html_join("", "<{0}>{1}</{0}>", ((tags[span.kind], span.text) for span in spans))
 
 
 @register.filter

@@ -1,14 +1,18 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from django import forms
+from django.core.exceptions import NON_FIELD_ERRORS
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.middleware import HtmxDetails
 
-from evolution.core.errors import Invalid
+from evolution.core.errors import Invalid, Stale
 from evolution.models import Notice, Proposal, Scenario, User
 from evolution.queries.access import permissions_of
 from evolution.queries.guard import is_unguarded
@@ -56,6 +60,31 @@ def valid(form: Form) -> dict[str, Any]:
     return form.cleaned_data
 
 
+@contextmanager
+def refusals_on(form: Form) -> Iterator[None]:
+    """Shows a refusal on the form, so that what was typed is not lost."""
+    try:
+        yield
+    except (Invalid, Stale) as refusal:
+        form.add_error(None, forms.ValidationError(str(refusal), code=str(refusal.status)))
+
+
+def status_of(form: Form) -> int:
+    if form.has_error(NON_FIELD_ERRORS, str(Stale.status)):
+        return Stale.status
+    return Invalid.status if form.errors else 200
+
+
+class TextArea(forms.CharField):
+    """Browsers send every line break in a text area as CRLF."""
+
+    def __init__(self, *, rows: int, **options: Any) -> None:
+        super().__init__(widget=forms.Textarea({"rows": rows, "class": "code"}), strip=False, **options)
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace("\r\n", "\n").replace("\r", "\n")
+
+
 def wants_fragment(request: PageRequest, target: str) -> bool:
     return request.htmx.target == target
 
@@ -65,3 +94,8 @@ def deployment_seen(request: HttpRequest) -> int:
         return int(request.POST["deployment"])
     except (KeyError, ValueError):
         raise Invalid("The form does not say which deployment you saw. Load the page again.") from None
+
+
+def came_from(request: HttpRequest, otherwise: str) -> str:
+    address = request.headers.get("Referer", "")
+    return address if url_has_allowed_host_and_scheme(address, request.get_host()) else otherwise

@@ -1,4 +1,4 @@
-"""Proposing a change by hand."""
+"""Proposing a change by hand, or editing a proposal."""
 
 from typing import Any
 
@@ -7,14 +7,14 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from evolution.core.content import Content, ParameterValue
-from evolution.core.errors import Invalid, Stale
 from evolution.core.parameters import Parameter
 from evolution.core.roles import Permission
-from evolution.models import Variant
-from evolution.queries.access import scenario_for
+from evolution.models import Proposal, Variant
+from evolution.queries.access import readable, require, scenario_for
 from evolution.queries.deployments import current_deployment
-from evolution.views.base import PageRequest, deployment_seen, scenario_page
+from evolution.views.base import PageRequest, TextArea, deployment_seen, refusals_on, scenario_page, status_of
 from evolution.workflows.proposals import propose_change
+from evolution.workflows.revisions import edit_proposal
 
 
 class ChangeForm(forms.Form):
@@ -24,10 +24,8 @@ class ChangeForm(forms.Form):
         super().__init__(data, label_suffix="")
         self.variant = variant
         for name, text in variant.components.items():
-            widget = forms.Textarea({"rows": min(max(text.count("\n") + 4, 8), 30), "class": "code"})
-            self.fields[f"component:{name}"] = forms.CharField(
-                label=name, initial=text, strip=False, required=False, widget=widget
-            )
+            rows = min(max(text.count("\n") + len(text) // 120 + 4, 8), 30)
+            self.fields[f"component:{name}"] = TextArea(label=name, initial=text, required=False, rows=rows)
         for name, declared in variant.scenario.settings.parameters.items():
             field = self.fields[f"parameter:{name}"] = _parameter_field(declared)
             field.label, field.initial, field.required = name, variant.parameters.get(name), False
@@ -37,8 +35,8 @@ class ChangeForm(forms.Form):
         changes = Content()
         for key, value in self.cleaned_data.items():
             kind, _, name = key.partition(":")
-            if kind == "component" and _lines(value) != _lines(self.variant.components[name]):
-                changes.components[name] = _lines(value)
+            if kind == "component" and value != self.fields[key].to_python(self.variant.components[name]):
+                changes.components[name] = value
             elif kind == "parameter" and value not in (None, "", self.variant.parameters.get(name)):
                 changes.parameters[name] = int(value) if isinstance(value, float) and value.is_integer() else value
         return changes
@@ -48,9 +46,8 @@ def propose(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.PROPOSE)
     deployment = current_deployment(scenario)
     form = ChangeForm(deployment.stable, request.POST or None)
-    status = Invalid.status if form.is_bound else 200
     if form.is_valid():
-        try:
+        with refusals_on(form):
             proposal = propose_change(
                 actor=request.user,
                 scenario=scenario,
@@ -59,11 +56,22 @@ def propose(request: PageRequest, name: str) -> HttpResponse:
                 deployment=deployment_seen(request),
             )
             return redirect(proposal)
-        except (Invalid, Stale) as refusal:
-            # Shown on the form, so that the edit is not lost.
-            form.add_error(None, str(refusal))
-            status = refusal.status
-    return scenario_page(request, "proposals/new.html", scenario, form=form, deployment=deployment, status=status)
+    return scenario_page(
+        request, "proposals/new.html", scenario, form=form, deployment=deployment, status=status_of(form)
+    )
+
+
+def edit(request: PageRequest, pk: int) -> HttpResponse:
+    proposal = readable(request.user, Proposal, pk)
+    require(request.user, Permission.PROPOSE, proposal.scenario)
+    form = ChangeForm(proposal.variant, request.POST or None)
+    if form.is_valid():
+        with refusals_on(form):
+            note = form.cleaned_data["note"]
+            return redirect(edit_proposal(actor=request.user, proposal=proposal, changes=form.changes(), note=note))
+    return scenario_page(
+        request, "proposals/edit.html", proposal.scenario, form=form, proposal=proposal, status=status_of(form)
+    )
 
 
 def _parameter_field(declared: Parameter) -> forms.Field:
@@ -74,8 +82,3 @@ def _parameter_field(declared: Parameter) -> forms.Field:
     if isinstance(declared.value, str):
         return forms.CharField(strip=False)
     return forms.FloatField(min_value=declared.min, max_value=declared.max)
-
-
-def _lines(text: str) -> str:
-    """Browsers send every line break in a text area as CRLF."""
-    return text.replace("\r\n", "\n").replace("\r", "\n")

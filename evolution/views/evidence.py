@@ -1,11 +1,14 @@
-"""The paired table of a comparison, as the address asks for it."""
+"""The diff and the paired table of two variants, as the address asks for them."""
 
 from typing import Any
 
-from django.http import HttpRequest
-
-from evolution.queries.evidence import Comparison
-from evolution.views.base import page_of
+from evolution.core.examples import Split
+from evolution.models import Variant
+from evolution.queries.cautions import cautions_about
+from evolution.queries.changes import changes_between
+from evolution.queries.evidence import Comparison, tokens_per_call
+from evolution.views.base import PageRequest, page_of
+from evolution.workflows.curating import note_sightings
 
 FILTERS = {
     "changed": ["worse", "better"],
@@ -13,19 +16,37 @@ FILTERS = {
     "better": ["better"],
     "same": ["same"],
     "errors": ["error"],
+    "unpaired": ["pending"],
 }
+USUALLY_EMPTY = ("errors", "unpaired")
 
 
-def evidence_context(request: HttpRequest, evidence: list[Comparison]) -> dict[str, Any]:
-    if not evidence:
-        return {}
-    chosen = next((each for each in evidence if each.split == request.GET.get("split")), evidence[0])
-    show = request.GET["show"] if request.GET.get("show") in FILTERS else "changed"
-    groups = {name: [pair for way in ways for pair in chosen.going(way)] for name, ways in FILTERS.items()}
+def changes_context(before: Variant, after: Variant, evidence: list[Comparison]) -> dict[str, Any]:
+    return {
+        "changes": changes_between(before, after),
+        "cautions": cautions_about(before, after, evidence),
+        "tokens": tokens_per_call(evidence),
+    }
+
+
+def evidence_context(request: PageRequest, evidence: list[Comparison]) -> dict[str, Any]:
+    """Test problems are shown only to someone who asks for them."""
+    by_split = {each.split.value: each for each in evidence}
+    usual = next((each for each in evidence if each.split != Split.TEST), None)
+    chosen = by_split.get(request.GET.get("split", ""), usual)
+    if chosen is None:
+        return {"evidence": evidence}
+    words = request.GET.get("q", "").strip()
+    found = Comparison(chosen.split, [pair for pair in chosen.pairs if not words or pair.mentions(words)])
+    groups = {name: [pair for way in ways for pair in found.going(way)] for name, ways in FILTERS.items()}
+    fullest = next((name for name, pairs in groups.items() if pairs), "changed")
+    show = request.GET["show"] if request.GET.get("show") in FILTERS else fullest
+    page = page_of(request, groups[show], size=20)
+    note_sightings(request.user, (pair.problem for pair in page))
     return {
         "evidence": evidence,
         "chosen": chosen,
         "show": show,
-        "counts": {name: len(pairs) for name, pairs in groups.items() if pairs or name != "errors"},
-        "page": page_of(request, groups[show], size=20),
+        "counts": {name: len(pairs) for name, pairs in groups.items() if pairs or name not in USUALLY_EMPTY},
+        "page": page,
     }

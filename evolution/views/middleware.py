@@ -6,10 +6,10 @@ from typing import Any
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
-from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh, push_url, reswap, retarget
 
 from evolution.core.errors import Refusal
+from evolution.views.base import came_from
 
 CONTENT_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 TITLES = {403: "Not allowed", 404: "Not found", 409: "Out of date", 413: "Too large", 422: "That cannot be done"}
@@ -28,12 +28,13 @@ class PageMiddleware(LoginRequiredMiddleware):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, Refusal):
             return None
-        came_from = request.headers.get("Referer", "")
         context = {
             "title": TITLES[error.status],
             "message": str(error),
-            "typed": request.POST.get("reason", ""),
-            "back": came_from if url_has_allowed_host_and_scheme(came_from, request.get_host()) else "/",
+            "typed": "\n\n".join(
+                request.POST.get(name, "") for name in ("reason", "override", "text", "input")
+            ).strip(),
+            "back": came_from(request, "/"),
         }
         response = render(request, "refusal.html", context, status=error.status)
         return reswap(retarget(response, "body"), "innerHTML")

@@ -3,20 +3,25 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRedirect
 
 from evolution.core.rollouts import ALL_TRAFFIC
 from evolution.models import Proposal, Run
+from evolution.models.runs import ACTIVE
 from evolution.queries.access import readable, readable_scenarios, scenario_for
-from evolution.queries.changes import changes_between
 from evolution.queries.deployments import current_deployment
+from evolution.queries.discussions import series_of, threads_of
 from evolution.queries.evidence import evidence_for
 from evolution.queries.lineage import steps_leading_to
-from evolution.queries.reviews import approval_blocker, approvers_of
+from evolution.queries.must_pass import must_pass_results
+from evolution.queries.reviews import approval_blocker, approvers_of, revisable_components
 from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, valid, wants_fragment
-from evolution.views.evidence import evidence_context
+from evolution.views.evidence import changes_context, evidence_context
 from evolution.views.terms import TermsForm, terms_context
 from evolution.workflows.decisions import approve_proposal, reject_proposal
+from evolution.workflows.measuring import score_proposal
 from evolution.workflows.reopening import propose_again
+from evolution.workflows.revisions import request_changes
 
 
 def inbox(request: PageRequest) -> HttpResponse:
@@ -34,10 +39,10 @@ def proposal_list(request: PageRequest, name: str) -> HttpResponse:
 
 def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
     proposal = readable(request.user, Proposal, pk)
-    scenario = proposal.scenario
-    context = {"proposal": proposal, **evidence_context(request, evidence_for(proposal))}
+    scenario, evidence, series = proposal.scenario, evidence_for(proposal), series_of(proposal)
+    context = {"proposal": proposal, **evidence_context(request, evidence)}
     if wants_fragment(request, "evidence"):
-        return render(request, "proposals/_evidence.html", context)
+        return render(request, "proposals/_evidence.html", context | {"scenario": scenario, "is_refresh": True})
     return scenario_page(
         request,
         "proposals/detail.html",
@@ -46,10 +51,17 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         blocker=approval_blocker(request.user, proposal),
         approvers=approvers_of(proposal),
         decisions=list(proposal.decisions.all()),
-        changes=changes_between(proposal.replaces, proposal.variant),
+        must_pass=must_pass_results(proposal),
+        revision=proposal.runs.filter(kind=Run.Kind.REVISE).first(),
+        revisable=revisable_components(proposal),
+        successor=proposal.successors.first(),
+        threads=list(threads_of(proposal)),
+        locks=scenario.locked_passages.all(),
+        trials=proposal.runs.filter(kind=Run.Kind.TRIAL)[:10],
         steps=steps_leading_to(proposal.variant, since=proposal.replaces),
         cycles=proposal.runs.filter(kind=Run.Kind.TUNE)[:1],
-        events=scenario.events.filter(subject=str(proposal)).order_by("number"),
+        events=scenario.events.filter(subject__in=list(map(str, series))).order_by("number"),
+        **changes_context(proposal.replaces, proposal.variant, evidence),
         **context,
         **terms_context(proposal),
     )
@@ -62,6 +74,7 @@ def approve(request: PageRequest, pk: int) -> HttpResponse:
         proposal=readable(request.user, Proposal, pk),
         deployment=deployment_seen(request),
         reason=request.POST.get("reason", ""),
+        override=request.POST.get("override", ""),
         **TermsForm(request.POST).arguments(),
     )
     if proposal.is_open:
@@ -78,6 +91,30 @@ def reject(request: PageRequest, pk: int) -> HttpResponse:
     proposal = readable(request.user, Proposal, pk)
     reject_proposal(actor=request.user, proposal=proposal, reason=request.POST.get("reason", ""))
     messages.success(request, f"Rejected. No run will propose {proposal.variant} again.")
+    return redirect(proposal)
+
+
+@require_POST
+def revise(request: PageRequest, pk: int) -> HttpResponse:
+    proposal, given = readable(request.user, Proposal, pk), request.POST
+    request_changes(
+        actor=request.user, proposal=proposal, reason=given.get("reason", ""), component=given.get("component", "")
+    )
+    return redirect(proposal)
+
+
+def revision_progress(request: PageRequest, pk: int) -> HttpResponse:
+    """Polled while a revision is being written."""
+    proposal = readable(request.user, Proposal, pk)
+    if proposal.runs.filter(kind=Run.Kind.REVISE, status__in=ACTIVE).exists():
+        return HttpResponse(status=204)
+    return HttpResponseClientRedirect((proposal.successors.first() or proposal).get_absolute_url())
+
+
+@require_POST
+def score(request: PageRequest, pk: int) -> HttpResponse:
+    proposal = readable(request.user, Proposal, pk)
+    score_proposal(actor=request.user, proposal=proposal)
     return redirect(proposal)
 
 

@@ -7,6 +7,7 @@ from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
 from evolution.core.errors import Invalid, NotFound
+from evolution.core.examples import Split
 from evolution.core.roles import Permission
 from evolution.models import Run
 from evolution.queries.access import readable, scenario_for
@@ -14,8 +15,11 @@ from evolution.queries.changes import changes_between
 from evolution.queries.evidence import pairs_of
 from evolution.queries.outcomes import outcome_of
 from evolution.queries.plans import plan_search
+from evolution.queries.scores import pass_scores
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
+from evolution.views.budget_chart import budget_chart
 from evolution.views.tuning import cycle_context
+from evolution.workflows.curating import note_sightings
 from evolution.workflows.runs import cancel_run, pause_run, resume_run, start_search, unfinished_search
 
 CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
@@ -24,7 +28,10 @@ CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
 def run_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
     return scenario_page(
-        request, "runs/list.html", scenario, page=page_of(request, scenario.runs.select_related("best"))
+        request,
+        "runs/list.html",
+        scenario,
+        page=page_of(request, scenario.runs.exclude(kind=Run.Kind.TRIAL).select_related("best")),
     )
 
 
@@ -46,12 +53,26 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
         return scenario_page(request, "runs/cycle.html", run.scenario, run=run, **cycle_context(request, run))
     steps = run.steps.select_related("parent", "child").defer("request", "reply", "new_text").order_by("-number")
     context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
+    context |= _results(request, run)
     if not wants_fragment(request, "progress"):
         return scenario_page(request, "runs/detail.html", run.scenario, **context)
     if not run.is_active:
         # The controls stand outside the fragment, so that a refresh never swallows a click on them.
         return HttpResponseClientRefresh()
     return render(request, "runs/_progress.html", context | {"scenario": run.scenario})
+
+
+def _results(request: PageRequest, run: Run) -> dict[str, Any]:
+    if run.kind == Run.Kind.REFLECT:
+        return {"chart": budget_chart(run)}
+    if run.kind == Run.Kind.MEASURE:
+        split = next(split for split in Split if run.problems(split))
+        return {"split": split, "passes": pass_scores(run, split)}
+    if run.kind == Run.Kind.TRIAL:
+        [pair] = pairs_of(run, run.start, run.best, run.problems(Split.TRAIN))
+        note_sightings(request.user, [pair.problem])
+        return {"trial": pair.problem, "sides": [(run.start, pair.before), (run.best, pair.after)]}
+    return {}
 
 
 @require_POST
@@ -68,12 +89,14 @@ def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
     step = run.steps.filter(number=number).first()
     if step is None:
         raise NotFound(f"Run {run.pk} has no step {number}.")
+    pairs = pairs_of(run, step.parent, step.child, step.minibatch)
+    note_sightings(request.user, (pair.problem for pair in pairs))
     return scenario_page(
         request,
         "runs/step.html",
         run.scenario,
         run=run,
         step=step,
-        pairs=pairs_of(run, step.parent, step.child, step.minibatch),
+        pairs=pairs,
         changes=changes_between(step.parent, step.child) if step.child else None,
     )

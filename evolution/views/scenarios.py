@@ -2,7 +2,7 @@ from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from evolution.models import Deployment, Proposal
+from evolution.models import Deployment, Proposal, Run
 from evolution.queries.access import readable_scenarios, scenario_for
 from evolution.queries.deployments import current_deployment, rollback_targets
 from evolution.queries.guard import report_of
@@ -30,5 +30,6 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
         report=report_of(deployment.rollout) if deployment.rollout else None,
         targets=rollback_targets(scenario),
         proposals=scenario.proposals.filter(status=Proposal.Status.OPEN).select_related("variant")[:10],
-        runs=scenario.runs.select_related("best")[:5],
+        runs=scenario.runs.exclude(kind=Run.Kind.TRIAL).select_related("best")[:5],
+        locks=scenario.locked_passages.all(),
     )

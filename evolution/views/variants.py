@@ -10,6 +10,10 @@ from evolution.queries.deployments import standings
 from evolution.queries.lineage import children_of, parents_of, steps_leading_to
 from evolution.queries.scores import latest_setup, split_scores
 from evolution.views.base import PageRequest, page_of, scenario_page
+from evolution.views.comparing import measure_context
+from evolution.views.heat_map import heat_map
+from evolution.views.lineage_graph import lineage_graph
+from evolution.workflows.curating import note_sightings
 
 
 def variant_list(request: PageRequest, name: str) -> HttpResponse:
@@ -20,11 +24,22 @@ def variant_list(request: PageRequest, name: str) -> HttpResponse:
     return scenario_page(request, "variants/list.html", scenario, page=page, rows=rows, setup=latest_setup(scenario))
 
 
+def lineage(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    graph = lineage_graph(scenario, with_dead_ends="all" in request.GET)
+    return scenario_page(request, "variants/lineage.html", scenario, graph=graph)
+
+
+def score_map(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    return scenario_page(request, "variants/heat_map.html", scenario, map=heat_map(request, scenario))
+
+
 def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
     variant = variant_named(scenario, variant_name)
     parents = parents_of(variant)
-    evaluations = variant.evaluations.select_related("problem").defer("transcript")
+    evaluations = variant.evaluations.filter(problem__in_test=False).select_related("problem").defer("transcript")
     return scenario_page(
         request,
         "variants/detail.html",
@@ -39,6 +54,8 @@ def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpRe
         steps=steps_leading_to(variant),
         proposals=variant.proposals.select_related("variant", "scenario"),
         page=page_of(request, evaluations, size=20),
+        locks=scenario.locked_passages.all(),
+        **measure_context(scenario),
     )
 
 
@@ -47,4 +64,6 @@ def evaluation_detail(request: PageRequest, pk: int) -> HttpResponse:
     if evaluation is None:
         raise NotFound(NOT_FOUND)
     require(request.user, Permission.READ, evaluation.variant.scenario)
-    return scenario_page(request, "variants/evaluation.html", evaluation.variant.scenario, evaluation=evaluation)
+    note_sightings(request.user, [evaluation.problem])
+    context = {"problem": evaluation.problem, "evaluations": [evaluation]}
+    return scenario_page(request, "variants/transcripts.html", evaluation.variant.scenario, status=200, **context)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from evolution.core.errors import Stale
 from evolution.core.roles import Permission
 from evolution.core.rollouts import Floors, Terms, most_cautious
 from evolution.core.text import storable
 from evolution.models import Decision, Proposal, User
 from evolution.queries.access import require
 from evolution.queries.deployments import current_deployment
+from evolution.queries.must_pass import must_pass_results
 from evolution.queries.preconditions import require_current, require_reason
 from evolution.queries.projections import floors_of, live_projection, stored_form
 from evolution.queries.reviews import approvers_of, require_may_approve, require_open, terms_agreed
@@ -28,6 +30,7 @@ def approve_proposal(
     stages: Sequence[float] = (),
     floors: Floors | None = None,
     margin: float | None = None,
+    override: str = "",
 ) -> Proposal:
     """The approval that completes the scenario's number promotes the variant, on the most cautious terms given."""
     scenario, reason = proposal.scenario, storable(reason).strip()
@@ -37,8 +40,12 @@ def approve_proposal(
         projection = live_projection(proposal)
         floors = floors_of(proposal, projection) if floors is None else floors
         terms = asdict(Terms.asked(traffic=traffic, stages=stages, floors=floors, margin=margin))
-        proposal.decisions.create(
-            reviewer=actor.username, verdict=Decision.Verdict.APPROVE, reason=reason, deployment=seen, terms=terms
+        override = _answer_for_must_pass(actor, proposal, storable(override).strip())
+        # Someone who has approved may do so again to finish, after the number needed was lowered.
+        proposal.decisions.get_or_create(
+            reviewer=actor.username,
+            verdict=Decision.Verdict.APPROVE,
+            defaults={"reason": reason, "deployment": seen, "terms": terms, "override": override},
         )
         if proposal.author == actor.username:
             record_event(actor, "proposal.self_approved", proposal, reason=reason)
@@ -63,3 +70,14 @@ def reject_proposal(*, actor: User, proposal: Proposal, reason: str) -> Proposal
         )
         close_proposal(actor, proposal, Proposal.Status.REJECTED, reason=reason)
     return proposal
+
+
+def _answer_for_must_pass(actor: User, proposal: Proposal, override: str) -> str:
+    """Returns the override, if one was needed."""
+    results = must_pass_results(proposal)
+    if not results.shortfall:
+        return ""
+    if not override:
+        raise Stale(f"{results.shortfall} To approve it anyway, give a reason to override that.")
+    record_event(actor, "proposal.must_pass_overridden", proposal, reason=override, after=asdict(results))
+    return override

@@ -13,9 +13,15 @@ def deal_into_splits(scenario: Scenario, examples: list[Example]) -> Splits:
 
 def replace_problems(scenario: Scenario, splits: Splits) -> tuple[bool, list[str]]:
     """Problems that are gone are retired and keep their scores. Returns whether any changed, and warnings."""
-    stored = {problem.digest: problem for problem in scenario.problems.only("digest", *SPLIT_FIELDS.values())}
+    stored = {problem.digest: problem for problem in scenario.problems.defer("input", "expected", "extra")}
+    sealed_by_hand = set(scenario.problems.filter(is_curated=True, in_test=True).values_list("input", flat=True))
     examples = {example.digest: example for split in splits.values() for example in split}
-    members = {split: {example.digest for example in splits[split]} for split in Split}
+    members = {
+        split: {
+            example.digest for example in splits[split] if split == Split.TEST or example.input not in sealed_by_hand
+        }
+        for split in Split
+    }
     new = [
         Problem(scenario=scenario, digest=key, input=example.input, expected=example.expected, extra=example.extra)
         for key, example in examples.items()
@@ -23,13 +29,16 @@ def replace_problems(scenario: Scenario, splits: Splits) -> tuple[bool, list[str
     ]
     moved, unsealed = [], 0
     for problem in [*stored.values(), *new]:
+        if problem.is_curated:
+            continue
         wanted = [split for split in Split if problem.digest in members[split]]
         if problem.pk and problem.splits != wanted:
             moved.append(problem)
             unsealed += Split.TEST in wanted and bool(problem.splits) and problem.evaluations.exists()
-        for split, field in SPLIT_FIELDS.items():
-            setattr(problem, field, split in wanted)
+        problem.place_in(wanted)
     Problem.objects.bulk_update(moved, list(SPLIT_FIELDS.values()), batch_size=500)
     Problem.objects.bulk_create(new, batch_size=500)
+    sealed = scenario.problems.in_split(Split.TEST).values("input")
+    scenario.problems.filter(is_curated=True, input__in=sealed).update(in_train=False, in_validation=False)
     warning = f"{counted(unsealed, 'test problem')} served in an earlier search, so the test is not fully sealed."
     return bool(moved or new), [warning] if unsealed else []

@@ -11,7 +11,9 @@ from evolution.models import SYSTEM, Actor, Proposal, Run, Scenario, Variant
 from evolution.models.runs import UNFINISHED
 from evolution.queries.access import require
 from evolution.queries.deployments import current_deployment, live_variant
+from evolution.queries.discussions import sightings_by
 from evolution.queries.preconditions import require_current
+from evolution.queries.reviews import approvers_of
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
 from evolution.workflows.notices import notify
@@ -26,10 +28,7 @@ def propose_change(
     require(actor, Permission.PROPOSE, scenario)
     with locked(scenario):
         current = current_deployment(scenario) if deployment is None else require_current(scenario, deployment)
-        _check_changes(scenario, current.stable, changes)
-        content = current.stable.content.updated(
-            Content(storable_json(changes.components), storable_json(changes.parameters))
-        )
+        content = edited(current.stable, changes)
         if content.digest == current.stable.digest:
             raise Invalid("This is the same as the live variant, so there is nothing to propose.")
         return propose_content(actor, scenario, content, origin=Variant.Origin.HAND, note=note)
@@ -46,17 +45,27 @@ def propose_content(
     return proposal
 
 
-def open_proposal(actor: Actor, scenario: Scenario, variant: Variant, *, note: str) -> Proposal:
+def open_proposal(
+    actor: Actor, scenario: Scenario, variant: Variant, *, note: str, author: str = "", follows: Proposal | None = None
+) -> Proposal:
     """A variant that is proposed already keeps its proposal. Needs the scenario's lock."""
+    author = author or actor.username
     proposal, created = scenario.proposals.get_or_create(
         variant=variant,
         status=Proposal.Status.OPEN,
-        defaults={"replaces": live_variant(scenario), "author": actor.username, "note": storable(note).strip()},
+        defaults={
+            "replaces": live_variant(scenario),
+            "author": author,
+            "note": storable(note).strip(),
+            "follows": follows,
+            "unsealed_by": follows.unsealed_by if follows else sightings_by(scenario, [author]),
+        },
     )
     if created:
         after = {"status": proposal.status, "variant": variant.name, "replaces": proposal.replaces.name}
+        after |= {"author": author, "digest": variant.digest}
         record_event(actor, "proposal.opened", proposal, reason=proposal.note, after=after)
-        title = f"{actor.username} proposes {variant} in place of {proposal.replaces}"
+        title = f"{author} proposes {variant} in place of {proposal.replaces}"
         notify(scenario, Occasion.PROPOSAL, title=title, text=proposal.note, link=proposal.get_absolute_url())
     return proposal
 
@@ -66,18 +75,21 @@ def close_proposal(actor: Actor, proposal: Proposal, status: str, *, reason: str
     proposal.status, proposal.closed_at = status, timezone.now()
     proposal.save(update_fields=["status", "closed_at", "projection"])
     after = {"status": status, "variant": proposal.variant.name, "projection": proposal.projection}
+    after |= {"digest": proposal.variant.digest, "approvers": approvers_of(proposal)}
     record_event(actor, f"proposal.{status}", proposal, reason=reason, before={"status": "open"}, after=after)
-    for run in proposal.runs.filter(kind=Run.Kind.EVALUATE, status__in=UNFINISHED):
+    for run in proposal.runs.filter(kind__in=[Run.Kind.EVALUATE, Run.Kind.REVISE], status__in=UNFINISHED):
         end_run(SYSTEM, run, Run.Status.CANCELLED, cause=f"Its proposal is {status}.")
 
 
-def _check_changes(scenario: Scenario, live: Variant, changes: Content) -> None:
+def edited(variant: Variant, changes: Content) -> Content:
+    """Raises Invalid for a name or a value that the scenario does not allow."""
     for name in changes.components:
-        if name not in live.components:
-            raise Invalid(f"There is no component {name!r}. {suggestion(name, live.components)}")
-    declared = scenario.settings.parameters
+        if name not in variant.components:
+            raise Invalid(f"There is no component {name!r}. {suggestion(name, variant.components)}")
+    declared = variant.scenario.settings.parameters
     for name, value in changes.parameters.items():
         if name not in declared:
             raise Invalid(f"There is no parameter {name!r}. {suggestion(name, declared)}")
         if complaint := declared[name].complaint(value):
             raise Invalid(f"The parameter {name} {complaint}.")
+    return variant.content.updated(Content(storable_json(changes.components), storable_json(changes.parameters)))

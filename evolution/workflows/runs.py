@@ -13,6 +13,8 @@ from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
 from evolution.workflows.waking import wake
 
+# These runs go on with the model and problems that they were ordered with.
+AS_ORDERED = (Run.Kind.MEASURE, Run.Kind.TRIAL)
 SETUP_CHANGED = "Its data, scorer or task model changed while it waited, so its scores no longer apply."
 
 
@@ -43,7 +45,8 @@ def queue_evaluation(actor: Actor, proposal: Proposal) -> Run | None:
     if not any(plan.splits.values()):
         return None
     run = Run(kind=Run.Kind.EVALUATE, phase=Run.Phase.EVIDENCE, best=proposal.variant, proposal=proposal)
-    proposal.evidence_run, proposal.projection = queue_run(actor, run, plan, foreground=False), {}
+    proposal.evidence_run = queue_run(actor, run, plan, foreground=False)
+    proposal.projection.pop("score", None)
     proposal.save(update_fields=["evidence_run", "projection"])
     return run
 
@@ -66,14 +69,8 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False) -> Run:
     with locked(run.scenario, run):
         if run.is_finished or (run.is_active and not foreground):
             raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
-        make_plan = plan_offline_tuning if run.kind == Run.Kind.TUNE else plan_evaluation
-        plan = make_plan(run.scenario, seed=run.search.seed)
-        if run.setup is None or digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
+        if run.kind not in AS_ORDERED and not _take_todays_settings(run):
             return _replace(actor, run, foreground=foreground)
-        run.stored_settings = plan.settings.model_dump()
-        # A lowered budget cannot take back a pass that has begun.
-        committed = run.metric_calls + run.calls.filter(step=None, sealed=False).count()
-        run.max_metric_calls = max(plan.budget.calls, committed)
         _change_status(actor, run, Run.Status.QUEUED, action="run.resumed")
         if not foreground:
             wake("drive_run", run.pk)
@@ -99,7 +96,7 @@ def end_run(actor: Actor, run: Run, status: str, *, cause: str = "") -> None:
 
 def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
     run.scenario, run.start, run.started_by = plan.live.scenario, plan.live, actor.username
-    run.setup, _ = Setup.objects.get_or_create(digest=digest(plan.setup), defaults={"description": plan.setup})
+    run.setup = _stored_setup(plan)
     run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.budget.calls)
     run.save()
     after = {"kind": run.kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
@@ -107,6 +104,25 @@ def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
     if not foreground:
         wake("drive_run", run.pk)
     return run
+
+
+def _take_todays_settings(run: Run) -> bool:
+    """Returns False where they would make its scores untrue. A revision has none."""
+    make_plan = plan_offline_tuning if run.kind == Run.Kind.TUNE else plan_evaluation
+    plan = make_plan(run.scenario, seed=run.search.seed)
+    if run.kind == Run.Kind.REVISE:
+        run.setup = _stored_setup(plan)
+    elif run.setup is None or digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
+        return False
+    run.stored_settings = plan.settings.model_dump()
+    # A lowered budget cannot take back a pass that has begun.
+    committed = run.metric_calls + run.calls.filter(step=None, sealed=False).count()
+    run.max_metric_calls = max(plan.budget.calls, committed)
+    return True
+
+
+def _stored_setup(plan: Plan) -> Setup:
+    return Setup.objects.get_or_create(digest=digest(plan.setup), defaults={"description": plan.setup})[0]
 
 
 def _replace(actor: Actor, run: Run, *, foreground: bool) -> Run:

@@ -9,7 +9,7 @@ from evolution.models.runs import UNFINISHED
 from evolution.queries.access import require
 from evolution.queries.cycles import CycleRecord, plan_tuning
 from evolution.queries.deployments import current_deployment, live_variant
-from evolution.queries.evidence import evidence_for, project
+from evolution.queries.evidence import project
 from evolution.queries.plans import plan_offline_tuning
 from evolution.queries.projections import stored_form
 from evolution.queries.traffic import production_sessions
@@ -57,7 +57,7 @@ def conclude_cycle(run: Run, cycle: CycleRecord) -> None:
         run.proposal = proposal = open_proposal(SYSTEM, scenario, run.best, note=cycle.reason)
         if run.setup and proposal.evidence_run is None:
             proposal.evidence_run = run
-            proposal.projection = project(evidence_for(proposal))
+            proposal.projection = project(proposal)
         proposal.projection |= stored_form(cycle.point(cycle.proposal).projection)
         proposal.save(update_fields=["evidence_run", "projection"])
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)

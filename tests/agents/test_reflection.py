@@ -3,9 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evolution.agents.chat import Outage, Reply, Unanswerable
-from evolution.agents.reflection import Case, reflect, write_request
+from evolution.agents.reflection import Brief, Case, reflect, write_request
 from evolution.agents.replies import fenced, unfenced
-from evolution.core.search_settings import Search
 from tests.agents.fakes import Scripted
 
 OLD = "Route the ticket."
@@ -14,12 +13,12 @@ WITH_FENCES = 'Answer like this:\n```json\n{"queue": {"name": "billing"}}\n```\n
 CASE = Case("Where is my parcel?", "billing", 0, "It is shipping.")
 
 
-def rewrite(reply, *, current=OLD, max_chars=None, **rest):
-    return reflect(Scripted(reply), "Improve it.", current=current, max_chars=max_chars, **rest)
+def rewrite(reply, *, current=OLD, **limits):
+    return reflect(Scripted(reply), "Improve it.", Brief("rules", current, **limits))
 
 
-def request(*, component="rules", text=OLD, case=CASE, search=None, **rest):
-    return write_request(component=component, text=text, cases=[case], search=Search(**search or {}), **rest)
+def request(*, component="rules", text=OLD, case=CASE, max_chars=None, **rest):
+    return write_request(Brief(component, text, max_chars), cases=[case], **rest)
 
 
 @pytest.mark.parametrize("text", [NEW, WITH_FENCES])
@@ -93,14 +92,14 @@ def test_an_outage_is_not_a_flaw_of_the_reply():
 
 
 def test_the_request_quotes_the_text_and_each_case():
-    written = request(search={"max_chars": 500})
+    written = request(max_chars=500)
     assert unfenced(written) == OLD
     assert "Input: Where is my parcel?\nReply: billing\nFeedback (score 0): It is shipping." in written
     assert "at most 500 characters" in written
 
 
 def test_a_scenarios_own_prompt_is_filled_in_one_pass():
-    written = request(case=Case("{text}", "", 0, "No."), search={"reflection_prompt": '{"a": 1} {examples} {text}'})
+    written = request(case=Case("{text}", "", 0, "No."), prompt='{"a": 1} {examples} {text}')
     assert written.startswith('{"a": 1} ## Case 1\nInput: {text}\nReply: (empty)')
     assert written.count(OLD) == 1
 
@@ -109,3 +108,16 @@ def test_a_long_case_is_shortened_visibly():
     written = request(case=Case("x" * 100_000, "y", 0, "No."))
     assert "94,000 characters left out" in written
     assert len(written) < 8000
+
+
+@pytest.mark.parametrize(
+    ("new", "flaw"),
+    [
+        ("Answer politely.", "loses the template variable {language}"),
+        ("Answer {customer} in {{ language }}.", "invents the template variable {customer}"),
+        ('In {language}, as {"a": {"b": 1}} or {{"a": 1}}, with \\boxed{answer}.', ""),
+    ],
+)
+def test_a_rewrite_keeps_its_variables_and_may_hold_literal_braces(new, flaw):
+    written = rewrite(fenced(new), current="Answer in {language}.")
+    assert (flaw in written.flaw, written.text) == (True, "" if flaw else new)

@@ -11,7 +11,7 @@ def crawl(client, start="/"):
         if (shape := re.sub(r"\d+", "0", address)) in shapes or address.startswith("/static/"):
             continue
         shapes.add(shape)
-        response = client.get(address)
+        response = client.get(address, follow=True)
         assert response.status_code == 200, address
         if response["Content-Type"].startswith("text/html"):
             found[address] = response.text

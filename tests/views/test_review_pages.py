@@ -36,7 +36,7 @@ def test_the_proposal_page_shows_the_diff_the_change_and_both_outputs(apply, pag
     proposal = propose(scenario, "Know about bees.", temperature=0.5)
     finish(proposal.evidence_run)
 
-    page = pages(viewer).get(proposal.get_absolute_url())
+    page = pages(viewer).get(proposal.get_absolute_url(), {"split": "test"})
     for part in ("<del>ants</del>", "<ins>bees</ins>", "<ins>0.5</ins>", "Better on 1 problem, worse on 1"):
         assertContains(page, part)
     assertContains(page, "95% interval")

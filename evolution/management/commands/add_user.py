@@ -6,7 +6,8 @@ from evolution.management.base import ProductCommand
 from evolution.models import SYSTEM
 from evolution.queries.access import scenario_for
 from evolution.queries.address import public_address
-from evolution.workflows.people import add_user, issue_token, password_link
+from evolution.workflows.people import add_user, password_link
+from evolution.workflows.tokens import issue_token
 
 
 class Command(ProductCommand):

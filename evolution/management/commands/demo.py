@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from django.conf import settings
 from django.core.management import CommandError
 from pydantic import ValidationError
 
@@ -20,9 +21,10 @@ from evolution.management.server import Server, add_server_arguments
 from evolution.models import SYSTEM, Proposal, Run, Scenario
 from evolution.queries.address import public_address
 from evolution.queries.outcomes import outcome_of
-from evolution.workflows.people import add_user, issue_token
+from evolution.workflows.people import add_user
 from evolution.workflows.runs import unfinished_search
 from evolution.workflows.scenarios import apply_scenario
+from evolution.workflows.tokens import issue_token
 
 LOGINS = {"demo-reviewer": Role.REVIEWER, "demo-admin": Role.ADMIN}
 
@@ -43,6 +45,7 @@ class Command(ProductCommand):
         file = read_scenario_file(Path(str(files("evolution") / "demo/tickets/scenario.yaml")), check=scorers.complaint)
         if model:
             file = _with_real_model(file, url=model_url, model=model, api_key_env=api_key_env)
+        _name_the_simulated_models()
         scenario = apply_scenario(actor=SYSTEM, file=file, source="the demo").scenario
         if not scenario.proposals.exists() and (unfinished_search(scenario) or not _has_searched(scenario)):
             self.search(scenario)
@@ -62,14 +65,24 @@ class Command(ProductCommand):
     def announce(self, scenario: Scenario, agent: Scenario) -> None:
         page = scenario.proposals.filter(status=Proposal.Status.OPEN).first() or scenario
         lines = ["", f"Open {public_address()}{page.get_absolute_url()} and sign in:"]
+        # Beside a team's own scenarios, the demo's logins reach the demo's alone.
+        is_only_a_demo = not Scenario.objects.exclude(name__startswith="demo-").exists()
         for name, role in LOGINS.items():
             password = secrets.token_hex(6)
             user = add_user(name=name, role=role, scenario=scenario, password=password)
             add_user(name=name, role=role, scenario=agent)
+            if is_only_a_demo:
+                add_user(name=name, role=role)
             lines.append(f"  user: {name:15} password: {password}")
         lines.append(f"To watch a guarded rollout, go on to {public_address()}{agent.get_absolute_url()}")
         lines += [f"API token of {user}: {issue_token(user=user, name='demo')}", "Ctrl-C stops the demo."]
         self.say("\n".join(lines))
+
+
+def _name_the_simulated_models() -> None:
+    path = settings.DATA_DIR / "models.yaml"
+    if not path.exists():
+        path.write_text((files("evolution") / "demo/models.yaml").read_text())
 
 
 def _has_searched(scenario: Scenario) -> bool:

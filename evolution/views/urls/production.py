@@ -16,6 +16,7 @@ scenario_pages = [
     path("rollouts/", rollouts.rollout_list, name="rollouts"),
     path("notices/", rollouts.notice_list, name="notices"),
     path("history/", deployments.history, name="history"),
+    path("history/live/", deployments.live_at, name="live_at"),
     path("widen/", rollouts.widen_canary, name="widen"),
     path("rollback/", deployments.rollback, name="rollback"),
     path("mute/", rollouts.mute, name="mute"),

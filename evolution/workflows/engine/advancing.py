@@ -3,15 +3,17 @@
 from contextlib import suppress
 
 from evolution.core.examples import Split
-from evolution.models import SYSTEM, Proposal, Run
+from evolution.models import SYSTEM, Proposal, Run, Step, Variant
 from evolution.queries.archive import evaluations_of, load_archive, scores_of
 from evolution.queries.cycles import cycle_of, plan_tuning
 from evolution.queries.deployments import live_variant
-from evolution.queries.evidence import evidence_for, evidence_splits, project
-from evolution.workflows.engine.classic import advance_search
+from evolution.queries.evidence import evidence_splits, project
+from evolution.queries.must_pass import must_pass_ids
+from evolution.workflows.engine.classic import advance_search, make_child
 from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
 from evolution.workflows.locking import locked
 from evolution.workflows.proposals import open_proposal
+from evolution.workflows.revisions import propose_revision
 from evolution.workflows.runs import end_run
 from evolution.workflows.tuning import conclude_cycle
 
@@ -34,6 +36,10 @@ def advance(run: Run) -> bool:
 def _move(run: Run) -> None:
     if run.kind == Run.Kind.EVALUATE:
         _evaluate_proposal(run)
+    elif run.kind in (Run.Kind.MEASURE, Run.Kind.TRIAL):
+        _measure(run)
+    elif run.kind == Run.Kind.REVISE:
+        _propose_revision(run)
     elif run.kind == Run.Kind.TUNE:
         _measure_candidates(run)
     elif run.phase == Run.Phase.BASELINE:
@@ -75,7 +81,7 @@ def _conclude_search(run: Run) -> None:
     run.best = archive.best
     run.best_score = archive.mean(run.best)
     if run.best != live:
-        require_pass(run, [live, run.best], run.problems(Split.TEST), sealed=True)
+        _require_final_passes(run, live)
         run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=f"Found by {run}")
         _attach_evidence(run, run.proposal)
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)
@@ -83,11 +89,42 @@ def _conclude_search(run: Run) -> None:
 
 def _evaluate_proposal(run: Run) -> None:
     assert run.proposal is not None
-    for split in reversed(evidence_splits(run)):
-        require_pass(run, [run.start, run.best], run.problems(split), sealed=split == Split.TEST)
+    for split in set(evidence_splits(run)) - {Split.TEST}:
+        require_pass(run, [run.start, run.best], run.problems(split))
+    _require_final_passes(run, run.start)
     _attach_evidence(run, run.proposal)
     run.end = Run.End.EVALUATED
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+
+
+def _require_final_passes(run: Run, live: Variant) -> None:
+    """These inform the review and not the search, so they count apart from its budget."""
+    require_pass(run, [live, run.best], run.problems(Split.TEST), sealed=True, samples=run.passes(Split.TEST))
+    require_pass(run, [run.best], must_pass_ids(run.scenario), sealed=True)
+
+
+def _measure(run: Run) -> None:
+    problems = [problem for split in Split for problem in run.problems(split)]
+    require_pass(run, [run.start, run.best], problems, samples=run.samples)
+    run.end = Run.End.MEASURED
+    end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+
+
+def _propose_revision(run: Run) -> None:
+    step = run.steps.get()
+    make_child(run, step)
+    if step.child == live_variant(run.scenario):
+        step.outcome, step.note = Step.Outcome.UNCHANGED, "It came back as the live variant."
+    step.outcome = step.outcome or Step.Outcome.KEPT
+    step.save()
+    if step.outcome != Step.Outcome.KEPT:
+        cause = f"No revision came of it. {step.get_outcome_display()}. {step.note}".strip()
+        end_run(SYSTEM, run, Run.Status.FAILED, cause=cause)
+        return
+    assert step.child is not None
+    run.best, run.end = step.child, Run.End.REVISED
+    end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+    propose_revision(run)
 
 
 def _measure_candidates(run: Run) -> None:
@@ -102,5 +139,5 @@ def _measure_candidates(run: Run) -> None:
 
 def _attach_evidence(run: Run, proposal: Proposal) -> None:
     proposal.evidence_run = run
-    proposal.projection |= project(evidence_for(proposal))
+    proposal.projection |= project(proposal)
     proposal.save(update_fields=["evidence_run", "projection"])

@@ -8,7 +8,7 @@ from evolution.core.fronts import pick_parent
 from evolution.models import Run, Step, Variant
 from evolution.queries.archive import evaluations_of, last_component, load_archive, not_yet_evaluated, scores_of
 from evolution.queries.deployments import declined_ids
-from evolution.queries.lessons import lessons_for
+from evolution.queries.lessons import brief_for, lessons_for
 from evolution.workflows.engine.passes import OutOfBudget, require_pass
 from evolution.workflows.variants import store_variant
 
@@ -64,14 +64,13 @@ def _try_parent(run: Run, step: Step) -> None:
         return
     rewritable = run.search.rewritable(step.parent.components)
     step.component = search.next_component(rewritable, last=last_component(step.parent))
-    text = step.parent.components[step.component]
-    lessons = lessons_for(run.scenario, step.component)
-    step.request = write_request(component=step.component, text=text, cases=cases, search=run.search, lessons=lessons)
+    brief, lessons = brief_for(run, step.parent, step.component), lessons_for(run.scenario, step.component)
+    step.request = write_request(brief, cases=cases, lessons=lessons, prompt=run.search.reflection_prompt)
     step.stage = Step.Stage.REFLECTION
     run.calls.create(variant=step.parent, step=step)
 
 
-def _make_child(run: Run, step: Step) -> None:
+def make_child(run: Run, step: Step) -> None:
     if not step.new_text:
         step.outcome = Step.Outcome.UNUSABLE
     elif step.new_text == step.parent.components[step.component].strip():
@@ -109,7 +108,7 @@ def _validate_child(run: Run, step: Step) -> None:
 
 STAGES = {
     Step.Stage.PARENT: _try_parent,
-    Step.Stage.REFLECTION: _make_child,
+    Step.Stage.REFLECTION: make_child,
     Step.Stage.CHILD: _try_child,
     Step.Stage.VALIDATION: _validate_child,
 }

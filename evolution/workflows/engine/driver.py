@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from threading import Event
+from typing import Any
 
 from django.db import InterfaceError, OperationalError
 
@@ -16,6 +17,7 @@ from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.evolution import Endpoint
 from evolution.core.text import digest, storable
 from evolution.models import SYSTEM, Call, Lease, Run
+from evolution.queries.lessons import brief_for
 from evolution.workflows.engine import leases
 from evolution.workflows.engine.advancing import advance
 from evolution.workflows.runs import pause_run
@@ -49,11 +51,10 @@ class _Driver:
     def __init__(self, run: Run, lease: Lease, resources: ExitStack) -> None:
         self.run, self.lease, self.resources = run, lease, resources
         self.halted = Event()
-        self.in_flight: dict[Future[Result | Rewrite], Call] = {}
+        self.in_flight: dict[Future[Any], Call] = {}
         settings = run.settings
         if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
             raise Invalid("The scorer's code has changed since this run began. Resuming starts a new run with it.")
-        self.max_chars = run.search.max_chars
         self.evaluator = Evaluator(settings, self.connect)
         self.reflector = self.connect(settings.evolution.require_models().for_reflection)
         self.threads = resources.enter_context(ThreadPoolExecutor(run.search.concurrency))
@@ -71,7 +72,7 @@ class _Driver:
                 continue
             if claiming:
                 for call in leases.claim(self.run, self.lease):
-                    self.in_flight[self.threads.submit(self.make, call)] = call
+                    self.in_flight[self.start(call)] = call
             self.check(stop)
             if self.in_flight:
                 self.collect()
@@ -83,13 +84,13 @@ class _Driver:
         if not leases.renew(self.lease) or stop.is_set() or not self.run.is_active:
             self.halted.set()
 
-    def make(self, call: Call) -> Result | Rewrite:
-        """Runs in a thread, and never touches the database."""
+    def start(self, call: Call) -> Future[Result] | Future[Rewrite]:
+        """The threads never touch the database."""
         if call.problem:
-            return self.evaluator.evaluate(call.variant.content, call.problem.example)
+            return self.threads.submit(self.evaluator.evaluate, call.variant.content, call.problem.example)
         assert call.step is not None
-        current = call.variant.components[call.step.component]
-        return reflect(self.reflector, call.step.request, current=current, max_chars=self.max_chars)
+        brief = brief_for(self.run, call.variant, call.step.component)
+        return self.threads.submit(reflect, self.reflector, call.step.request, brief)
 
     def collect(self) -> None:
         done, _ = wait(self.in_flight, timeout=TICK_SECONDS, return_when=FIRST_COMPLETED)

@@ -59,7 +59,9 @@ def claim(run: Run, lease: Lease) -> list[Call]:
         room = max(run.search.concurrency - run.calls.exclude(lease=None).count(), 0)
         # Another run may be paying for the same evaluation at this moment.
         in_flight = Call.objects.filter(
-            variant=OuterRef("variant"), problem=OuterRef("problem"), run__setup=run.setup_id, lease__isnull=False
+            **{key: OuterRef(key) for key in ("variant", "problem", "sample")},
+            run__setup=run.setup_id,
+            lease__isnull=False,
         )
         waiting = run.calls.filter(~Exists(in_flight), lease=None)
         calls = list(waiting.select_related("variant", "problem", "step")[:room])
@@ -90,7 +92,7 @@ def _record_rewrite(run: Run, call: Call, rewrite: Rewrite) -> None:
 
 
 def _record_evaluation(run: Run, call: Call, result: Result) -> None:
-    subject = {"variant": call.variant, "problem": call.problem}
+    subject = {"variant": call.variant, "problem": call.problem, "sample": call.sample}
     Evaluation.objects.create(run=run, setup_id=run.setup_key, **subject, **asdict(result))
     if result.score is not None:
         # Other runs that wait for this score now have it.

@@ -14,12 +14,15 @@ class OutOfBudget(Exception):
     """The pass costs more than the run has left."""
 
 
-def require_pass(run: Run, variants: Sequence[Variant], problems: Sequence[int], *, sealed: bool = False) -> None:
+def require_pass(
+    run: Run, variants: Sequence[Variant], problems: Sequence[int], *, sealed: bool = False, samples: int = 1
+) -> None:
     """Returns only when every evaluation is in the archive."""
     calls = [
-        Call(run=run, variant=variant, problem_id=problem, sealed=sealed)
-        for variant in variants
-        for problem in not_yet_evaluated(run, variant, problems)
+        Call(run=run, variant=variant, problem_id=problem, sample=sample, sealed=sealed)
+        for sample in range(samples)
+        for variant in dict.fromkeys(variants)
+        for problem in not_yet_evaluated(run, variant, problems, sample=sample)
     ]
     if not sealed and len(calls) > run.calls_left:
         raise OutOfBudget

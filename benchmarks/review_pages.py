@@ -1,0 +1,82 @@
+"""Times the review pages on real prompts and recorded results: python benchmarks/review_pages.py FOLDER
+
+FOLDER is examples/confidence_adapter/outputs in gepa-ai/gepa. Its recorded answers are played back as a model's.
+"""
+
+import csv
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from in_process import page_ms, signed_in
+
+from evolution.agents.chat import Message, Reply
+from evolution.core.content import Content
+from evolution.models import SYSTEM, Proposal, Scenario
+from evolution.queries.evidence import evidence_for
+from evolution.workflows.engine.driver import drive
+from evolution.workflows.proposals import propose_change
+from evolution.workflows.scenarios import apply_file
+
+
+class Recording:
+    """Answers as the run that its prompt names did."""
+
+    def __init__(self, rows: list[dict[str, str]]) -> None:
+        self.rows = {row["text"]: row for row in rows}
+
+    def ask(self, messages: list[Message], **_: Any) -> Reply:
+        return Reply(self.rows[messages[1]["content"]][f"{messages[0]['content']}_predicted"])
+
+    def close(self) -> None:
+        pass
+
+
+def scenario_with(name: str, prompt: str, **evolution: Any) -> Scenario:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "rules.txt").write_text(prompt)
+        Path(folder, "s.yaml").write_text(
+            json.dumps({"name": name, "components": {"rules": "rules.txt"}, "evolution": evolution})
+        )
+        return apply_file(actor=SYSTEM, path=Path(folder, "s.yaml")).scenario
+
+
+def proposed(scenario: Scenario, prompt: str) -> Proposal:
+    return propose_change(actor=SYSTEM, scenario=scenario, changes=Content({"rules": prompt}), note="A benchmark.")
+
+
+def main(folder: Path) -> None:
+    client, emotion = signed_in(), scenario_with("emotion", "Classify the emotion of the text.")
+    default, confidence = (
+        proposed(emotion, json.loads((folder / f"emotion_{name}.json").read_text())["best_prompt"]).variant
+        for name in ("default", "confidence")
+    )
+    for before, after in (("baseline-v0", default), ("baseline-v0", confidence), (default, confidence)):
+        address = f"/scenarios/emotion/compare/?before={before}&after={after}&diff="
+        print(
+            f"{before} to {after}:",
+            *(f"{kind} {page_ms(client, address + kind):.0f} ms" for kind in ("unified", "split")),
+        )
+
+    path = (folder / "ag_news_combined.csv").resolve()
+    models = {"task": {"url": "http://recording.invalid", "model": "recorded gpt-4.1-mini"}}
+    news = scenario_with(
+        "news", "baseline", tasks=str(path), columns={"input": "text"}, models=models, gepa={"max_metric_calls": 4000}
+    )
+    proposal = proposed(news, "default")
+    assert proposal.evidence_run is not None
+    with (
+        path.open() as file,
+        mock.patch("evolution.agents.connections.connect", return_value=Recording(list(csv.DictReader(file)))),
+    ):
+        drive(proposal.evidence_run)
+    print(evidence_for(proposal)[0].result)
+    for query in ("", "?show=worse&q=oil"):
+        print(f"Proposal{query}: {page_ms(client, proposal.get_absolute_url() + query):.0f} ms")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

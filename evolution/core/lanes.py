@@ -1,0 +1,33 @@
+"""Lays a family tree out as a log: a row for each member, in as few lanes as may be."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    row: int
+    lane: int
+
+
+def lay_out(parents: Mapping[int, int | None]) -> dict[int, Place]:
+    """Takes each member's parent, with parents before their children.
+
+    The child with the most descendants stays in its parent's lane, so n members need at most log2(n) + 1 lanes.
+    """
+    sizes = dict.fromkeys(parents, 1)
+    children: dict[int | None, list[int]] = defaultdict(list)
+    for member, parent in reversed(list(parents.items())):
+        children[parent].append(member)
+        if parent is not None:
+            sizes[parent] += sizes[member]
+    places: dict[int, Place] = {}
+    waiting = [(root, 0) for root in children[None]]
+    while waiting:
+        member, lane = waiting.pop()
+        places[member] = Place(len(places), lane)
+        # The heir is pushed first and so placed last, below the branches that leave its line.
+        family = sorted(children[member], key=lambda child: -sizes[child])
+        waiting += [(child, lane + (rank > 0)) for rank, child in enumerate(family)]
+    return places

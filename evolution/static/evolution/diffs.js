@@ -1,0 +1,67 @@
+// Keys that move through a diff, and quoting a selected passage. Every page also works without this.
+
+/** The first mark of each change. Removed words and those that replace them are one change. */
+function changes() {
+  const marks = [...document.querySelectorAll(".diff del, .diff ins, .sides.changed")];
+  return marks.filter((mark) =>
+    mark.closest(".sides") ? mark.matches(".sides") : !mark.previousSibling?.matches?.("del"),
+  );
+}
+
+function moveThrough(stops, step) {
+  const at = stops.indexOf(document.activeElement);
+  const firstInView = stops.findIndex((stop) => stop.getBoundingClientRect().top >= 0);
+  const from = at >= 0 ? at + step : (firstInView < 0 ? stops.length : firstInView) - (step < 0);
+  const stop = stops[Math.min(Math.max(from, 0), stops.length - 1)];
+  if (!stop) return;
+  stop.tabIndex = -1;
+  stop.focus({ preventScroll: true });
+  stop.scrollIntoView({ block: stop.offsetHeight > innerHeight / 2 ? "start" : "center" });
+}
+
+/** The selected words of one side. A selection in a unified diff runs over both, so the removed ones are dropped. */
+function selectedPassage() {
+  const selection = getSelection();
+  const box = selection.anchorNode?.parentElement?.closest("[data-component]");
+  const marks = selection.isCollapsed ? document.activeElement.closest(".diff ins, .diff del") : null;
+  if (marks) return { text: marks.textContent, box: marks.closest("[data-component]") };
+  if (!box || selection.isCollapsed) return null;
+  const copy = selection.getRangeAt(0).cloneContents();
+  const whole = copy.textContent;
+  copy.querySelectorAll("del, .before, summary").forEach((part) => part.remove());
+  return { text: copy.textContent.trim() ? copy.textContent : whole, box };
+}
+
+function quote() {
+  const [field, passage] = [document.querySelector("#passage"), selectedPassage()];
+  if (!field) return;
+  if (passage) {
+    field.value = passage.text.trim();
+    field.form.elements.component.value = passage.box.dataset.component;
+    field.closest("details").open = true;
+  }
+  field.form.elements.text.focus();
+}
+
+const KEYS = {
+  j: () => moveThrough(changes(), 1),
+  k: () => moveThrough(changes(), -1),
+  n: () => moveThrough([...document.querySelectorAll("[data-component]")], 1),
+  p: () => moveThrough([...document.querySelectorAll("[data-component]")], -1),
+  e: () => document.querySelectorAll(".fold").forEach((fold) => (fold.open = !fold.open)),
+  c: quote,
+};
+
+document.addEventListener("keydown", (event) => {
+  const isTyping = event.target.closest("input, textarea, select");
+  if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key)) return;
+  if (!document.querySelector("[data-component]")) return;
+  event.preventDefault();
+  KEYS[event.key]();
+});
+
+// Before the click, which would clear the selection.
+document.addEventListener("pointerdown", (event) => event.target.closest("[data-quote]") && quote());
+document.addEventListener("input", (event) => {
+  if (event.target.id === "passage") event.target.form.elements.component.value = "";
+});

@@ -1,0 +1,45 @@
+"""A search's best validation score against the calls that it had spent."""
+
+from dataclasses import dataclass
+
+from evolution.models import Run
+from evolution.views.plotting import Frame, Tick, polyline
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    label: str
+
+
+@dataclass(frozen=True)
+class BudgetChart:
+    frame: Frame
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    line: str
+    dots: list[Dot]
+
+
+def budget_chart(run: Run) -> BudgetChart | None:
+    steps = list(run.steps.values_list("calls_before", "validation_score", "child__name"))
+    if run.start_score is None or not steps:
+        return None
+    spent = [*(calls for calls, _, _ in steps), run.metric_calls]
+    scored = [(spent[0], run.start_score, run.start.name)]
+    scored += [
+        (calls, score, name) for calls, (_, score, name) in zip(spent[1:], steps, strict=True) if score is not None
+    ]
+    frame = Frame(width=760, height=240)
+    x, y = frame.across([0, run.max_metric_calls], whole=True), frame.up(score for _, score, _ in scored)
+    corners, best = [], run.start_score
+    for calls, score, _ in [*scored, (run.metric_calls, best, "")]:
+        corners += [(calls, best), (calls, best := max(best, score))]
+    return BudgetChart(
+        frame,
+        x.ticks("{:,.0f}".format),
+        y.ticks("{:g}".format),
+        polyline((x.at(calls), y.at(score)) for calls, score in corners),
+        [Dot(x.at(calls), y.at(score), f"{name}: {score:.3f} after {calls:,} calls") for calls, score, name in scored],
+    )

@@ -1,0 +1,174 @@
+"""Who may use each route. A route that is not in RULES fails the first test."""
+
+import re
+
+import pytest
+from django.db import transaction
+from django.test import Client
+from django.urls import URLResolver, get_resolver
+
+from evolution.api import api as ninja_api
+from evolution.core.roles import Role
+from evolution.models import SYSTEM, Token
+from evolution.views.accounts import BACKEND
+from evolution.workflows.comments import add_comment, lock_passage
+from evolution.workflows.invitations import invite
+from evolution.workflows.people import add_user
+from evolution.workflows.tokens import issue_agent_token, issue_token
+from evolution.workflows.traces import record_traces
+from tests.support.scenarios import approve, propose, search
+
+READERS, REVIEWERS, ADMINS = {"viewer", "reviewer", "admin"}, {"reviewer", "admin"}, {"admin"}
+FETCHERS, REPORTERS = READERS | {"agent"}, REVIEWERS | {"agent"}
+# The rest name no scenario. The users of this test hold their roles on one scenario, the owner aside.
+PUBLIC, SIGNED_IN, OWNER = "anyone", "anyone who is signed in", "a role on every scenario"
+
+RULES = {
+    PUBLIC: """
+        GET healthz, GET login, POST login, GET sso, GET sso_callback, GET set_password, GET invitation,
+        POST invitation, GET api:openapi-json, GET api:api-root""",
+    SIGNED_IN: """
+        GET inbox, GET scenarios, GET audit, GET audit_csv, GET audit_json, GET account, POST account, POST logout,
+        GET change_password, POST change_password""",
+    OWNER: """
+        GET new_scenario, POST new_scenario, GET members, POST change_role, POST invite, POST withdraw, POST revoke,
+        POST remove_user, POST revoke_own""",
+    frozenset(READERS): """
+        GET /scenario, GET /proposals, GET /runs, GET /variants, GET /variant, GET /lineage, GET /heat_map,
+        GET /compare, GET /problems, GET /traffic, GET /sessions, GET /rollouts, GET /notices, GET /history,
+        GET /live_at, GET /scenario_audit, GET /audit_csv, GET /audit_json, GET proposal, GET revision, GET run,
+        GET step, GET evaluation, GET problem, GET transcripts, GET session, GET rollout,
+        GET api:list_events, GET api:get_metrics, GET api:list_proposals, GET api:get_proposal,
+        GET api:list_comments, GET api:get_guard, GET api:get_run""",
+    frozenset(FETCHERS): "GET api:get_variant",
+    frozenset(REPORTERS): "GET /upload, POST /upload, POST api:report_traces, POST api:report_scores",
+    frozenset(REVIEWERS): """
+        GET /propose, POST /propose, GET /new_run, POST /new_run, POST /measure, POST /lock, POST /unlock,
+        GET /new_problem, POST /new_problem, GET /upload_problems, POST /upload_problems, POST /tune, POST /notices,
+        POST /widen, POST /rollback, POST /mute, POST /unmute, POST approve, POST reject, POST propose_again, GET edit,
+        POST edit, POST revise, POST score, POST trial, POST comment, POST reply, POST resolve, POST pause, POST resume,
+        POST cancel, POST problem, POST retire, POST must_pass, POST api:tune, POST api:propose, POST api:approve,
+        POST api:reject, POST api:again, POST api:edit, POST api:revise, POST api:comment, POST api:rollback,
+        POST api:widen_canary, POST api:mute, POST api:unmute, POST api:start, POST api:pause, POST api:resume,
+        POST api:cancel""",
+    frozenset(ADMINS): """
+        GET /members, POST /change_role, POST /invite, POST /withdraw, POST /revoke, POST /agent_token, POST /policy,
+        POST erase""",
+}
+"""A leading slash marks a page under /scenarios/NAME/."""
+ALLOWED = {tuple(entry.split()): who for who, entries in RULES.items() for entry in entries.split(",")}
+FORM = {"deployment": 2, "reason": "Why.", "text": "Words.", "passage": "ants", "traffic": 50, "minutes": 5}
+
+
+def routes(patterns=None, prefix="/"):
+    for each in get_resolver().url_patterns if patterns is None else patterns:
+        route = prefix + str(each.pattern)
+        if isinstance(each, URLResolver):
+            yield from routes(each.url_patterns, route)
+        else:
+            mark = "api:" if route.startswith("/api/") else "/" if route.startswith("/scenarios/<") else ""
+            yield mark + each.name, route
+
+
+def api_operations():
+    for operations in ninja_api.get_openapi_schema()["paths"].values():
+        for method, operation in operations.items():
+            yield method.upper(), "api:" + re.sub(r"^evolution_api_[a-z]+_", "", operation["operationId"])
+
+
+def test_every_route_has_a_rule():
+    assert {name for name, _ in routes()} == {name for _, name in ALLOWED}
+    assert set(api_operations()) <= set(ALLOWED)
+
+
+@pytest.fixture
+def addresses(scenario, reviewer, admin):
+    """Gives a route's address, filled with things that exist."""
+    run = search(scenario)
+    rollout = approve(run.proposal, reviewer).rollout
+    proposal = propose(scenario, "Only ants.")
+    record_traces(actor=SYSTEM, scenario=scenario, reports=[{"session": "one"}])
+    secret = invite(actor=admin, scenario=scenario, invitee="a colleague", role=Role.VIEWER).split("/")[-2]
+    issue_agent_token(actor=admin, scenario=scenario, name="production")
+    ids = {
+        "proposals": proposal.pk,
+        "runs": run.pk,
+        "rollouts": rollout.pk,
+        "steps": 1,
+        "evaluations": run.evaluations.first().pk,
+        "problems": scenario.problems.first().pk,
+        "sessions": scenario.sessions.get().pk,
+        "comments": add_comment(actor=reviewer, proposal=proposal, text="Why?").pk,
+        "locks": lock_passage(actor=reviewer, variant=proposal.variant, passage="ants").pk,
+        "invitations": scenario.invitations.get().pk,
+        "tokens": Token.objects.get().pk,
+    }
+
+    def address(route):
+        route = re.sub(r"(\w+)/<int:\w+>", lambda match: f"{match[1]}/{ids[match[1]]}", route)
+        texts = {"name": "quiz", "variant_name": proposal.variant.name, "secret": secret, "uidb64": "a", "token": "b"}
+        return re.sub(r"<(?:\w+:)?(\w+)>", lambda match: texts[match[1]], route)
+
+    return address
+
+
+def body_for(name):
+    """The least that the route's schema accepts."""
+    values = FORM | {"traces": [], "scores": []}
+    document = ninja_api.get_openapi_schema()
+    for operations in document["paths"].values():
+        post = operations.get("post", {})
+        if re.fullmatch(rf"evolution_api_[a-z]+_{name.removeprefix('api:')}", post.get("operationId", "")):
+            model = re.search(r"schemas/(\w+)", str(post.get("requestBody")))
+            return (
+                {key: values[key] for key in document["components"]["schemas"][model[1]].get("required", [])}
+                if model
+                else {}
+            )
+    return {}
+
+
+@pytest.mark.parametrize("role", ["viewer", "agent", "reviewer", "admin", "outsider", "owner", "nobody"])
+def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
+    user = {"outsider": outsider, "owner": admin, "nobody": None}.get(role, "")
+    if user == "":
+        user = add_user(name=f"one-{role}", role=Role(role), scenario=scenario)
+    headers = {"Authorization": f"Bearer {issue_token(user=user, name='test')}"} if user else {}
+    by_name, wrong = dict(routes()), []
+    for (method, name), who in ALLOWED.items():
+        client, address, is_api = Client(headers=headers), addresses(by_name[name]), name.startswith("api:")
+        with transaction.atomic():
+            if user and not is_api:
+                client.force_login(user, BACKEND)
+            if method == "GET":
+                response = client.get(address)
+            else:
+                response = (
+                    client.post(address, body_for(name), "application/json") if is_api else client.post(address, FORM)
+                )
+            transaction.set_rollback(True)
+        status = 401 if response.get("Location", "").startswith("/login/?next=") else response.status_code
+        if status not in expected_statuses(role, who):
+            wrong.append((method, address, status))
+    assert wrong == []
+
+
+def expected_statuses(role, who):
+    let_in = {200, 204, 302, 409, 422}
+    if who == PUBLIC:
+        return let_in | {404}
+    if role == "nobody":
+        return {401}
+    if who == SIGNED_IN or role == "owner":
+        return let_in
+    if who == OWNER:
+        return {403}
+    return {404} if role == "outsider" else let_in if role in who else {403}
+
+
+def test_a_hidden_scenario_answers_as_a_missing_one_does(scenario, outsider, api, pages):
+    assert api(outsider, "scenarios/quiz/variant").json() == api(outsider, "scenarios/none/variant").json()
+    assert (
+        pages(outsider).get("/scenarios/quiz/").context["message"]
+        == pages(outsider).get("/scenarios/none/").context["message"]
+    )
