@@ -20,12 +20,18 @@ CONTEXT_LINES = 3
 MAX_ALIGNMENT = 400_000_000
 # A phrase that both texts hold is shown as kept only if it is this long, or longer than a change beside it.
 MIN_ANCHOR = 24
+LONG_CHANGE = 600
 
 
 @dataclass(frozen=True)
 class Span:
     kind: Kind
     text: str
+
+    @property
+    def is_long_change(self) -> bool:
+        """Too long to read with a line through it."""
+        return self.kind != "same" and len(self.text) > LONG_CHANGE
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ def word_diff(old: str, new: str) -> list[Span]:
             blocks.append(stretch)
         else:
             words = _align(TOKEN.findall(stretch.old), TOKEN.findall(stretch.new))
-            blocks += _absorb_coincidences(words, shorter_than=MIN_ANCHOR)
+            blocks += _absorb_islands(_absorb_coincidences(words, shorter_than=MIN_ANCHOR))
     spans = [span for block in blocks for span in _spans(block) if span.text]
     return [Span(kind, "".join(s.text for s in run)) for kind, run in groupby(spans, lambda span: span.kind)]
 
@@ -131,6 +137,21 @@ def _absorb_coincidences(blocks: list[_Block], *, shorter_than: int) -> list[_Bl
             if len(kept.old.strip()) >= min(shorter_than, beside):
                 break
             joined[-3:] = [_Block(left.old + kept.old + right.old, left.new + kept.new + right.new)]
+    return joined
+
+
+def _absorb_islands(blocks: list[_Block]) -> list[_Block]:
+    """Two long changes with only a few shared words between them are one rewrite."""
+    joined: list[_Block] = []
+    last_long = None
+    for block in blocks:
+        joined.append(block)
+        if block.is_same or max(len(block.old), len(block.new)) <= LONG_CHANGE:
+            continue
+        between = joined[last_long:] if last_long is not None else []
+        if between and sum(len(each.old) for each in between if each.is_same) < 2 * MIN_ANCHOR:
+            joined[last_long:] = [_Block("".join(each.old for each in between), "".join(each.new for each in between))]
+        last_long = len(joined) - 1
     return joined
 
 

@@ -7,6 +7,7 @@ from django import template
 from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 from django.utils.text import capfirst, slugify
 from django.utils.timezone import localtime
 
@@ -46,7 +47,10 @@ def kept_query(context: template.RequestContext, *without: str) -> str:
 def marked(spans: list[Span]) -> str:
     """A diff's words. A template's loop would take most of the page's time for a long one."""
     tags = {"added": "ins", "removed": "del", "same": "span"}
-    return format_html_join("", "<{0}>{1}</{0}>", ((tags[span.kind], span.text) for span in spans))
+    marks = (
+        (tags[span.kind], SafeString(' class="block"' if span.is_long_change else ""), span.text) for span in spans
+    )
+    return format_html_join("", "<{0}{1}>{2}</{0}>", marks)
 
 
 @register.filter
