@@ -14,7 +14,9 @@ from evolution.models.runs import ACTIVE
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.engine.leases import wake_unattended_runs
 from evolution.workflows.guard import check_rollout, due_rollouts
+from evolution.workflows.judging import judge_traffic
 from evolution.workflows.notices import send_due_notices
+from evolution.workflows.rounds import search_if_due
 from evolution.workflows.tuning import tune_if_due
 from evolution.workflows.waking import wake
 
@@ -25,7 +27,7 @@ TURN_SECONDS = 60
 
 shutting_down = Event()
 run_slots = BoundedSemaphore(settings.RUNS_PER_WORKER)
-guarding, sending = BoundedSemaphore(), BoundedSemaphore()
+guarding, sending, judging = BoundedSemaphore(), BoundedSemaphore(), BoundedSemaphore()
 
 
 @shared_task(name="evolution.drive_run")
@@ -73,6 +75,16 @@ def tune() -> None:
     for scenario in Scenario.objects.defer("stored_applied"):
         with _logging_faults(scenario):
             tune_if_due(scenario)
+        with _logging_faults(scenario):
+            search_if_due(scenario)
+
+
+@shared_task(name="evolution.judge")
+def judge() -> None:
+    with _slot(judging) as free:
+        for scenario in Scenario.objects.defer("stored_applied") if free else []:
+            with _logging_faults(scenario):
+                judge_traffic(scenario)
 
 
 @contextmanager

@@ -137,12 +137,12 @@ CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_POOL = "threads"
 RUNS_PER_WORKER = env.int("GEPA_RUNS_PER_WORKER", 6)
 # The spare threads keep short tasks from waiting behind runs.
-CELERY_WORKER_CONCURRENCY = RUNS_PER_WORKER + 4
+CELERY_WORKER_CONCURRENCY = RUNS_PER_WORKER + 5
 # The schedule is fixed, so it needs no file that a kill could corrupt.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     task: {"task": f"evolution.{task}", "schedule": seconds, "options": {"expires": 10}}
-    for task, seconds in {"sweep": 2, "guard": 1, "send_notices": 5, "tune": 5}.items()
+    for task, seconds in {"sweep": 2, "guard": 1, "send_notices": 5, "tune": 5, "judge": 5}.items()
 }
 
 LOGGING = {

@@ -1,5 +1,10 @@
 from django.urls import include, path
 
 from evolution.api import api
+from evolution.api.otlp import receive_traces
 
-urlpatterns = [path("api/v1/", api.urls), path("", include("evolution.views.urls"))]
+urlpatterns = [
+    path("api/v1/", api.urls),
+    path("v1/traces", receive_traces, name="otlp"),
+    path("", include("evolution.views.urls")),
+]

@@ -172,3 +172,9 @@ def sign_up(browser, installation):
 def named_models(settings, tmp_path):
     settings.MODELS_FILE = tmp_path / "models.yaml"
     settings.MODELS_FILE.write_text(f"other: {{url: '{UNUSED_URL}', model: other-model}}")
+
+
+@pytest.fixture
+def pi():
+    if shutil.which("pi") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need the pi coding agent on PATH.")

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 Message = dict[str, str]
+Amount = TypeVar("Amount", int, float)
 
 # A provider's refusal in these words says nothing of the next request.
 ABOUT_ONE_REQUEST = re.compile(
@@ -19,6 +20,7 @@ class Reply:
     latency_ms: float | None = None
     cut_off: bool = False
     refusal: str = ""
+    cost: float | None = None
 
 
 class Model(Protocol):
@@ -44,3 +46,9 @@ def text_of(content: str | list[dict[str, Any]] | None) -> str:
     if isinstance(content, list):
         return "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
     return content or ""
+
+
+def total(*amounts: Amount | None) -> Amount | None:
+    """None where nothing was reported."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known[1:], known[0]) if known else None

@@ -1,14 +1,22 @@
 """Runs a variant on one problem and scores what it says."""
 
 import math
+import os
+import re
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
 from typing import Any, SupportsFloat
 
-from evolution.agents.chat import Interrupted, Message, Model, Outage, Unanswerable
-from evolution.agents.hooks import Hook, Task, load_hook
+from evolution.agents.chat import Interrupted, Message, Model, Outage, Unanswerable, total
+from evolution.agents.hooks import Hook, Output, Task, load_hook
 from evolution.agents.judge import judge
-from evolution.agents.replies import without_reasoning
+from evolution.agents.runners import RUNNERS
+from evolution.agents.runners.episodes import Episode, abridged
 from evolution.agents.scorers import SCORERS, Verdict, complaint
 from evolution.core.content import Content
 from evolution.core.evolution import Endpoint
@@ -16,17 +24,8 @@ from evolution.core.examples import Example
 from evolution.core.settings import Settings
 from evolution.core.text import shorten, storable
 
-# Parameters with these names go to the model. The rest are for the agent that fetches the variant.
-MODEL_OPTIONS = {
-    "model",
-    "temperature",
-    "top_p",
-    "max_tokens",
-    "frequency_penalty",
-    "presence_penalty",
-    "reasoning_effort",
-    "seed",
-}
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
+SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Result:
     feedback: str = ""
     error: str = ""
     tokens: int | None = None
+    cost: float | None = None
     latency_ms: float | None = None
 
 
@@ -51,22 +51,30 @@ class Hooks:
 def load_hooks(settings: Settings) -> Hooks:
     scoring, feedback, folder = settings.evolution.evaluate, settings.evolution.feedback, settings.folder
     return Hooks(
-        load_hook(scoring.name, folder=folder, arguments=("task", "output")) if scoring.is_hook else None,
-        load_hook(feedback, folder=folder, arguments=("task", "output", "score")) if feedback else None,
+        load_hook(scoring.name, folder=folder, arguments=("task", "output"), method="score")
+        if scoring.is_hook
+        else None,
+        load_hook(feedback, folder=folder, arguments=("task", "output", "score"), method="feedback")
+        if feedback
+        else None,
     )
 
 
 def describe_setup(settings: Settings) -> dict[str, Any]:
     """All that decides an evaluation, besides its variant and problem. Equal setups share their scores."""
-    evolution, hooks = settings.evolution, load_hooks(settings)
-    models = evolution.require_models()
+    evolution, hooks, runner = settings.evolution, load_hooks(settings), settings.evolution.runner
     setup: dict[str, Any] = {
-        "runner": "chat",
-        "model": models.task.identity,
+        "runner": runner.name,
         "scorer": {"name": evolution.evaluate.name, **evolution.evaluate.model_dump(exclude_defaults=True)},
     }
+    if runner.calls_the_task_model:
+        setup["model"] = evolution.require_models().task.identity
+    if runner.identity:
+        setup["runner_options"] = runner.identity
+    if version := RUNNERS[runner.name].version(settings):
+        setup["runner_version"] = version
     if evolution.evaluate.name == "judge":
-        setup["judge"] = models.for_judging.identity
+        setup["judge"] = evolution.require_models().for_judging.identity
     if hooks.evaluate:
         setup["scorer_version"] = hooks.evaluate.version
     if hooks.feedback:
@@ -77,44 +85,61 @@ def describe_setup(settings: Settings) -> dict[str, Any]:
 class Evaluator:
     """Safe to call from many threads. An outage passes through, since it says nothing of the variant."""
 
-    def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model]) -> None:
-        models = settings.evolution.require_models()
-        self.scoring = settings.evolution.evaluate
-        self.hooks = load_hooks(settings)
-        self.model = connect(models.task)
-        self.judge = connect(models.for_judging) if self.scoring.name == "judge" else None
+    def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event | None = None) -> None:
+        evolution = settings.evolution
+        self.scoring, self.hooks = evolution.evaluate, load_hooks(settings)
+        self.runner = RUNNERS[evolution.runner.name](settings, connect, stop or Event())
+        self.judge = connect(evolution.require_models().for_judging) if self.scoring.name == "judge" else None
+        named = {evolution.runner.api_key_env, *(each.api_key_env for each in evolution.endpoints.values())}
+        values = (value.strip() for name, value in os.environ.items() if name in named or SECRET_NAME.search(name))
+        self.secrets = [value for value in values if len(value) >= SHORTEST_SECRET and not value.isalpha()]
 
     def evaluate(self, content: Content, example: Example) -> Result:
-        system = "\n\n".join(content.components.values())
-        messages = [{"role": "system", "content": system}] if system else []
-        messages.append({"role": "user", "content": example.input})
-        options = {name: value for name, value in content.parameters.items() if name in MODEL_OPTIONS}
-        try:
-            reply = self.model.ask(messages, **options)
-        except Unanswerable as error:
-            return Result(messages, error=str(error))
-        transcript = [*messages, {"role": "assistant", "content": reply.text or reply.refusal}]
-        output = without_reasoning(reply.text)
+        with ExitStack() as folders:
+
+            def scratch() -> Path:
+                return Path(
+                    folders.enter_context(TemporaryDirectory(prefix="gepa-episode-", ignore_cleanup_errors=True))
+                )
+
+            started, asked = time.monotonic(), {"role": "user", "content": example.input}
+            try:
+                episode = self.runner.run(content, example, scratch)
+            except Unanswerable as error:
+                return Result([asked], error=self._kept(str(error)))
+            except Outage as outage:
+                raise Outage(self._kept(str(outage))) from None
+            result = Result(
+                transcript=[
+                    each | {"content": self._kept(each["content"])} for each in _whole_transcript(asked, episode)
+                ],
+                output=self._kept(episode.output),
+                tokens=episode.tokens,
+                cost=episode.cost,
+                latency_ms=episode.latency_ms or (time.monotonic() - started) * 1000,
+            )
+            if episode.failure:
+                return replace(result, score=0, feedback=self._kept(episode.failure))
+            return self._scored(result, example, episode)
+
+    def _scored(self, result: Result, example: Example, episode: Episode) -> Result:
+        output = Output.of(result.output, result.transcript, episode.folder)
         try:
             verdict = self._explained(example, output, self._verdict(example, output))
         except (Outage, Interrupted):
             raise
         except (Exception, SystemExit) as error:
             cause = error if isinstance(error, Unanswerable) else f"The scorer raised {error!r}."
-            return Result(
-                transcript, output, error=storable(str(cause)), tokens=reply.tokens, latency_ms=reply.latency_ms
-            )
-        used = [tokens for tokens in (reply.tokens, verdict.tokens) if tokens is not None]
-        return Result(
-            transcript,
-            output,
+            return replace(result, error=self._kept(str(cause)))
+        return replace(
+            result,
             score=verdict.score,
-            feedback=storable(verdict.feedback + (" The reply was cut off at max_tokens." if reply.cut_off else "")),
-            tokens=sum(used) if used else None,
-            latency_ms=reply.latency_ms,
+            feedback=self._kept(f"{verdict.feedback} {episode.remark}" if episode.remark else verdict.feedback),
+            tokens=total(result.tokens, verdict.tokens),
+            cost=total(result.cost, verdict.cost),
         )
 
-    def _verdict(self, example: Example, output: str) -> Verdict:
+    def _verdict(self, example: Example, output: Output) -> Verdict:
         if cause := complaint(example, self.scoring):
             raise Unanswerable(cause)
         if self.hooks.evaluate:
@@ -126,11 +151,24 @@ class Evaluator:
             return judge(self.judge, example, output, rubric=self.scoring.rubric)
         return SCORERS[self.scoring.name](example, output, self.scoring)
 
-    def _explained(self, example: Example, output: str, verdict: Verdict) -> Verdict:
+    def _explained(self, example: Example, output: Output, verdict: Verdict) -> Verdict:
         if self.hooks.feedback is None:
             return verdict
         feedback = self.hooks.feedback.function(Task.of(example), output, verdict.score)
-        return Verdict(verdict.score, str(feedback or verdict.feedback), verdict.tokens)
+        return replace(verdict, feedback=str(feedback or verdict.feedback))
+
+    def _kept(self, text: str) -> str:
+        """An agent with tools can print its environment."""
+        for secret in self.secrets:
+            text = text.replace(secret, "[key]")
+        return storable(text)
+
+
+def _whole_transcript(asked: Message, episode: Episode) -> list[Message]:
+    roles = {each["role"] for each in episode.transcript}
+    opening = [] if "user" in roles else [asked]
+    closing = [] if "assistant" in roles or not episode.output else [{"role": "assistant", "content": episode.output}]
+    return abridged([*opening, *episode.transcript, *closing])
 
 
 def _hook_verdict(returned: object) -> Verdict:

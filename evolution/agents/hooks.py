@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
+from evolution.agents.chat import Message
 from evolution.core.errors import Invalid
 from evolution.core.examples import Example
 from evolution.core.text import digest
@@ -29,6 +30,22 @@ class Task(str):
         return task
 
 
+class Output(str):
+    """An episode as a hook sees it: the output text, with the rest as attributes. Most of their names are Reef's."""
+
+    stdout: str
+    trajectory: tuple[Message, ...]
+    folder: Path | None
+    # A hook is never shown an episode that failed.
+    exit_code, stderr, residue = 0, "", ()
+
+    @classmethod
+    def of(cls, text: str, transcript: list[Message], folder: Path | None) -> Self:
+        output = cls(text)
+        output.stdout, output.trajectory, output.folder = text, tuple(transcript), folder
+        return output
+
+
 @dataclass(frozen=True)
 class Hook:
     function: Callable[..., Any]
@@ -36,7 +53,8 @@ class Hook:
     """Changes with the module's source, so that an edited scorer does not inherit the old one's scores."""
 
 
-def load_hook(name: str, *, folder: str, arguments: tuple[str, ...]) -> Hook:
+def load_hook(name: str, *, folder: str, arguments: tuple[str, ...], method: str = "__call__") -> Hook:
+    """The name may also be that of a class or an object which has this `method`, as Reef's hooks are."""
     module_name, _, function_name = name.partition(":")
     if folder not in sys.path:
         sys.path.append(folder)
@@ -47,6 +65,8 @@ def load_hook(name: str, *, folder: str, arguments: tuple[str, ...]) -> Hook:
         else:
             module, version = _import_module(module_name)
         function = getattr(module, function_name)
+        function = function() if inspect.isclass(function) else function
+        function = function if inspect.isroutine(function) else getattr(function, method, function)
         signature = inspect.signature(function)
     except (Exception, SystemExit) as error:
         raise Invalid(f"{name} cannot be loaded: {type(error).__name__}: {error}") from error

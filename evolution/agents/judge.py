@@ -38,4 +38,4 @@ def judge(model: Model, example: Example, reply: str, *, rubric: str) -> Verdict
         advice = " It was cut off, so raise the judge's max_tokens." if answer.cut_off else ""
         said = shorten(answer.text or answer.refusal, 300)
         raise Unanswerable(f"The judge's verdict cannot be read: {said!r}.{advice}") from None
-    return Verdict(grade.score, grade.feedback or f"The judge gave it {grade.score:g}.", answer.tokens)
+    return Verdict(grade.score, grade.feedback or f"The judge gave it {grade.score:g}.", answer.tokens, answer.cost)

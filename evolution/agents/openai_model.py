@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHan
 
 from evolution.agents.bodies import TooLong, read_body
 from evolution.agents.chat import ABOUT_ONE_REQUEST, Message, Outage, Reply, Unanswerable, text_of
-from evolution.agents.retries import Transient, with_retries
-from evolution.core.evolution import Endpoint
+from evolution.agents.retries import Transient, is_passing_status, with_retries
+from evolution.core.evolution import Endpoint, Price
 from evolution.core.text import shorten, storable
 
 LONGEST_REPLY_BYTES = 32 * 2**20
@@ -45,6 +45,12 @@ class _Usage(BaseModel):
         if self.total_tokens is None and self.prompt_tokens is not None and self.completion_tokens is not None:
             return self.prompt_tokens + self.completion_tokens
         return self.total_tokens
+
+    def cost(self, price: Price | None) -> float | None:
+        """Tokens that are not known to be the prompt's are priced as output."""
+        if price is None or self.total is None:
+            return None
+        return price.of(read=self.prompt_tokens or 0, written=max(self.total - (self.prompt_tokens or 0), 0))
 
 
 class _Completion(BaseModel):
@@ -122,6 +128,7 @@ class OpenAIModel:
         return Reply(
             text=storable(text_of(choice.message.content)),
             tokens=completion.usage.total,
+            cost=completion.usage.cost(self.endpoint.price),
             latency_ms=latency_ms,
             cut_off=choice.finish_reason == "length",
             refusal=storable(choice.message.refusal or filtered),
@@ -146,7 +153,7 @@ class OpenAIModel:
         cause = f"answered {status} ({self._quoted(str(said))})"
         if status == 402 or "insufficient_quota" in (error.code, error.type):
             return self._outage(f"has no quota left: it {cause}")
-        if status in (408, 409, 429) or status >= 500:
+        if is_passing_status(status):
             return Transient(cause, error.response.headers)
         if status in (401, 403):
             return self._outage(f"{cause}. Check the key that api_key_env names")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evolution.agents.chat import Model, Unanswerable
+from evolution.agents.chat import Message, Model, Unanswerable
 from evolution.agents.replies import fenced, unfenced, without_reasoning
 from evolution.core.templates import listed, variables_in
 from evolution.core.text import shorten
+from evolution.core.trees import split_front_matter
 
 PROMPT = """\
 You are improving the instructions that an assistant works from. This part of them is called "{component}":
@@ -55,6 +56,7 @@ class Case:
     output: str
     score: float
     feedback: str
+    transcript: Sequence[Message] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Rewrite:
     text: str = ""
     flaw: str = ""
     tokens: int | None = None
+    cost: float | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Brief:
     text: str
     max_chars: int | None = None
     locked: Sequence[str] = ()
+    front_matter: str = ""
+    """It stands above `text`, and is never rewritten."""
 
     @property
     def limits(self) -> str:
@@ -129,7 +134,8 @@ def reflect(model: Model, request: str, brief: Brief) -> Rewrite:
         reply = model.ask([{"role": "user", "content": request}])
     except Unanswerable as error:
         return Rewrite(reply="", flaw=str(error))
-    text = _new_text(reply.text, brief.text)
+    text = _new_text(reply.text, brief.text.replace("\r\n", "\n"))
+    text = split_front_matter(text)[1] if brief.front_matter else text
     if reply.refusal or (SPOKEN_REFUSAL.match(text) and not SPOKEN_REFUSAL.match(brief.text)):
         flaw = f"The reflection model refused: {shorten(reply.refusal or text, 300)}"
     elif reply.cut_off:
@@ -139,8 +145,8 @@ def reflect(model: Model, request: str, brief: Brief) -> Rewrite:
     elif not text:
         flaw = "The reply held no new text."
     elif not (flaw := brief.flaw_in(text)):
-        return Rewrite(reply.text, text=text, tokens=reply.tokens)
-    return Rewrite(reply.text, flaw=flaw, tokens=reply.tokens)
+        return Rewrite(reply.text, text=brief.front_matter + text, tokens=reply.tokens, cost=reply.cost)
+    return Rewrite(reply.text, flaw=flaw, tokens=reply.tokens, cost=reply.cost)
 
 
 def _new_text(reply: str, current: str) -> str:
@@ -179,6 +185,18 @@ def _describe(heading: str, case: Case) -> str:
     return (
         f"{heading}\n"
         f"Input: {shorten(case.input, LONGEST_QUOTE)}\n"
+        f"{_work_shown(case)}"
         f"Reply: {shorten(case.output, LONGEST_QUOTE) or '(empty)'}\n"
         f"Feedback (score {case.score:g}): {shorten(case.feedback, LONGEST_QUOTE)}"
     )
+
+
+def _work_shown(case: Case) -> str:
+    """What lies between the input and the reply."""
+    between = [
+        f"[{each['role']}] {shorten(each['content'], LONGEST_QUOTE // 3)}"
+        for each in case.transcript
+        if each["role"] not in ("system", "developer") and each["content"] not in (case.input, case.output)
+    ]
+    work = shorten("\n".join(between), 2 * LONGEST_QUOTE)
+    return f"What it did:\n{work}\n" if between else ""

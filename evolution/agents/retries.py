@@ -27,6 +27,10 @@ class Transient(Exception):
         self.retry_after = _seconds(headers.get("retry-after", "").strip()) if headers else 0
 
 
+def is_passing_status(status: object) -> bool:
+    return isinstance(status, int) and (status in (408, 409, 429) or status >= 500)
+
+
 def with_retries(attempt: Callable[[], Answer], *, subject: str, retries: int, stop: Event) -> Answer:
     for number in count(1):
         try:

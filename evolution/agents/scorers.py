@@ -27,6 +27,7 @@ class Verdict:
     score: float
     feedback: str
     tokens: int | None = None
+    cost: float | None = None
 
 
 def exact(example: Example, reply: str, options: Scoring) -> Verdict:

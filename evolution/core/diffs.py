@@ -148,7 +148,7 @@ def _absorb_islands(blocks: list[_Block]) -> list[_Block]:
         joined.append(block)
         if block.is_same or max(len(block.old), len(block.new)) <= LONG_CHANGE:
             continue
-        between = joined[last_long:] if last_long is not None else []
+        between: list[_Block] = joined[last_long:] if last_long is not None else []
         if between and sum(len(each.old) for each in between if each.is_same) < 2 * MIN_ANCHOR:
             joined[last_long:] = [_Block("".join(each.old for each in between), "".join(each.new for each in between))]
         last_long = len(joined) - 1

@@ -7,12 +7,23 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from evolution.core.errors import Invalid, suggestion
+from evolution.core.runner_settings import RunnerSettings
 from evolution.core.search_settings import Search
 from evolution.core.sections import Count, HookName, Section, VariableName, check_hook_name
 
 SIMULATED_URL = "simulated:tickets"
 BUILT_IN_SCORERS = ("exact", "contains", "label", "number", "regex", "json", "judge")
 SCORER_OPTIONS = {"labels": "label", "tolerance": "number", "pattern": "regex", "rubric": "judge"}
+
+
+class Price(Section):
+    """For a million tokens, in any one currency."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+
+    def of(self, *, read: int, written: int) -> float:
+        return (read * self.input + written * self.output) / 1e6
 
 
 class Endpoint(Section):
@@ -25,6 +36,7 @@ class Endpoint(Section):
     max_tokens: Count | None = None
     timeout: Annotated[float, Field(gt=0)] = 180
     retries: Annotated[int, Field(ge=0)] = 6
+    price: Price | None = None
 
     @field_validator("url")
     @classmethod
@@ -46,6 +58,11 @@ class Models(Section):
     task: Endpoint
     reflection: Endpoint | None = None
     judge: Endpoint | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_model_may_do_both(cls, given: Any) -> Any:
+        return {"task": given["reflection"]} | given if isinstance(given, dict) and given.get("reflection") else given
 
     @property
     def for_reflection(self) -> Endpoint:
@@ -88,12 +105,36 @@ class Scoring(Section):
     def is_hook(self) -> bool:
         return self.name not in BUILT_IN_SCORERS
 
+    @property
+    def needs_no_answer(self) -> bool:
+        return self.is_hook or self.name == "judge" or bool(self.pattern)
+
 
 class Evolution(Section):
     evaluate: Scoring = Scoring()
     feedback: HookName | None = None
     models: Models | None = None
+    runner: RunnerSettings = RunnerSettings()
     gepa: Search = Search()
+
+    @model_validator(mode="after")
+    def _cap_on_money_has_prices(self) -> Self:
+        if self.gepa.max_cost and (unpriced := [role for role, each in self.endpoints.items() if each.price is None]):
+            raise ValueError(f"gepa.max_cost needs a price for the {unpriced[0]} model.")
+        return self
+
+    @property
+    def endpoints(self) -> dict[str, Endpoint]:
+        """The models that a search calls, by role."""
+        if self.models is None:
+            return {}
+        task = {"task": self.models.task} if self.runner.calls_the_task_model else {}
+        judging = {"judge": self.models.for_judging} if self.evaluate.name == "judge" else {}
+        return task | {"reflection": self.models.for_reflection} | judging
+
+    @property
+    def can_evaluate(self) -> bool:
+        return self.models is not None or not (self.runner.calls_the_task_model or self.evaluate.name == "judge")
 
     def require_models(self) -> Models:
         if self.models is None:

@@ -32,6 +32,11 @@ class Example:
 Splits = dict[Split, list[Example]]
 
 
+def loosely(text: str) -> str:
+    """The same for inputs that differ only in case or spacing."""
+    return " ".join(text.casefold().split())
+
+
 def deal(examples: Sequence[Example], *, seed: int, earlier: Mapping[str, Split]) -> Splits:
     """Divides one data set in three.
 

@@ -7,6 +7,11 @@ from pydantic import Field
 from evolution.core.sections import Count, Section
 
 
+class Continuous(Section):
+    batch: Count = 30
+    daily_calls: Count
+
+
 class Search(Section):
     strategy: Literal["classic"] = "classic"
     minibatch_size: Count = 3
@@ -20,6 +25,9 @@ class Search(Section):
     test_passes: Annotated[int, Field(ge=1, le=100)] = 1
     max_chars: Count | None = None
     reflection_prompt: str | None = None
-
-    def rewritable(self, components: dict[str, str]) -> list[str]:
-        return [name for name in components if not self.components or name in self.components]
+    max_run_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_cost: Annotated[float, Field(gt=0)] | None = None
+    max_merges: Annotated[int, Field(ge=0)] = 5
+    use_traffic: bool = True
+    continuous: Continuous | None = None
+    archive: str = ""

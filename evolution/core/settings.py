@@ -1,8 +1,9 @@
 """A scenario's settings, in the shape that the scenario file gives them."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from evolution.core.evolution import SIMULATED_URL, Evolution
 from evolution.core.guard.settings import GuardSettings
@@ -10,6 +11,7 @@ from evolution.core.notices import Notices
 from evolution.core.parameters import Parameter
 from evolution.core.sections import Section
 from evolution.core.trace_settings import TraceSettings
+from evolution.core.trees import KINDS_BY_WORD, ComponentKind, chosen, kind_of
 from evolution.core.tuning import Tuning
 
 
@@ -24,6 +26,7 @@ class Declared(Section):
     description: str = ""
     simulated: bool = False
     parameters: dict[str, Parameter] = {}
+    kinds: dict[str, Annotated[ComponentKind, BeforeValidator(lambda word: KINDS_BY_WORD.get(str(word), word))]] = {}
     review: Review = Review()
     pass_threshold: float = 1
     settle_seconds: Annotated[float, Field(ge=0, le=10**6)] = 60
@@ -36,6 +39,19 @@ class Declared(Section):
 class Settings(Declared):
     evolution: Evolution = Evolution()
     folder: str = ""
+
+    def kinds_of(self, components: Iterable[str]) -> dict[str, ComponentKind]:
+        return {name: kind_of(name, self.kinds) for name in components}
+
+    def rewritable(self, components: Iterable[str]) -> list[str]:
+        return chosen(self.kinds_of(components), self.evolution.gepa.components)
+
+    def editable(self, components: Iterable[str]) -> list[str]:
+        """Code that a runner would execute comes only from the operator's files."""
+        runs_code = self.evolution.runner.executes_files
+        return [
+            name for name, kind in self.kinds_of(components).items() if not (runs_code and kind == ComponentKind.FILE)
+        ]
 
     @property
     def is_simulated(self) -> bool:

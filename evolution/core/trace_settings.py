@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from evolution.core.errors import suggestion
 from evolution.core.redaction import check_pattern
-from evolution.core.sections import HookName, Section
+from evolution.core.sections import Count, HookName, Section
 from evolution.core.traces import TraceReport
 
 Paths = list[str]
@@ -43,7 +43,15 @@ def _field_map(given: Any) -> Any:
     return fields
 
 
+class TrafficJudging(Section):
+    share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    daily_calls: Count = 1000
+    pass_at: Annotated[float, Field(ge=0, le=1)] = 0.5
+    rubric: str = ""
+
+
 class TraceSettings(Section):
+    judge: TrafficJudging | None = None
     fields: Annotated[FieldMap, BeforeValidator(_field_map)] = {}
     latency_unit: Literal["ms", "s"] = "ms"
     """The unit of the values that `fields.latency_ms` and `fields.phases` name."""

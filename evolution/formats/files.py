@@ -27,9 +27,10 @@ class OtherKindOfFile(Unreadable):
     """The file may be sound, but it does not hold what was asked for."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, exactly: bool = False) -> str:
+    """`exactly` keeps a byte-order mark and the line ends, for a file that must be written back as it was."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode() if exactly else path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(f"{path}, line {line}", NOT_UTF8) from None

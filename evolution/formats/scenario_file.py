@@ -1,7 +1,7 @@
 """The scenario file, with the components and data that it names."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,22 +9,32 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, model_validator
 
-from evolution.core.content import Content, check_component_name
+from evolution.core.content import MANIFEST_NAME, Content, check_component_name
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.evolution import Evolution, Scoring
 from evolution.core.examples import Example, Split, Splits
 from evolution.core.settings import Declared, Settings
+from evolution.core.templates import listed
 from evolution.core.text import storable
-from evolution.formats.datasets import Check, Columns, read_examples, to_examples
+from evolution.core.trees import KINDS_BY_WORD, ComponentKind
+from evolution.formats.datasets import Columns, read_examples, to_examples
 from evolution.formats.files import read_text
+from evolution.formats.reef import adapt_reef_file
 from evolution.formats.rows import Row
 from evolution.formats.yaml_document import Keys, YamlDocument
 
 SCENARIO_NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
 NAME_RULE = "A name has up to 64 letters, digits, hyphens and underscores, and no spaces."
+AGENT_FOLDERS = (".pi", ".claude", ".agents")
 SPLIT_KEYS = {Split.TRAIN: "train", Split.VALIDATION: "tasks", Split.TEST: "test"}
 # A key that was expanded here would be stored, and the others are text and not settings.
 VERBATIM = frozenset({"api_key_env", "rubric", "pattern", "description", "redact"})
+
+
+def _is_clutter(part: str) -> bool:
+    return part in ("__pycache__", "node_modules", MANIFEST_NAME) or (
+        part.startswith(".") and part not in AGENT_FOLDERS
+    )
 
 
 def _scenario_name(name: str) -> str:
@@ -67,12 +77,6 @@ class _File(Declared):
     components: Annotated[Any, AfterValidator(_folder_or_files)] = {}
     evolution: _EvolutionSection = _EvolutionSection()
 
-    @model_validator(mode="after")
-    def _something_to_evolve(self) -> Self:
-        if not (self.components or self.parameters):
-            raise ValueError("A scenario needs components, parameters or both.")
-        return self
-
 
 @dataclass(frozen=True)
 class ScenarioFile:
@@ -84,6 +88,7 @@ class ScenarioFile:
     """The rows of `data`, which are dealt into splits when the file is applied."""
     error: Callable[[Keys, object], Invalid]
     """Makes an error that points at a key of the file."""
+    notes: Sequence[str] = ()
 
 
 def read_scenario_file(path: Path, *, check: Callable[[Example, Scoring], str | None]) -> ScenarioFile:
@@ -95,12 +100,23 @@ class _Reader:
     def __init__(self, path: Path, check: Callable[[Example, Scoring], str | None]) -> None:
         self.folder = path.parent
         self.document = YamlDocument(path)
+        self.reef = adapt_reef_file(
+            self.document, keys=_File.model_fields, evolution_keys=_EvolutionSection.model_fields
+        )
         self.file = self.document.parse(_File, verbatim=VERBATIM)
-        self.check: Check = lambda example: check(example, self.file.evolution.evaluate)
+        self.check_scorer, self.fields_needed = check, set[str]()
+
+    def check(self, example: Example) -> str | None:
+        if missing := self.fields_needed - example.extra.keys():
+            return f"The runner's messages ask for {listed(missing)}, which this row does not have."
+        return self.check_scorer(example, self.file.evolution.evaluate)
 
     def read(self) -> ScenarioFile:
         components = self.components()
+        if not (components or self.file.parameters):
+            raise self.document.error((), "A scenario needs components, parameters or both.")
         self.check_references(components)
+        self.fields_needed = self.file.evolution.runner.variables - {"input", *components, *self.file.parameters}
         return ScenarioFile(
             name=self.file.name,
             content=Content(components, {name: given.value for name, given in self.file.parameters.items()}),
@@ -108,6 +124,7 @@ class _Reader:
             splits={split: self.examples(key) for split, key in SPLIT_KEYS.items()},
             undivided=self.examples("data"),
             error=self.document.error,
+            notes=self.reef.notes,
         )
 
     @contextmanager
@@ -123,25 +140,30 @@ class _Reader:
             paths = self.files_under(self.folder / given)
         else:
             paths = {name: self.folder / path for name, path in given.items()}
-        components = {}
+        components = dict(self.reef.seed)
+        for name in components:
+            with self.at("evolution", "seed"):
+                check_component_name(name)
         for name, path in paths.items():
             with self.at("components", name):
                 check_component_name(name)
-                components[name] = storable(read_text(path))
+                components[name] = storable(read_text(path, exactly=isinstance(given, str)))
         return components
 
     def files_under(self, folder: Path) -> dict[str, Path]:
         names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-        files = {name.as_posix(): folder / name for name in names if not any(p.startswith(".") for p in name.parts)}
+        files = {name.as_posix(): folder / name for name in names if not any(map(_is_clutter, name.parts))}
         if not files:
             cause = f"{folder} is not a folder with files in it. For one file, write `rules: {folder.name}`."
             raise self.document.error(["components"], cause)
         return files
 
     def check_references(self, components: dict[str, str]) -> None:
+        if self.file.traces.judge and not self.file.evolution.models:
+            raise self.document.error(["traces", "judge"], "Judging traffic needs a model under evolution.models.")
         for name in self.file.evolution.gepa.components:
-            if name not in components:
-                cause = f"There is no component {name!r}. {suggestion(name, components)}"
+            if name not in components and name not in KINDS_BY_WORD:
+                cause = f"There is no component or kind {name!r}. {suggestion(name, [*components, *ComponentKind])}"
                 raise self.document.error(["evolution", "gepa", "components"], cause)
         for name, parameter in self.file.parameters.items():
             others = [other for other in self.file.parameters if other != name]
@@ -152,7 +174,7 @@ class _Reader:
             cause = f"There is no parameter {name!r}. {suggestion(name, self.file.parameters)}"
             raise self.document.error(["tuning", "rules", name], cause)
         evolution = self.file.evolution
-        if self.file.tuning.measure_offline and not (evolution.models and (evolution.tasks or evolution.data)):
+        if self.file.tuning.measure_offline and not (evolution.can_evaluate and (evolution.tasks or evolution.data)):
             cause = "Measuring offline needs evolution.models, and problems under evolution.tasks or evolution.data."
             raise self.document.error(["tuning", "measure_offline"], cause)
 

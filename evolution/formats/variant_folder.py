@@ -31,7 +31,7 @@ def write_variant(folder: Path, content: Content, *, variant: str, deployment: i
         for path in removals:
             _remove(path, folder)
         for path, text in writes.items():
-            _replace(path, text)
+            replace_file(path, text)
     except OSError as error:
         raise Invalid(f"{error.filename2 or error.filename or folder}: {error.strerror}.") from None
     return list(writes)
@@ -45,14 +45,16 @@ def _remove(path: Path, folder: Path) -> None:
             (folder / parent).rmdir()
 
 
-def _replace(path: Path, text: str) -> None:
-    """An agent that reads during a pull finds the old file or the new one, never a part of either."""
+def replace_file(path: Path, text: str) -> None:
+    """Whoever reads meanwhile finds the old file or the new one, never a part of either."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".pull-", dir=path.parent) as drafts:
         draft = Path(drafts, path.name)
         draft.write_bytes(text.encode())
         if path.is_file():
             shutil.copymode(path, draft)
+        elif text.startswith("#!"):
+            draft.chmod(0o755)
         draft.replace(path)
 
 

@@ -26,6 +26,8 @@ MAX_VALUES = 1_000_000
 class YamlDocument:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.moved: dict[str | int, Keys] = {}
+        """The keys above each top-level key that stands deeper in the file than in `loaded`."""
         text = read_text(path)
         try:
             self.root: Node | None = YAML(typ="safe", pure=True).compose(text)
@@ -43,6 +45,7 @@ class YamlDocument:
     def place(self, keys: Keys) -> str:
         """The file, line and key, as far down `keys` as the document goes."""
         node, line = self.root, 0
+        keys = [*self.moved.get(keys[0], ()), *keys] if keys else keys
         for key in keys:
             if found := next((pair for name, *pair in _children(node) if name == str(key)), None):
                 line, node = found[0].start_mark.line, found[1]

@@ -12,7 +12,7 @@ from evolution.models.proposals import Decision, Proposal
 from evolution.models.rollouts import Checkpoint, Heartbeat, Mute, Rollout
 from evolution.models.runs import Run, Step
 from evolution.models.scenarios import Scenario
-from evolution.models.traces import Session, Totals, Trace
+from evolution.models.traces import Judgement, Session, Totals, Trace, TraceUse
 from evolution.models.variants import Lineage, Variant
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "Evaluation",
     "Heartbeat",
     "Invitation",
+    "Judgement",
     "Lease",
     "Lineage",
     "LockedPassage",
@@ -47,6 +48,7 @@ __all__ = [
     "Token",
     "Totals",
     "Trace",
+    "TraceUse",
     "User",
     "Variant",
 ]

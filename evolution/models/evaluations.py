@@ -13,7 +13,15 @@ class Setup(History):
     description = OrderedJSONField()
 
     def __str__(self) -> str:
-        return f"{self.description['model']['model']}, scored by {self.description['scorer']['name']}"
+        if source := self.imported_from:
+            return f"another system (imported from {source})"
+        runner, model = self.description["runner"], self.description.get("model", {}).get("model")
+        agent = model if runner == "chat" else f"{runner} with {model}" if model else f"the {runner} runner"
+        return f"{agent}, scored by {self.description['scorer']['name']}"
+
+    @property
+    def imported_from(self) -> str:
+        return str(self.description.get("imported_from", ""))
 
 
 class Evaluation(History):

@@ -26,6 +26,7 @@ class Problem(models.Model):
         FILE = "file", "a data file"
         HAND = "manual", "a reviewer"
         TRIAL = "trial", "a trial"
+        IMPORT = "import", "an imported run"
         TRAFFIC = "traffic", "served traffic"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="problems")

@@ -48,6 +48,10 @@ class Proposal(models.Model):
         return reverse("proposal", args=[self.pk])
 
     @property
+    def is_imported(self) -> bool:
+        return self.evidence_run is not None and self.evidence_run.kind == "import"
+
+    @property
     def is_open(self) -> bool:
         return self.status == ProposalStatus.OPEN
 

@@ -33,6 +33,7 @@ class Run(Configured):
         MEASURE = "measure", "measurement"
         TRIAL = "trial", "trial"
         REVISE = "revise", "revision"
+        IMPORT = "import", "import"
 
     class Phase(models.TextChoices):
         BASELINE = "baseline", "Scoring the live variant"
@@ -41,6 +42,9 @@ class Run(Configured):
 
     class End(models.TextChoices):
         BUDGET = "max_metric_calls", "Too few metric calls were left to validate another child"
+        TOKENS = "max_run_tokens", "Too few tokens were left to validate another child"
+        COST = "max_cost", "Too little money was left to validate another child"
+        IMPORTED = "imported", "Its candidates and scores were read from a file"
         REFLECTIONS = "max_reflection_calls", "It used all of its reflection calls"
         PERFECT = "perfect_score", "A variant reached a perfect validation score"
         IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
@@ -71,6 +75,8 @@ class Run(Configured):
     test_calls = models.PositiveIntegerField(default=0)
     reflection_calls = models.PositiveIntegerField(default=0)
     tokens = models.PositiveBigIntegerField(null=True)
+    cost = models.FloatField(null=True)
+    reports_seen = models.BigIntegerField(null=True, help_text="For a continuous round: the scored traces before it.")
     started_by = models.CharField(max_length=NAME_LENGTH)
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
@@ -112,7 +118,35 @@ class Run(Configured):
 
     @property
     def calls_left(self) -> int:
-        return self.max_metric_calls - self.metric_calls
+        return min(self._calls_left_by_limit().values())
+
+    @property
+    def tightest_limit(self) -> "Run.End":
+        left = self._calls_left_by_limit()
+        return min(left, key=left.__getitem__)
+
+    @property
+    def caps(self) -> "dict[Run.End, tuple[float | None, float]]":
+        """What is spent, and what may be, of tokens and money."""
+        both = {
+            self.End.TOKENS: (self.tokens, self.search.max_run_tokens),
+            self.End.COST: (self.cost, self.search.max_cost),
+        }
+        return {limit: (spent, cap) for limit, (spent, cap) in both.items() if cap and self.kind == self.Kind.REFLECT}
+
+    @property
+    def is_spent(self) -> bool:
+        return any((spent or 0) >= cap for spent, cap in self.caps.values())
+
+    def _calls_left_by_limit(self) -> "dict[Run.End, int]":
+        """Tokens and money go by the cost of a call so far, and some is kept back for the test."""
+        left = {self.End.BUDGET: self.max_metric_calls - self.metric_calls}
+        kept_back = 2 * len(self.splits[Split.TEST]) * self.passes(Split.TEST)
+        for limit, (spent, cap) in self.caps.items():
+            if spent:
+                calls = max(self.metric_calls + self.test_calls, 1)
+                left[limit] = max(int((cap - spent) / spent * calls) - kept_back, 0)
+        return left
 
     def problems(self, split: Split) -> list[int]:
         return list(self.splits[split])
@@ -146,6 +180,7 @@ class Step(models.Model):
     outcome = models.CharField(max_length=20, choices=Outcome, blank=True)
     note = models.TextField(blank=True)
     parent = models.ForeignKey("Variant", models.PROTECT, related_name="steps_as_parent")
+    other_parent = models.ForeignKey("Variant", models.PROTECT, null=True, related_name="+", help_text="In a merge.")
     child = models.ForeignKey("Variant", models.PROTECT, null=True, related_name="steps_as_child")
     minibatch = OrderedJSONField()
     component = models.CharField(max_length=200, blank=True)

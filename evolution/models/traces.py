@@ -88,6 +88,7 @@ class Trace(Labelled):
     output = models.TextField(blank=True)
     expected = models.TextField(blank=True)
     feedback = models.TextField(blank=True)
+    spans = OrderedJSONField(default=dict, help_text="What its OpenTelemetry spans have told, its texts aside.")
 
     BODY = ("issues", "input", "output", "expected", "feedback")
 
@@ -105,6 +106,37 @@ class Trace(Labelled):
     @classmethod
     def no_body(cls) -> dict[str, object]:
         return {name: cls._meta.get_field(name).get_default() for name in cls.BODY}  # type: ignore[union-attr]
+
+
+class TraceUse(models.Model):
+    """A trace that stood in for a parent's evaluation. Each does so once."""
+
+    trace = models.OneToOneField(Trace, models.CASCADE, related_name="use")
+    step = models.ForeignKey("Step", models.PROTECT, related_name="uses")
+    problem = models.ForeignKey("Problem", models.PROTECT, related_name="+")
+    score = models.FloatField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"use of trace {self.trace_id}"
+
+
+class Judgement(models.Model):
+    """A trace that the scenario's judge was asked about. Making the row claims the trace."""
+
+    scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="judgements", db_index=False)
+    trace = models.OneToOneField(Trace, models.CASCADE, related_name="judgement")
+    is_its_outcome = models.BooleanField(default=False)
+    error = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["scenario", "created_at"], name="judgement_by_time")]
+
+    def __str__(self) -> str:
+        return f"judgement of trace {self.trace_id}"
 
 
 class Totals(Labelled):

@@ -11,6 +11,8 @@ class Variant(History):
     class Origin(models.TextChoices):
         BASELINE = "baseline", "the first scenario file"
         REFLECTION = "reflect", "reflection"
+        MERGE = "merge", "merging two variants"
+        IMPORT = "import", "another run, which was imported"
         TUNING = "tune", "tuning"
         HAND = "manual", "an edit by hand"
         REBASE = "rebase", "laying an earlier change over a new live variant"

@@ -52,7 +52,7 @@ def load_archive(run: Run, live: Variant) -> Archive:
     evaluations = Evaluation.objects.filter(setup_id=run.setup_key, problem__in=problems, sample=0).order_by()
     counts = evaluations.values("variant").annotate(problems=Count("problem", distinct=True))
     validated = run.scenario.variants.filter(pk__in=counts.filter(problems=len(problems)).values("variant"))
-    rewritable, locked = run.search.rewritable(live.components), locked_passages(run.scenario)
+    rewritable, locked = run.settings.rewritable(live.components), locked_passages(run.scenario)
     variants = [live] + [
         variant
         for variant in validated.exclude(pk__in={live.pk, *declined_ids(run.scenario)})

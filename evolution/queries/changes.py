@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from evolution.core.content import ParameterValue
 from evolution.core.diffs import Hunk, count_words, fold, word_diff
+from evolution.core.trees import ComponentKind
 from evolution.models import Variant
 
 CHARACTERS_PER_TOKEN = 4
@@ -28,10 +29,21 @@ class ParameterChange:
 
 
 @dataclass(frozen=True)
+class TreeEntry:
+    """A folder, or a file with its kind. A changed one has its place among the changes, counted from 1."""
+
+    indent: str
+    label: str
+    kind: str = ""
+    change: int | None = None
+
+
+@dataclass(frozen=True)
 class Changes:
     components: list[ComponentChange]
     parameters: list[ParameterChange]
     unchanged: list[str]
+    tree: list[TreeEntry]
 
     @property
     def characters_added(self) -> int:
@@ -58,7 +70,19 @@ def changes_between(before: Variant, after: Variant) -> Changes:
             if before.parameters.get(name) != after.parameters.get(name)
         ],
         unchanged=unchanged,
+        tree=_tree(after.scenario.settings.kinds_of(names), changed=[name for name in names if name not in unchanged]),
     )
+
+
+def _tree(kinds: dict[str, ComponentKind], *, changed: list[str]) -> list[TreeEntry]:
+    entries: dict[tuple[str, ...], TreeEntry] = {}
+    for name in sorted(kinds, key=lambda name: name.split("/")):
+        *folders, file = name.split("/")
+        for depth, folder in enumerate(folders):
+            entries.setdefault(tuple(folders[: depth + 1]), TreeEntry("   " * depth, f"{folder}/"))
+        place = changed.index(name) + 1 if name in changed else None
+        entries[(*folders, file)] = TreeEntry("   " * len(folders), file, kinds[name].replace("_", " "), place)
+    return list(entries.values())
 
 
 def _component_change(name: str, before: str | None, after: str | None) -> ComponentChange:

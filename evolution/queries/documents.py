@@ -66,6 +66,8 @@ class ProposalDocument(ProposalSummary):
     """Those that were frozen, or those that an approval would set by default."""
     evidence: list[EvidenceDocument]
     evidence_run: int | None
+    imported: bool
+    """Whether its scores were read from another system's file, and not measured here."""
     cautions: list[Caution]
     must_pass: MustPass
     unsealed_by: dict[str, int]
@@ -79,6 +81,9 @@ class StepDocument(BaseModel):
     number: int
     outcome: str | None
     parent: str
+    other_parent: str | None
+    served_traces: int
+    """How many traces of the parent's took the place of running it."""
     child: str | None
     component: str | None
     parent_sum: float | None
@@ -102,6 +107,7 @@ class RunDocument(BaseModel):
     test_calls: int
     reflection_calls: int
     tokens: int | None
+    cost: float | None
     start_score: float | None
     best_score: float | None
     best: VariantDocument
@@ -167,6 +173,7 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         approvals_needed=settings.review.approvals,
         evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence],
         cautions=cautions_about(proposal.replaces, proposal.variant, evidence),
+        imported=proposal.is_imported,
         must_pass=must_pass_results(proposal),
         unsealed_by=proposal.unsealed_by,
         follows=proposal.follows_id,
@@ -183,6 +190,8 @@ def run_document(run: Run) -> RunDocument:
             number=step.number,
             outcome=step.outcome or None,
             parent=step.parent.name,
+            other_parent=step.other_parent.name if step.other_parent else None,
+            served_traces=len(step.uses.all()),
             child=step.child.name if step.child else None,
             component=step.component or None,
             parent_sum=step.parent_sum,
@@ -190,7 +199,9 @@ def run_document(run: Run) -> RunDocument:
             validation_score=step.validation_score,
             note=step.note,
         )
-        for step in run.steps.select_related("parent", "child").defer("request", "reply", "new_text")
+        for step in run.steps.select_related("parent", "other_parent", "child")
+        .prefetch_related("uses")
+        .defer("request", "reply", "new_text")
     ]
     return RunDocument(
         id=run.pk,
@@ -207,6 +218,7 @@ def run_document(run: Run) -> RunDocument:
         test_calls=run.test_calls,
         reflection_calls=run.reflection_calls,
         tokens=run.tokens,
+        cost=run.cost,
         start_score=run.start_score,
         best_score=run.best_score,
         best=variant_document(run.best),

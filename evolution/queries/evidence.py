@@ -135,8 +135,8 @@ def project(proposal: Proposal) -> dict[str, Any]:
     """Only a test split that nobody peeked at played no part in making the variant. Any other basis is optimistic."""
     for comparison in evidence_for(proposal):
         if (result := comparison.result) and not comparison.pending:
-            is_sealed = comparison.split == Split.TEST and not proposal.unsealed_by
-            basis = {"basis": comparison.split.value, "optimistic": not is_sealed}
+            is_sealed = comparison.split == Split.TEST and not (proposal.unsealed_by or proposal.is_imported)
+            basis = {"basis": comparison.split.value, "optimistic": not is_sealed, "imported": proposal.is_imported}
             return {"score": asdict(result.after) | basis | {"change": asdict(result.change)}}
     return {}
 

@@ -1,16 +1,22 @@
 """What people and production have said against earlier variants, for the reflection model to learn from."""
 
+from itertools import islice
+
 from evolution.agents.reflection import Brief, Case, Lesson
 from evolution.core.diffs import word_diff
+from evolution.core.trees import split_front_matter
 from evolution.models import Decision, Deployment, Rollout, Run, Scenario, Trace, Variant
 from evolution.queries.passages import locked_in
+from evolution.queries.served import not_held_out, served_case
 
 LATEST = 3
 FAILURES_EACH = 3
 
 
 def brief_for(run: Run, variant: Variant, component: str) -> Brief:
-    return Brief(component, variant.components[component], run.search.max_chars, locked_in(variant, component))
+    front_matter, text = split_front_matter(variant.components[component])
+    locked = [passage for passage in locked_in(variant, component) if passage in text]
+    return Brief(component, text, run.search.max_chars, locked, front_matter)
 
 
 def lessons_for(scenario: Scenario, component: str) -> list[Lesson]:
@@ -36,14 +42,6 @@ def _change(before: Variant, after: Variant, component: str) -> str:
 
 def _failures(rollout: Rollout) -> list[Case]:
     """Never one whose input is a validation or test problem, which reflection must not see."""
-    held_out = rollout.scenario.problems.exclude(in_validation=False, in_test=False)
     traces = Trace.objects.filter(session__rollout=rollout, variant=rollout.variant.name, passed=False)
-    usable = traces.exclude(input="").exclude(input__in=held_out.values("input")).order_by("id")
-    return [_failed_case(trace) for trace in usable[:FAILURES_EACH]]
-
-
-def _failed_case(trace: Trace) -> Case:
-    issues = [issue for kind in trace.issues.values() for issue in kind]
-    expected = [f"The expected answer is {trace.expected}"] if trace.expected else []
-    feedback = " ".join(filter(None, [trace.feedback, *issues, *expected]))
-    return Case(trace.input, trace.output, trace.score or 0, feedback or "It failed.")
+    usable = not_held_out(rollout.scenario, traces.exclude(input="").order_by("id"))
+    return [served_case(trace, perfect=1) for trace in islice(usable, FAILURES_EACH)]

@@ -1,13 +1,15 @@
 """Where a variant came from."""
 
-from evolution.models import Lineage, Step, Variant
+from collections import defaultdict
+
+from evolution.models import Lineage, Scenario, Step, Variant
 
 
 def steps_leading_to(variant: Variant, *, since: Variant | None = None) -> list[Step]:
     """The reflections that made a variant, oldest first, back to `since` or to where reflection began."""
     made_by: dict[int | None, Step] = {}
     steps = Step.objects.filter(run__scenario=variant.scenario_id, child__isnull=False)
-    for step in steps.select_related("parent", "child").defer("request"):
+    for step in steps.select_related("parent", "other_parent", "child").defer("request"):
         # A text can lose once and be kept later. The step that kept it is the one that mattered.
         first = made_by.setdefault(step.child_id, step)
         if step.outcome == Step.Outcome.KEPT and first.outcome != Step.Outcome.KEPT:
@@ -26,3 +28,11 @@ def parents_of(variant: Variant) -> list[Variant]:
 
 def children_of(variant: Variant) -> list[Variant]:
     return [link.child for link in Lineage.objects.filter(parent=variant).select_related("child__scenario")]
+
+
+def parent_ids(scenario: Scenario) -> defaultdict[int, list[int]]:
+    """By child, the first parent first."""
+    links: defaultdict[int, list[int]] = defaultdict(list)
+    for child, parent in Lineage.objects.filter(child__scenario=scenario).values_list("child", "parent"):
+        links[child].append(parent)
+    return links

@@ -32,7 +32,8 @@ def must_pass_ids(scenario: Scenario) -> list[int]:
 def must_pass_results(proposal: Proposal) -> MustPass:
     """Where a problem was run several times, every try must pass."""
     problems, run = must_pass_ids(proposal.scenario), proposal.evidence_run
-    scored = proposal.variant.evaluations.filter(setup=run.setup_id if run else None, problem__in=problems, error="")
+    setup = run.setup_id if run and not proposal.is_imported else None
+    scored = proposal.variant.evaluations.filter(setup=setup, problem__in=problems, error="")
     worst = dict(scored.order_by().values_list("problem").annotate(Min("score")))
     threshold = proposal.scenario.settings.pass_threshold
     return MustPass(

@@ -36,6 +36,10 @@ def outcome_of(run: Run) -> Outcome:
         return Outcome(run.cause, [])
     if run.kind == Run.Kind.TUNE:
         return Outcome(run.cycle["reason"], [])
+    if run.kind == Run.Kind.IMPORT:
+        return Outcome(f"{run.get_end_display()}. {run.cause}".strip(), [])
+    if run.end in (Run.End.TOKENS, Run.End.COST) and run.start_score is None:
+        return Outcome(f"It reached {run.end} before the live variant was scored.", [f"Raise {run.end}."])
     if run.end == Run.End.BUDGET and run.start_score is None:
         needed = len(run.problems(Split.VALIDATION))
         summary = f"The budget of {counted(run.max_metric_calls, 'metric call')} could not pay for validation."
@@ -50,7 +54,7 @@ def outcome_of(run: Run) -> Outcome:
 
 
 def _to_go_on(run: Run) -> list[str]:
-    if run.end in (Run.End.BUDGET, Run.End.REFLECTIONS):
+    if run.end in (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS):
         return [f"To search further, run again or raise {run.end}. What was scored is not paid for twice."]
     return []
 

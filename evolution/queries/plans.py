@@ -1,18 +1,20 @@
 """What a run would do, worked out without calling a model."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
 from evolution.core.evolution import Endpoint, Models
-from evolution.core.examples import Split
+from evolution.core.examples import Example, Split
 from evolution.core.search import FEW_CHILDREN, Budget
 from evolution.core.settings import Settings
 from evolution.core.text import counted, digest
 from evolution.models import Scenario, Variant
 from evolution.queries.deployments import live_variant
+from evolution.queries.served import served_inputs
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,16 @@ class Plan:
     splits: dict[Split, list[int]]
     live: Variant
     budget: Budget
+    served: Sequence[Example] = ()
+    """The inputs that stand in for a missing training split."""
 
     @property
     def components(self) -> list[str]:
-        return self.settings.evolution.gepa.rewritable(self.live.components)
+        return self.settings.rewritable(self.live.components)
 
     @property
     def models(self) -> dict[str, Endpoint]:
-        models = self.settings.evolution.require_models()
-        judging = {"judge": models.for_judging} if "judge" in self.setup else {}
-        return {"task": models.task, "reflection": models.for_reflection, **judging}
+        return self.settings.evolution.endpoints
 
     @property
     def children(self) -> int:
@@ -61,10 +63,14 @@ class Plan:
         return {
             "Starts from": self.live.name,
             "Data": ", ".join(f"{size:,} {split}" for split, size in sizes.items()),
+            **({"Trains on": f"{counted(len(self.served), 'input')} from served traffic"} if self.served else {}),
+            "Runner": self.settings.evolution.runner.name,
             **{f"{role.capitalize()} model": f"{end.model} at {end.url}" for role, end in self.models.items()},
             "Scorer": self.settings.evolution.evaluate.name,
             "Components": ", ".join(self.components),
             "Budget": f"{search.max_metric_calls:,} metric calls and {search.max_reflection_calls:,} reflections",
+            **({"Cap on tokens": f"{search.max_run_tokens:,}"} if search.max_run_tokens else {}),
+            **({"Cap on cost": f"{search.max_cost:g}"} if search.max_cost else {}),
             "Can validate": (
                 f"About {counted(self.children, 'child', 'children')}, at {self.budget.per_child:,} calls each, "
                 f"after {self.budget.baseline:,} for the live variant"
@@ -83,7 +89,7 @@ def plan_evaluation(scenario: Scenario, *, seed: int | None = None, model: Endpo
     budget = Budget(
         calls=search.max_metric_calls,
         baseline=len(validation) - scored.count(),
-        minibatch=min(search.minibatch_size, len(splits[Split.TRAIN])),
+        minibatch=min(search.minibatch_size, len(splits[Split.TRAIN]) or search.minibatch_size),
         validation=len(validation),
     )
     return Plan(settings, setup, splits, live, budget)
@@ -100,16 +106,30 @@ def plan_search(scenario: Scenario, *, seed: int | None = None) -> Plan:
     plan = plan_evaluation(scenario, seed=seed)
     if not plan.components:
         raise Invalid(f"The live variant of {scenario} has no component that a search may rewrite.")
-    for split, key in ((Split.TRAIN, "train"), (Split.VALIDATION, "tasks")):
-        if not plan.splits[split]:
-            raise Invalid(f"{scenario} has no {split} problems. Add evolution.{key} to its file and apply it.")
-    return plan
+    evolution = plan.settings.evolution
+    evolution.require_models()
+    if not plan.splits[Split.VALIDATION]:
+        raise Invalid(
+            f"{scenario} has no validation problems. Add evolution.tasks to its file, or make some from traffic."
+        )
+    if plan.splits[Split.TRAIN]:
+        return plan
+    if served := served_inputs(scenario, plan.settings) if evolution.gepa.use_traffic else []:
+        return replace(plan, served=served)
+    fields = "an input" if evolution.evaluate.needs_no_answer else "an input and an expected answer"
+    raise Invalid(
+        f"{scenario} has no train problems, and no served traffic to learn from. Report production traces with "
+        f"{fields}, other than its validation and test problems, or add evolution.train to its file."
+    )
 
 
 def _resolved_settings(scenario: Scenario, seed: int | None, model: Endpoint | None) -> Settings:
     values = scenario.settings.model_dump()
     evolution = values["evolution"]
     if model:
+        if not scenario.settings.evolution.runner.calls_the_task_model:
+            raise Invalid("This scenario's agent picks its own model, so it cannot be given another.")
+        evolution["gepa"]["max_cost"] = None
         # The judge stays, or two models would be held to two standards.
         own = scenario.settings.evolution.models
         evolution["models"] = Models(task=model, judge=own.for_judging if own else None).model_dump()

@@ -35,7 +35,7 @@ def offline_changes(pairs: Iterable[Pair], *, pass_threshold: float) -> dict[Met
 def live_projection(proposal: Proposal) -> Projections:
     """While the proposal is open, an offline change is laid on the live variant's traffic as it stands."""
     stored = {metric: Projection(**proposal.projection[metric]) for metric in Metric if metric in proposal.projection}
-    if stored or not proposal.is_open or "score" not in proposal.projection:
+    if stored or not proposal.is_open or "score" not in proposal.projection or proposal.is_imported:
         return stored
     basis, scenario = proposal.projection["score"]["basis"], proposal.scenario
     if not (live := measured_live(scenario, proposal.replaces)):

@@ -23,8 +23,8 @@ def revision_under_way(proposal: Proposal) -> Run | None:
 
 def revisable_components(proposal: Proposal) -> list[str]:
     """Those that the reflection model may be asked to revise, with the changed ones first."""
-    evolution, texts = proposal.scenario.settings.evolution, proposal.variant.components
-    names = evolution.gepa.rewritable(texts) if evolution.models else []
+    settings, texts = proposal.scenario.settings, proposal.variant.components
+    names = [name for name in settings.editable(settings.rewritable(texts)) if settings.evolution.models]
     return sorted(names, key=lambda name: texts[name] == proposal.replaces.components.get(name))
 
 

@@ -23,8 +23,8 @@ class SplitScore:
 
 def latest_setup(scenario: Scenario) -> Setup | None:
     runs = scenario.runs.exclude(setup=None).select_related("setup")
-    # A measurement may be on another model than the scenario's.
-    run = runs.exclude(kind=Run.Kind.MEASURE).first() or runs.last()
+    # A measurement or an import may be on another model than the scenario's.
+    run = runs.exclude(kind__in=[Run.Kind.MEASURE, Run.Kind.IMPORT]).first() or runs.last()
     return run.setup if run else None
 
 

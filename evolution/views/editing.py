@@ -23,7 +23,8 @@ class ChangeForm(forms.Form):
     def __init__(self, variant: Variant, data: Any = None) -> None:
         super().__init__(data, label_suffix="")
         self.variant = variant
-        for name, text in variant.components.items():
+        for name in variant.scenario.settings.editable(variant.components):
+            text = variant.components[name]
             rows = min(max(text.count("\n") + len(text) // 120 + 4, 8), 30)
             self.fields[f"component:{name}"] = TextArea(label=name, initial=text, required=False, rows=rows)
         for name, declared in variant.scenario.settings.parameters.items():
@@ -36,7 +37,8 @@ class ChangeForm(forms.Form):
         for key, value in self.cleaned_data.items():
             kind, _, name = key.partition(":")
             if kind == "component" and value != self.fields[key].to_python(self.variant.components[name]):
-                changes.components[name] = value
+                has_crlf = "\r\n" in self.variant.components[name]
+                changes.components[name] = value.replace("\n", "\r\n") if has_crlf else value
             elif kind == "parameter" and value not in (None, "", self.variant.parameters.get(name)):
                 changes.parameters[name] = int(value) if isinstance(value, float) and value.is_integer() else value
         return changes

@@ -1,12 +1,12 @@
 """A scenario's variants as a graph, with a row for each."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from evolution.core.examples import Split
 from evolution.core.lanes import Place, lay_out
-from evolution.models import Lineage, Scenario
+from evolution.models import Scenario
 from evolution.queries.deployments import standings
+from evolution.queries.lineage import parent_ids
 from evolution.queries.scores import SplitScore, split_scores
 
 ROW_HEIGHT, LANE_WIDTH = 26, 16
@@ -36,9 +36,7 @@ def lineage_graph(scenario: Scenario, *, with_dead_ends: bool) -> LineageGraph:
     variants = list(scenario.variants.only("name", "scenario"))
     names, standing = {each.pk: each.name for each in variants}, standings(scenario)
     scores = split_scores(scenario, variants, Split.VALIDATION)
-    links: dict[int, list[int]] = defaultdict(list)
-    for child, parent in Lineage.objects.filter(child__scenario=scenario).values_list("child", "parent"):
-        links[child].append(parent)
+    links = parent_ids(scenario)
     # A parent that is younger than its child reached that content again. Drawn, it would close a cycle.
     first_parents = {pk: next((parent for parent in links[pk] if parent < pk), None) for pk in names}
     shown = set(names) if with_dead_ends else {*standing, *(pk for pk, each in scores.items() if not each.is_partial)}

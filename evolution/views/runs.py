@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import Avg, Count
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -51,7 +52,12 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
     run = readable(request.user, Run, pk)
     if run.end == Run.End.TUNED and not wants_fragment(request, "progress"):
         return scenario_page(request, "runs/cycle.html", run.scenario, run=run, **cycle_context(request, run))
-    steps = run.steps.select_related("parent", "child").defer("request", "reply", "new_text").order_by("-number")
+    steps = (
+        run.steps.select_related("parent", "other_parent", "child")
+        .prefetch_related("uses")
+        .defer("request", "reply", "new_text")
+        .order_by("-number")
+    )
     context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
     context |= _results(request, run)
     if not wants_fragment(request, "progress"):
@@ -68,6 +74,12 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
     if run.kind == Run.Kind.MEASURE:
         split = next(split for split in Split if run.problems(split))
         return {"split": split, "passes": pass_scores(run, split)}
+    if run.kind == Run.Kind.IMPORT:
+        scores = run.evaluations.filter(
+            setup=run.setup_key, sample=0, error="", problem__in=run.problems(Split.VALIDATION)
+        )
+        means = scores.values("variant__name").annotate(mean=Avg("score"), problems=Count("id"))
+        return {"imported": means.order_by("-problems", "-mean")[:100]}
     if run.kind == Run.Kind.TRIAL:
         [pair] = pairs_of(run, run.start, run.best, run.problems(Split.TRAIN))
         note_sightings(request.user, [pair.problem])
@@ -98,5 +110,6 @@ def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
         run=run,
         step=step,
         pairs=pairs,
+        uses=step.uses.select_related("trace"),
         changes=changes_between(step.parent, step.child) if step.child else None,
     )

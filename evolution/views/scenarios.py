@@ -6,6 +6,7 @@ from evolution.models import Deployment, Proposal, Run
 from evolution.queries.access import readable_scenarios, scenario_for
 from evolution.queries.deployments import current_deployment, rollback_targets
 from evolution.queries.guard import report_of
+from evolution.queries.rounds import round_obstacle
 from evolution.views.base import PageRequest, scenario_page
 
 
@@ -31,5 +32,6 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
         targets=rollback_targets(scenario),
         proposals=scenario.proposals.filter(status=Proposal.Status.OPEN).select_related("variant")[:10],
         runs=scenario.runs.exclude(kind=Run.Kind.TRIAL).select_related("best")[:5],
+        next_round=round_obstacle(scenario) if scenario.settings.evolution.gepa.continuous else "",
         locks=scenario.locked_passages.all(),
     )

@@ -7,18 +7,23 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.timezone import make_aware
 from django.views.decorators.http import require_POST
 
 from evolution.core.errors import Invalid
+from evolution.core.examples import Split
 from evolution.core.metrics import MAIN_METRICS, Metric
 from evolution.core.roles import Permission
 from evolution.core.traces import MIXED, PRODUCTION, UNTAGGED
-from evolution.models import Scenario, Session
+from evolution.models import Scenario, Session, Trace
 from evolution.queries.access import readable, scenario_for
 from evolution.queries.deployments import standings
+from evolution.queries.served import judging_today
 from evolution.queries.traffic import model_periods, traffic_of
-from evolution.views.base import PageRequest, open_page_of, page_of, scenario_page
+from evolution.views.base import PageRequest, came_from, open_page_of, page_of, scenario_page, valid
+from evolution.views.problems import SPLIT_CHOICES
+from evolution.workflows.curating import problems_from_traces
 from evolution.workflows.importing import import_traces
 from evolution.workflows.traces import erase_session
 
@@ -83,6 +88,7 @@ def metrics(request: PageRequest, name: str) -> HttpResponse:
         metrics=[each for each in Metric if each in MAIN_METRICS or any(each in row.estimates for row in page)],
         standings={names[pk]: standing for pk, standing in standings(scenario).items()},
         models=model_periods(scenario),
+        judging=judging_today(scenario) if scenario.settings.traces.judge else None,
         has_untagged=any(each.variant == UNTAGGED for each in traffic),
     )
 
@@ -94,9 +100,27 @@ def session_list(request: PageRequest, name: str) -> HttpResponse:
     return scenario_page(request, "traffic/sessions.html", scenario, form=form, page=page, metrics=MAIN_METRICS)
 
 
+class HarvestForm(forms.Form):
+    split = forms.TypedChoiceField(choices=SPLIT_CHOICES, coerce=Split, empty_value=None, required=False)
+    trace = forms.IntegerField(required=False)
+
+
+@require_POST
+def make_problems(request: PageRequest, name: str) -> HttpResponse:
+    """Of one trace, or of all those in the sessions that the address's filter picks."""
+    scenario = scenario_for(request.user, name, Permission.PROPOSE)
+    given, form = valid(HarvestForm(request.POST)), SessionFilter(scenario, request.GET.dict())
+    valid(form)
+    traces = Trace.objects.filter(session__scenario=scenario).order_by("id")
+    traces = traces.filter(pk=given["trace"]) if given["trace"] else traces.filter(session__in=form.sessions(scenario))
+    harvest = problems_from_traces(actor=request.user, scenario=scenario, traces=traces, split=given["split"])
+    messages.add_message(request, messages.SUCCESS if harvest.added else messages.WARNING, str(harvest))
+    return redirect(came_from(request, reverse("problems", args=[name])))
+
+
 def session_detail(request: PageRequest, pk: int) -> HttpResponse:
     session = readable(request.user, Session, pk)
-    page = page_of(request, session.traces.order_by("iteration"), size=20)
+    page = page_of(request, session.traces.select_related("judgement").order_by("iteration"), size=20)
     return scenario_page(request, "traffic/session.html", session.scenario, session=session, page=page)
 
 

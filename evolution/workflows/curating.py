@@ -1,18 +1,22 @@
 """Adding, correcting and retiring problems by hand. What a person decides here outlasts any later `apply`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+
+from django.db.models import QuerySet
 
 from evolution.agents.scorers import complaint
-from evolution.core.errors import Invalid, Stale
+from evolution.core.errors import Invalid, Stale, TooLarge
 from evolution.core.examples import Example, Split, deal
 from evolution.core.roles import Permission
-from evolution.core.text import storable
-from evolution.models import Actor, Problem, Scenario, Sighting, User
+from evolution.core.text import counted, storable
+from evolution.models import Actor, Problem, Scenario, Sighting, Trace, User
 from evolution.queries.access import require
 from evolution.queries.preconditions import require_reason
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
+
+MOST_TRACES_TAKEN = 5000
 
 
 def add_problems(
@@ -28,10 +32,13 @@ def add_problems(
     with locked(scenario):
         in_use = {problem.input: problem.splits[0] for problem in scenario.problems.in_use().defer("extra")}
         fresh = list({example.input: example for example in examples if example.input not in in_use}.values())
+        reflected_on = scenario.problems.filter(origin=Problem.Origin.TRAFFIC).values_list("input", flat=True)
+        earlier = dict.fromkeys(reflected_on, Split.TRAIN) | in_use
         # Those in use are dealt too, so that the new ones go where the shares fall short.
         everything = [*map(Example, in_use), *fresh]
-        seed = scenario.settings.evolution.gepa.seed
-        dealt = {split: fresh} if split else deal(everything, seed=seed, earlier=in_use)
+        dealt = (
+            {split: fresh} if split else deal(everything, seed=scenario.settings.evolution.gepa.seed, earlier=earlier)
+        )
         added = [
             _put_to_use(scenario, example, [place], origin)
             for place, group in dealt.items()
@@ -44,6 +51,34 @@ def add_problems(
     if split == Split.TEST:
         note_sightings(actor, added)
     return added
+
+
+@dataclass(frozen=True)
+class Harvest:
+    added: int
+    repeated: int
+    unusable: int
+
+    def __str__(self) -> str:
+        return (
+            f"Made {counted(self.added, 'problem')}. Left out: {self.repeated:,} with an input that is in use, "
+            f"and {self.unusable:,} with no input, or no answer that the scorer could go by."
+        )
+
+
+def problems_from_traces(*, actor: Actor, scenario: Scenario, traces: QuerySet[Trace], split: Split | None) -> Harvest:
+    """Where the scorer needs an expected answer and a trace has none, the output of one that passed stands in."""
+    require(actor, Permission.PROPOSE, scenario)
+    scoring, found = scenario.settings.evolution.evaluate, list(traces[: MOST_TRACES_TAKEN + 1])
+    if len(found) > MOST_TRACES_TAKEN:
+        raise TooLarge(f"That is over {MOST_TRACES_TAKEN:,} traces. Narrow the filter.")
+    examples = (
+        Example(trace.input, trace.expected or (trace.output if trace.passed and not scoring.needs_no_answer else ""))
+        for trace in found
+    )
+    usable = [example for example in examples if example.input.strip() and not complaint(example, scoring)]
+    added = add_problems(actor=actor, scenario=scenario, examples=usable, split=split, origin=Problem.Origin.TRAFFIC)
+    return Harvest(len(added), repeated=len(usable) - len(added), unusable=len(found) - len(usable))
 
 
 def correct_problem(*, actor: Actor, problem: Problem, example: Example, reason: str) -> Problem:

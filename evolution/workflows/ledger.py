@@ -53,7 +53,7 @@ class Ledger:
     def __init__(self, scenario: Scenario, keys: Collection[str]) -> None:
         self.scenario, self.timeline, self.now = scenario, Timeline(scenario), timezone.now()
         by_id = {session.pk: Entry(session) for session in scenario.sessions.filter(key__in=keys)}
-        for trace in Trace.objects.filter(session__in=list(by_id)).defer("phases", *Trace.BODY):
+        for trace in Trace.objects.filter(session__in=list(by_id)).defer("phases", "spans", *Trace.BODY):
             by_id[trace.session_id].traces[trace.iteration] = trace
         self.entries = {entry.session.key: entry for entry in by_id.values()}
         self.touched: dict[str, Entry] = {}
@@ -77,16 +77,26 @@ class Ledger:
         self.traces(key)[trace.iteration] = trace
         self.added.append((session, trace))
 
+    def remove(self, key: str, iteration: int) -> None:
+        """For a trace that is about to be added again, under its own id, perhaps to another session."""
+        self.touch(key)
+        del self.traces(key)[iteration]
+
     def save(self) -> None:
-        sessions = [entry.session for entry in self.touched.values()]
+        filled = [entry for entry in self.touched.values() if entry.traces]
+        sessions = [entry.session for entry in filled]
         known, new = [each for each in sessions if each.pk], [each for each in sessions if not each.pk]
-        places = [_place(session) for session in known]
-        parts = [self._summarise(entry) for entry in self.touched.values()]
+        places = [_place(entry.session) for entry in self.touched.values() if entry.session.pk]
+        parts = [self._summarise(entry) for entry in filled]
         Session.objects.bulk_create(known, update_conflicts=True, unique_fields=["id"], update_fields=SUMMARY)
         Session.objects.bulk_create(new)
         for session, trace in self.added:
             trace.session_id = session.pk
-        Trace.objects.bulk_create([trace for _, trace in self.added])
+        for corrected in (trace for _, trace in self.added if trace.pk):
+            corrected.save(force_update=True)
+        Trace.objects.bulk_create([trace for _, trace in self.added if not trace.pk])
+        if emptied := [entry.session.pk for entry in self.touched.values() if not entry.traces]:
+            Session.objects.filter(pk__in=emptied).delete()
         removed = [part for entry in self.touched.values() for part in entry.counted]
         _move_totals(self.scenario, removed=removed, added=[part for each in parts for part in each])
         note_changed_sessions(self.scenario, [*places, *map(_place, sessions)])

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from evolution.core.content import Content
-from evolution.core.errors import Invalid, suggestion
+from evolution.core.errors import Forbidden, Invalid, suggestion
 from evolution.core.notices import Occasion
 from evolution.core.roles import Permission
 from evolution.core.text import storable, storable_json
@@ -86,6 +86,8 @@ def edited(variant: Variant, changes: Content) -> Content:
     for name in changes.components:
         if name not in variant.components:
             raise Invalid(f"There is no component {name!r}. {suggestion(name, variant.components)}")
+        if not variant.scenario.settings.editable([name]):
+            raise Forbidden(f"The runner may execute {name}, so it changes only by the scenario's files on the server.")
     declared = variant.scenario.settings.parameters
     for name, value in changes.parameters.items():
         if name not in declared:

@@ -1,15 +1,20 @@
 """A run's life as people see it: start, pause, resume, cancel and end."""
 
+from dataclasses import replace
+from typing import Any
+
 from django.utils import timezone
 
 from evolution.core.errors import Stale
+from evolution.core.examples import Split
 from evolution.core.roles import Permission
 from evolution.core.text import digest
-from evolution.models import Actor, Proposal, Run, Scenario, Setup, Step
+from evolution.models import Actor, Problem, Proposal, Run, Scenario, Setup, Step
 from evolution.models.runs import UNFINISHED
 from evolution.queries.access import require
 from evolution.queries.plans import Plan, plan_evaluation, plan_offline_tuning, plan_search
 from evolution.workflows.audit import record_event
+from evolution.workflows.curating import store_problem
 from evolution.workflows.locking import locked
 from evolution.workflows.waking import wake
 
@@ -30,16 +35,23 @@ def start_search(*, actor: Actor, scenario: Scenario, seed: int | None = None, f
             raise Stale(
                 f"{scenario} has a search that is {unfinished.status}, {unfinished}. Finish or cancel it first."
             )
-        plan = plan_search(scenario, seed=seed)
-        steps_before = Step.objects.filter(run__scenario=scenario).count()
-        run = Run(kind=Run.Kind.REFLECT, phase=Run.Phase.BASELINE, best=plan.live, steps_before=steps_before)
-        run.warnings = plan.warnings
-        return queue_run(actor, run, plan, foreground=foreground)
+        return queue_search(actor, plan_search(scenario, seed=seed), foreground=foreground)
+
+
+def queue_search(actor: Actor, plan: Plan, *, foreground: bool = False, reports_seen: int | None = None) -> Run:
+    """Needs the scenario's lock."""
+    scenario = plan.live.scenario
+    run = Run(kind=Run.Kind.REFLECT, phase=Run.Phase.BASELINE, best=plan.live, reports_seen=reports_seen)
+    run.warnings, run.steps_before = plan.warnings, Step.objects.filter(run__scenario=scenario).count()
+    if plan.served:
+        inputs = [store_problem(scenario, example, origin=Problem.Origin.TRAFFIC).pk for example in plan.served]
+        plan = replace(plan, splits=plan.splits | {Split.TRAIN: inputs})
+    return queue_run(actor, run, plan, foreground=foreground)
 
 
 def queue_evaluation(actor: Actor, proposal: Proposal) -> Run | None:
     """Has both of a proposal's variants scored, if the scenario has problems and a model. Needs its lock."""
-    if proposal.scenario.settings.evolution.models is None:
+    if not proposal.scenario.settings.evolution.can_evaluate:
         return None
     plan = plan_evaluation(proposal.scenario)
     if not any(plan.splits.values()):
@@ -96,7 +108,7 @@ def end_run(actor: Actor, run: Run, status: str, *, cause: str = "") -> None:
 
 def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
     run.scenario, run.start, run.started_by = plan.live.scenario, plan.live, actor.username
-    run.setup = _stored_setup(plan)
+    run.setup = stored_setup(plan.setup)
     run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.budget.calls)
     run.save()
     after = {"kind": run.kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
@@ -110,10 +122,14 @@ def _take_todays_settings(run: Run) -> bool:
     """Returns False where they would make its scores untrue. A revision has none."""
     make_plan = plan_offline_tuning if run.kind == Run.Kind.TUNE else plan_evaluation
     plan = make_plan(run.scenario, seed=run.search.seed)
+    # A run that trains on served inputs keeps those that it began with.
+    splits = plan.splits | {Split.TRAIN: plan.splits[Split.TRAIN] or run.problems(Split.TRAIN)}
     if run.kind == Run.Kind.REVISE:
-        run.setup = _stored_setup(plan)
-    elif run.setup is None or digest(plan.setup) != run.setup.digest or plan.splits != run.splits:
+        run.setup = stored_setup(plan.setup)
+    elif run.setup is None or digest(plan.setup) != run.setup.digest or splits != run.splits:
         return False
+    if run.reports_seen is not None:
+        return True
     run.stored_settings = plan.settings.model_dump()
     # A lowered budget cannot take back a pass that has begun.
     committed = run.metric_calls + run.calls.filter(step=None, sealed=False).count()
@@ -121,13 +137,13 @@ def _take_todays_settings(run: Run) -> bool:
     return True
 
 
-def _stored_setup(plan: Plan) -> Setup:
-    return Setup.objects.get_or_create(digest=digest(plan.setup), defaults={"description": plan.setup})[0]
+def stored_setup(description: dict[str, Any]) -> Setup:
+    return Setup.objects.get_or_create(digest=digest(description), defaults={"description": description})[0]
 
 
 def _replace(actor: Actor, run: Run, *, foreground: bool) -> Run:
     end_run(actor, run, Run.Status.CANCELLED, cause=SETUP_CHANGED)
-    if run.kind == Run.Kind.TUNE:
+    if run.kind == Run.Kind.TUNE or run.reports_seen is not None:
         return run
     if run.proposal:
         return queue_evaluation(actor, run.proposal) or run

@@ -7,6 +7,7 @@ from django.db import transaction
 
 from evolution.agents import scorers
 from evolution.agents.evaluator import load_hooks
+from evolution.agents.runners import RUNNERS
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
 from evolution.core.examples import Example, Split, tidy
@@ -44,6 +45,10 @@ def apply_file(*, actor: Actor, path: Path) -> Applied:
         load_hooks(file.settings)
     except Invalid as error:
         raise file.error(["evolution"], error) from None
+    try:
+        RUNNERS[file.settings.evolution.runner.name].version(file.settings)
+    except Invalid as error:
+        raise file.error(["evolution", "runner"], error) from None
     try:
         redaction_hook(file.settings)
     except Invalid as error:
@@ -135,7 +140,7 @@ def _store_problems(scenario: Scenario, file: ScenarioFile) -> tuple[bool, list[
             cause = "Every problem here is also in the test split, which a search may never see."
             raise file.error(["evolution", SPLIT_KEYS[split]], cause)
     changed, more_warnings = replace_problems(scenario, splits)
-    return changed, warnings + more_warnings
+    return changed, [*file.notes, *warnings, *more_warnings]
 
 
 def _state(scenario: Scenario) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Taking in traces and late scores, and erasing what customers wrote."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from django.utils import timezone
@@ -13,7 +13,7 @@ from evolution.core.roles import Permission
 from evolution.core.settings import Settings
 from evolution.core.text import shorten, storable
 from evolution.core.traces import UNTAGGED, ScoreReport, TraceReport, first_fault, outcome
-from evolution.models import Actor, Scenario, Session, Trace
+from evolution.models import Actor, Judgement, Scenario, Session, Trace
 from evolution.queries.access import require
 from evolution.queries.preconditions import require_reason
 from evolution.workflows.audit import record_event
@@ -54,12 +54,13 @@ def record_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
     receipt, settings = Receipt(), scenario.settings
     # Hashed before the lock is taken, since a text may run to megabytes.
     valid = [
-        (index, report.digest, redacted) for index, report, redacted in _read(TraceReport, reports, settings, receipt)
+        (index, report.digest, redacted)
+        for index, report, redacted in read_reports(TraceReport, reports, settings, receipt)
     ]
     with locked(scenario):
         ledger = Ledger(scenario, {report.session for _, _, report in valid})
         for index, digest, report in valid:
-            trace = _to_trace(report, digest, ledger, settings)
+            trace = to_trace(report, digest, ledger, settings)
             stored = ledger.traces(report.session).get(trace.iteration)
             if stored is None:
                 ledger.add(report.session, trace)
@@ -80,7 +81,7 @@ def record_scores(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
     """Gives outcomes to traces that were stored without one."""
     require(actor, Permission.REPORT, scenario)
     receipt = Receipt()
-    valid = [(index, redacted) for index, _, redacted in _read(ScoreReport, reports, scenario.settings, receipt)]
+    valid = [(index, redacted) for index, _, redacted in read_reports(ScoreReport, reports, scenario.settings, receipt)]
     with locked(scenario):
         named = _traces_by_id(scenario, {score.trace_id for _, score in valid if score.trace_id})
         keys = {key for places in named.values() for key, _ in places}
@@ -115,7 +116,7 @@ def redaction_hook(settings: Settings) -> Hook | None:
     return load_hook(name, folder=settings.folder, arguments=("text",)).function if name else None
 
 
-def _read(
+def read_reports(
     kind: type[Report], given: Sequence[object], settings: Settings, receipt: Receipt
 ) -> Iterator[tuple[int, Report, Report]]:
     """Each valid report's index, the report as it came, and the report as it may be stored."""
@@ -135,7 +136,7 @@ def _read(
         receipt.warn(f"Unknown fields were ignored: {', '.join(shorten(storable(name), 60) for name in unknown)}.")
 
 
-def _to_trace(report: TraceReport, digest: str, ledger: Ledger, settings: Settings) -> Trace:
+def to_trace(report: TraceReport, digest: str, ledger: Ledger, settings: Settings) -> Trace:
     at = report.at or ledger.now
     return Trace(
         iteration=1 if report.iteration is None else report.iteration,
@@ -163,15 +164,16 @@ def _to_trace(report: TraceReport, digest: str, ledger: Ledger, settings: Settin
     )
 
 
+def traces_with_ids(scenario: Scenario, ids: Collection[str]) -> list[Trace]:
+    traces = Trace.objects.filter(trace_id__in=ids).exclude(trace_id="").select_related("session")
+    # The scenario is checked here, or SQLite would walk its sessions and not the index of ids.
+    return [trace for trace in traces if trace.session.scenario_id == scenario.pk]
+
+
 def _traces_by_id(scenario: Scenario, ids: set[str]) -> dict[str, list[tuple[str, int]]]:
     found: dict[str, list[tuple[str, int]]] = {}
-    # The scenario is checked here, or SQLite would walk its sessions and not the index of ids.
-    traces = Trace.objects.filter(trace_id__in=ids).exclude(trace_id="")
-    for trace_id, owner, key, number in traces.values_list(
-        "trace_id", "session__scenario", "session__key", "iteration"
-    ):
-        if owner == scenario.pk:
-            found.setdefault(trace_id, []).append((key, number))
+    for trace in traces_with_ids(scenario, ids):
+        found.setdefault(trace.trace_id, []).append((trace.session.key, trace.iteration))
     return found
 
 
@@ -201,7 +203,9 @@ def _give_outcome(ledger: Ledger, score: ScoreReport, key: str, trace: Trace) ->
     if trace.passed is not None:
         if trace.passed == passed and score.score in (None, trace.score):
             return False
-        raise Invalid("This trace already has a different outcome.")
+        # The judge's word gives way to a real outcome.
+        if not Judgement.objects.filter(trace=trace, is_its_outcome=True).update(is_its_outcome=False):
+            raise Invalid("This trace already has a different outcome.")
     session = ledger.touch(key)
     trace.passed, trace.score, trace.scored_at = passed, score.score, ledger.now
     changed = ["passed", "score", "scored_at"]

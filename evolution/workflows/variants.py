@@ -20,11 +20,11 @@ def store_variant(
     return variant
 
 
+def is_name_taken(scenario: Scenario, name: str) -> bool:
+    """Also by traces, whose metrics would otherwise count for a variant that never served."""
+    return scenario.totals.filter(variant=name).exists() or scenario.variants.filter(name=name).exists()
+
+
 def _next_name(scenario: Scenario, origin: Variant.Origin) -> str:
-    """Passes over an id that traces have used, or their metrics would count for a variant that never served."""
     names = (f"{origin}-v{number}" for number in count(scenario.variants.count()))
-    return next(
-        name
-        for name in names
-        if not (scenario.totals.filter(variant=name).exists() or scenario.variants.filter(name=name).exists())
-    )
+    return next(name for name in names if not is_name_taken(scenario, name))

@@ -112,7 +112,8 @@ def serve_model(model):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             reply = model.ask(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"])
-            body = {"choices": [{"message": {"content": reply.text}}], "usage": {"total_tokens": reply.tokens}}
+            choice = {"index": 0, "message": {"role": "assistant", "content": reply.text}}
+            body = {"choices": [choice], "usage": {"total_tokens": reply.tokens}}
             with suppress(ConnectionError):
                 self.send_response(200)
                 self.end_headers()

@@ -47,7 +47,7 @@ class Quiz:
             with self.lock:
                 text = self.answer(messages[0]["content"], request)
                 self.questions.append((messages[0]["content"], request))
-        return Reply(text, tokens=10, latency_ms=5)
+        return Reply(text, tokens=10, latency_ms=5, cost=0.1)
 
     def close(self):
         pass

@@ -41,7 +41,7 @@ RULES = {
         GET api:list_events, GET api:get_metrics, GET api:list_proposals, GET api:get_proposal,
         GET api:list_comments, GET api:get_guard, GET api:get_run""",
     frozenset(FETCHERS): "GET api:get_variant",
-    frozenset(REPORTERS): "GET /upload, POST /upload, POST api:report_traces, POST api:report_scores",
+    frozenset(REPORTERS): "GET /upload, POST /upload, POST otlp, POST api:report_traces, POST api:report_scores",
     frozenset(REVIEWERS): """
         GET /propose, POST /propose, GET /new_run, POST /new_run, POST /measure, POST /lock, POST /unlock,
         GET /new_problem, POST /new_problem, GET /upload_problems, POST /upload_problems, POST /tune, POST /notices,
@@ -50,7 +50,7 @@ RULES = {
         POST cancel, POST problem, POST retire, POST must_pass, POST api:tune, POST api:propose, POST api:approve,
         POST api:reject, POST api:again, POST api:edit, POST api:revise, POST api:comment, POST api:rollback,
         POST api:widen_canary, POST api:mute, POST api:unmute, POST api:start, POST api:pause, POST api:resume,
-        POST api:cancel""",
+        POST api:cancel, POST /make_problems""",
     frozenset(ADMINS): """
         GET /members, POST /change_role, POST /invite, POST /withdraw, POST /revoke, POST /agent_token, POST /policy,
         POST erase""",
@@ -134,6 +134,7 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
     if user == "":
         user = add_user(name=f"one-{role}", role=Role(role), scenario=scenario)
     headers = {"Authorization": f"Bearer {issue_token(user=user, name='test')}"} if user else {}
+    headers["X-Gepa-Scenario"] = "quiz"
     by_name, wrong = dict(routes()), []
     for (method, name), who in ALLOWED.items():
         client, address, is_api = Client(headers=headers), addresses(by_name[name]), name.startswith("api:")
@@ -154,7 +155,7 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
 
 
 def expected_statuses(role, who):
-    let_in = {200, 204, 302, 409, 422}
+    let_in = {200, 204, 302, 409, 415, 422}
     if who == PUBLIC:
         return let_in | {404}
     if role == "nobody":

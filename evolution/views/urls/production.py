@@ -11,6 +11,7 @@ pages = [
 scenario_pages = [
     path("traffic/", traffic.metrics, name="traffic"),
     path("traffic/sessions/", traffic.session_list, name="sessions"),
+    path("traffic/problems/", traffic.make_problems, name="make_problems"),
     path("traffic/upload/", traffic.upload, name="upload"),
     path("tune/", tuning.tune, name="tune"),
     path("rollouts/", rollouts.rollout_list, name="rollouts"),

@@ -9,8 +9,9 @@ from evolution.queries.cycles import cycle_of, plan_tuning
 from evolution.queries.deployments import live_variant
 from evolution.queries.evidence import evidence_splits, project
 from evolution.queries.must_pass import must_pass_ids
-from evolution.workflows.engine.classic import advance_search, make_child
+from evolution.workflows.engine.classic import advance_search
 from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
+from evolution.workflows.engine.steps import make_child
 from evolution.workflows.locking import locked
 from evolution.workflows.proposals import open_proposal
 from evolution.workflows.revisions import propose_revision
@@ -51,7 +52,7 @@ def _move(run: Run) -> None:
 
 
 def _stop_for_budget(run: Run) -> None:
-    run.end = Run.End.BUDGET
+    run.end = run.tightest_limit
     if run.phase == Run.Phase.SEARCH:
         run.phase = Run.Phase.EVIDENCE
     elif run.phase == Run.Phase.EVIDENCE and run.kind == Run.Kind.REFLECT:
@@ -71,6 +72,10 @@ def _score_baseline(run: Run) -> None:
         return
     run.start_score = run.best_score = sum(scores.values()) / len(scores)
     run.phase = Run.Phase.SEARCH
+    if run.metric_calls and (blind := [limit for limit, (spent, _) in run.caps.items() if spent is None]):
+        end_run(
+            SYSTEM, run, Run.Status.FAILED, cause=f"The agent reports no usage, so {blind[0]} could not be held to."
+        )
 
 
 def _conclude_search(run: Run) -> None:
@@ -81,7 +86,9 @@ def _conclude_search(run: Run) -> None:
     run.best = archive.best
     run.best_score = archive.mean(run.best)
     if run.best != live:
-        _require_final_passes(run, live)
+        # With its money gone, a run still proposes what it found, on the evidence that it has.
+        with suppress(OutOfBudget):
+            _require_final_passes(run, live)
         run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=f"Found by {run}")
         _attach_evidence(run, run.proposal)
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)

@@ -1,15 +1,24 @@
 """GEPA's search (arXiv:2507.19457). Each function takes a step one stage on, under the scenario's lock."""
 
-from evolution.agents.reflection import Case, write_request
+import random
+
 from evolution.core import search
 from evolution.core.content import Content
 from evolution.core.examples import Split
-from evolution.core.fronts import pick_parent
+from evolution.core.fronts import parent_weights, pick_parent
+from evolution.core.merging import Member, possible_merges, telling_problems
 from evolution.models import Run, Step, Variant
-from evolution.queries.archive import evaluations_of, last_component, load_archive, not_yet_evaluated, scores_of
-from evolution.queries.deployments import declined_ids
-from evolution.queries.lessons import brief_for, lessons_for
+from evolution.queries.archive import Archive, load_archive, not_yet_evaluated, scores_of
+from evolution.queries.lineage import parent_ids
 from evolution.workflows.engine.passes import OutOfBudget, require_pass
+from evolution.workflows.engine.steps import (
+    ask_for_reflection,
+    common_reason_to_stop,
+    make_child,
+    parent_scores,
+    served_to,
+    take_served_traces,
+)
 from evolution.workflows.variants import store_variant
 
 
@@ -27,72 +36,74 @@ def _begin_step(run: Run) -> Run.End | None:
     archive = load_archive(run, run.start)
     run.best = archive.best
     run.best_score = archive.mean(run.best)
-    taken = run.steps.count()
-    if reason := _reason_to_stop(run, taken):
-        return reason
-    draw, settings = run.steps_before + taken, run.search
-    parent = archive.variants[pick_parent(archive.scores, search.rng_for(settings.seed, "parent", draw))]
-    batch = search.minibatch(run.problems(Split.TRAIN), size=settings.minibatch_size, seed=settings.seed, step=draw)
-    # A step whose child could never be validated would be money thrown away.
-    child_cost = len({*batch, *run.problems(Split.VALIDATION)})
-    if len(not_yet_evaluated(run, parent, batch)) + child_cost > run.calls_left:
-        raise OutOfBudget
-    run.steps.create(number=taken + 1, parent=parent, minibatch=batch, calls_before=run.metric_calls)
-    return None
-
-
-def _reason_to_stop(run: Run, steps_taken: int) -> Run.End | None:
     if run.best_score is not None and run.best_score >= run.search.perfect_score:
         return Run.End.PERFECT
-    if run.reflection_calls >= run.search.max_reflection_calls:
-        return Run.End.REFLECTIONS
-    if run.steps.filter(number=steps_taken - search.IDLE_STEP_LIMIT + 1, calls_before=run.metric_calls).exists():
-        return Run.End.IDLE
+    taken = run.steps.count()
+    step, draw, settings = (
+        Step(run=run, number=taken + 1, calls_before=run.metric_calls),
+        run.steps_before + taken,
+        run.search,
+    )
+    if _begin_merge(run, step, archive, search.rng_for(settings.seed, "merge", draw)):
+        return None
+    if reason := common_reason_to_stop(run, taken):
+        return reason
+    step.parent = archive.variants[pick_parent(archive.scores, search.rng_for(settings.seed, "parent", draw))]
+    step.minibatch = search.minibatch(
+        run.problems(Split.TRAIN), size=settings.minibatch_size, seed=settings.seed, step=draw
+    )
+    served, validation = served_to(run, step.parent), run.problems(Split.VALIDATION)
+    if served:
+        cost = len(served) + len(validation)
+    else:
+        cost = len(not_yet_evaluated(run, step.parent, step.minibatch)) + len({*step.minibatch, *validation})
+    # A step whose child could never be validated would be money thrown away.
+    if cost > run.calls_left:
+        raise OutOfBudget
+    step.save()
+    if served:
+        take_served_traces(run, step, served)
     return None
 
 
-def _try_parent(run: Run, step: Step) -> None:
-    require_pass(run, [step.parent], step.minibatch)
-    evaluations = evaluations_of(run, step.parent, step.minibatch).select_related("problem").order_by("problem")
-    cases = [Case(e.problem.input, e.output, e.score, e.feedback) for e in evaluations if e.score is not None]
-    if not cases:
-        step.outcome, step.note = Step.Outcome.UNSCORED, evaluations[0].error
-        return
-    step.parent_sum = sum(case.score for case in cases)
-    if run.search.skip_perfect_score and all(case.score >= run.search.perfect_score for case in cases):
-        step.outcome = Step.Outcome.PERFECT
-        return
-    rewritable = run.search.rewritable(step.parent.components)
-    step.component = search.next_component(rewritable, last=last_component(step.parent))
-    brief, lessons = brief_for(run, step.parent, step.component), lessons_for(run.scenario, step.component)
-    step.request = write_request(brief, cases=cases, lessons=lessons, prompt=run.search.reflection_prompt)
-    step.stage = Step.Stage.REFLECTION
-    run.calls.create(variant=step.parent, step=step)
-
-
-def make_child(run: Run, step: Step) -> None:
-    if not step.new_text:
-        step.outcome = Step.Outcome.UNUSABLE
-    elif step.new_text == step.parent.components[step.component].strip():
-        step.outcome = Step.Outcome.UNCHANGED
-    else:
-        content = step.parent.content.updated(Content({step.component: step.new_text}))
-        step.child = store_variant(run.scenario, content, origin=Variant.Origin.REFLECTION, parent=step.parent)
-        if step.child.pk in declined_ids(run.scenario):
-            step.outcome = Step.Outcome.DECLINED
-        else:
-            step.stage = Step.Stage.CHILD
+def _begin_merge(run: Run, step: Step, archive: Archive, rng: random.Random) -> bool:
+    """Tries each merge once. It needs no reflection."""
+    validation = run.problems(Split.VALIDATION)
+    if len(run.start.components) < 2 or len(validation) > run.calls_left:
+        return False
+    if run.steps.exclude(other_parent=None).count() >= run.search.max_merges:
+        return False
+    by_id, parents = {variant.pk: variant for variant in archive.variants}, parent_ids(run.scenario)
+    members = {pk: Member(each.components, archive.mean(each) or 0, parents[pk]) for pk, each in by_id.items()}
+    front = [pk for pk, weight in zip(by_id, parent_weights(archive.scores), strict=True) if weight]
+    for merge in possible_merges(members, front):
+        one, other = by_id[merge.stronger], by_id[merge.weaker]
+        content = one.content.updated(Content(merge.taken))
+        if run.scenario.variants.filter(digest=content.digest).exists():
+            continue
+        for parent in (one, other):
+            step.child = store_variant(run.scenario, content, origin=Variant.Origin.MERGE, parent=parent)
+        step.parent, step.other_parent, step.stage = one, other, Step.Stage.CHILD
+        step.minibatch = telling_problems(scores_of(run, one, validation), scores_of(run, other, validation), rng)
+        step.save()
+        return True
+    return False
 
 
 def _try_child(run: Run, step: Step) -> None:
+    """A rewrite must beat its parent. A merge need only match the better of its two."""
     assert step.child is not None
     require_pass(run, [step.child], step.minibatch)
-    parent, child = (scores_of(run, variant, step.minibatch) for variant in (step.parent, step.child))
+    parent, child = parent_scores(run, step), scores_of(run, step.child, step.minibatch)
     if not parent.keys() & child.keys():
         step.outcome = Step.Outcome.UNSCORED
         return
     step.parent_sum, step.child_sum = search.paired_sums(parent, child)
-    if step.child_sum > step.parent_sum:
+    if step.other_parent:
+        step.parent_sum = max(
+            step.parent_sum, search.paired_sums(scores_of(run, step.other_parent, step.minibatch), child)[0]
+        )
+    if step.child_sum > step.parent_sum or (step.other_parent and step.child_sum == step.parent_sum):
         step.stage = Step.Stage.VALIDATION
     else:
         step.outcome = Step.Outcome.LOST
@@ -107,7 +118,7 @@ def _validate_child(run: Run, step: Step) -> None:
 
 
 STAGES = {
-    Step.Stage.PARENT: _try_parent,
+    Step.Stage.PARENT: ask_for_reflection,
     Step.Stage.REFLECTION: make_child,
     Step.Stage.CHILD: _try_child,
     Step.Stage.VALIDATION: _validate_child,

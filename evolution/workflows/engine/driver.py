@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
+from functools import cached_property
+from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -16,7 +18,9 @@ from evolution.agents.reflection import Rewrite, reflect
 from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.evolution import Endpoint
 from evolution.core.text import digest, storable
+from evolution.formats.archives import keep_copy
 from evolution.models import SYSTEM, Call, Lease, Run
+from evolution.queries.exports import archive_of
 from evolution.queries.lessons import brief_for
 from evolution.workflows.engine import leases
 from evolution.workflows.engine.advancing import advance
@@ -54,11 +58,17 @@ class _Driver:
         self.in_flight: dict[Future[Any], Call] = {}
         settings = run.settings
         if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
-            raise Invalid("The scorer's code has changed since this run began. Resuming starts a new run with it.")
-        self.evaluator = Evaluator(settings, self.connect)
-        self.reflector = self.connect(settings.evolution.require_models().for_reflection)
+            raise Invalid(
+                "The scorer's or agent's code has changed since this run began. Resuming starts a new run with it."
+            )
+        self.evaluator = Evaluator(settings, self.connect, self.halted)
+        self.steps_copied = 0
         self.threads = resources.enter_context(ThreadPoolExecutor(run.search.concurrency))
         resources.callback(self.halted.set)
+
+    @cached_property
+    def reflector(self) -> Model:
+        return self.connect(self.run.settings.evolution.require_models().for_reflection)
 
     def connect(self, endpoint: Endpoint) -> Model:
         return self.resources.enter_context(closing(connections.connect(endpoint, stop=self.halted)))
@@ -68,6 +78,7 @@ class _Driver:
         while claiming or self.in_flight:
             claiming = claiming and keep_going(self.lease) and not self.halted.is_set() and not stop.is_set()
             if claiming and not self.in_flight and advance(self.run):
+                self.copy_archive()
                 self.check(stop)
                 continue
             if claiming:
@@ -79,6 +90,17 @@ class _Driver:
             elif claiming and not self.halted.wait(TICK_SECONDS):
                 # All that is left is in other hands, which may have died.
                 leases.break_dead_leases()
+
+    def copy_archive(self) -> None:
+        """After each step, and at the end."""
+        if folder := self.run.search.archive:
+            ended = self.run.steps.exclude(outcome="").count()
+            if ended > self.steps_copied or self.run.is_finished:
+                self.steps_copied, scenario = ended, self.run.scenario
+                keep_copy(
+                    Path(self.run.settings.folder, folder, f"{scenario.name}.json"),
+                    archive_of(scenario, transcripts=False),
+                )
 
     def check(self, stop: Event) -> None:
         if not leases.renew(self.lease) or stop.is_set() or not self.run.is_active:

@@ -12,6 +12,7 @@ from django.db.models import Exists, OuterRef
 from django.db.models.functions import Now
 from filelock import FileLock, Timeout
 
+from evolution.agents.chat import total
 from evolution.agents.evaluator import Result
 from evolution.agents.reflection import Rewrite
 from evolution.models import Call, Evaluation, Lease, Run
@@ -56,6 +57,8 @@ def claim(run: Run, lease: Lease) -> list[Call]:
     with locked(run.scenario, run):
         if not run.is_active or not renew(lease):
             return []
+        if run.is_spent:
+            run.calls.filter(lease=None).delete()
         room = max(run.search.concurrency - run.calls.exclude(lease=None).count(), 0)
         # Another run may be paying for the same evaluation at this moment.
         in_flight = Call.objects.filter(
@@ -80,10 +83,9 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
                 _record_rewrite(run, call, answer)
             else:
                 _record_evaluation(run, call, answer)
-            if answer.tokens is not None:
-                run.tokens = (run.tokens or 0) + answer.tokens
+            run.tokens, run.cost = total(run.tokens, answer.tokens), total(run.cost, answer.cost)
         lease.calls.filter(pk__in=[call.pk for call, _ in answers]).delete()
-        run.save(update_fields=["metric_calls", "test_calls", "reflection_calls", "tokens"])
+        run.save(update_fields=["metric_calls", "test_calls", "reflection_calls", "tokens", "cost"])
 
 
 def _record_rewrite(run: Run, call: Call, rewrite: Rewrite) -> None:

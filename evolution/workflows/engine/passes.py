@@ -24,7 +24,7 @@ def require_pass(
         for variant in dict.fromkeys(variants)
         for problem in not_yet_evaluated(run, variant, problems, sample=sample)
     ]
-    if not sealed and len(calls) > run.calls_left:
+    if (calls and run.is_spent) or (not sealed and len(calls) > run.calls_left):
         raise OutOfBudget
     if calls:
         Call.objects.bulk_create(calls)

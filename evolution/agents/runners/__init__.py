@@ -1,0 +1,16 @@
+"""The ways to run a variant on a problem. Each gives an episode."""
+
+from evolution.agents.runners.chat import ChatRunner
+from evolution.agents.runners.command import CommandRunner
+from evolution.agents.runners.episodes import Runner
+from evolution.agents.runners.http import HttpRunner
+from evolution.agents.runners.pi import PiRunner
+from evolution.agents.runners.python import PythonRunner
+
+RUNNERS: dict[str, type[Runner]] = {
+    "chat": ChatRunner,
+    "python": PythonRunner,
+    "command": CommandRunner,
+    "http": HttpRunner,
+    "pi": PiRunner,
+}

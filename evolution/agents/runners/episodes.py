@@ -1,0 +1,107 @@
+"""What every runner gives back."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from evolution.agents.chat import Message, Model, Unanswerable
+from evolution.agents.retries import with_retries
+from evolution.core.content import Content
+from evolution.core.evolution import Endpoint
+from evolution.core.examples import Example
+from evolution.core.settings import Settings
+from evolution.core.text import as_text, counted, shorten, storable
+from evolution.core.traces import first_fault
+
+LONGEST_MESSAGE = 100_000
+MOST_MESSAGES = 200
+
+
+@dataclass(frozen=True)
+class Episode:
+    output: str = ""
+    transcript: list[Message] = field(default_factory=list)
+    failure: str = ""
+    """How the agent itself crashed or ran out of time. That is a score of zero, which an outage never is."""
+    remark: str = ""
+    tokens: int | None = None
+    cost: float | None = None
+    latency_ms: float | None = None
+    folder: Path | None = None
+
+
+class Runner(ABC):
+    """Safe to call from many threads. Raises Outage when a model is away, and Unanswerable for one bad problem."""
+
+    def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
+        self.settings, self.options, self.stop = settings, settings.evolution.runner, stop
+
+    @classmethod
+    def version(cls, settings: Settings) -> str:
+        """Changes with the operator's code. Raises Invalid if that cannot be found."""
+        return ""
+
+    @abstractmethod
+    def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
+        """`scratch` makes an empty folder, which lasts until the episode has been scored."""
+
+    def retried(self, attempt: Callable[[], Episode]) -> Episode:
+        return with_retries(attempt, subject="The agent", retries=self.options.retries, stop=self.stop)
+
+
+class _Answer(BaseModel, allow_inf_nan=False):
+    output: Any
+    transcript: str | list[dict[str, Any] | str] | None = None
+    tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    cost: Annotated[float, Field(ge=0)] | None = None
+
+
+def episode_from(answer: object) -> Episode:
+    """Takes a text, or an object with an `output` and perhaps a `transcript`, `tokens` and `cost`."""
+    if isinstance(answer, str):
+        return Episode(answer)
+    try:
+        given = _Answer.model_validate(answer)
+    except ValidationError as error:
+        raise Unanswerable(
+            f"The agent's answer should be a text, or an object with an output. {first_fault(error)}"
+        ) from None
+    entries = [given.transcript] if isinstance(given.transcript, str) else given.transcript or []
+    output = "" if given.output is None else as_text(given.output)
+    return Episode(output, list(map(_message, entries)), tokens=given.tokens, cost=given.cost)
+
+
+def episode_from_json(text: str) -> Episode:
+    try:
+        return episode_from(json.loads(text))
+    except (ValueError, RecursionError):
+        raise Unanswerable(f"The agent's answer is not JSON: {shorten(text, 300)!r}") from None
+
+
+def abridged(transcript: list[Message]) -> list[Message]:
+    """Keeps both ends of what is too long, and says how much is gone."""
+    end, extra = MOST_MESSAGES // 2, len(transcript) - MOST_MESSAGES
+    if extra > 0:
+        transcript = [
+            *transcript[:end],
+            {"role": "note", "content": f"[… {counted(extra, 'message')} left out …]"},
+            *transcript[-end:],
+        ]
+    return [
+        {"role": storable(each["role"]), "content": storable(shorten(each["content"], LONGEST_MESSAGE))}
+        for each in transcript
+    ]
+
+
+def _message(entry: dict[str, Any] | str) -> Message:
+    if isinstance(entry, str):
+        return {"role": "log", "content": entry}
+    rest = {name: value for name, value in entry.items() if name not in ("role", "content") and value}
+    parts = [as_text(part) for part in (entry.get("content"), rest) if part]
+    return {"role": str(entry.get("role", "log"))[:100], "content": "\n".join(parts)}

@@ -1,0 +1,134 @@
+"""The pi coding agent, with the variant as its own folder of rules, skills and prompts."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from evolution.agents.chat import ABOUT_ONE_REQUEST, Message, Outage, Unanswerable, text_of
+from evolution.agents.runners.chat import model_options
+from evolution.agents.runners.command import CommandRunner, write_files
+from evolution.agents.runners.episodes import Episode
+from evolution.agents.runners.processes import Exit, run_program
+from evolution.core.content import Content
+from evolution.core.evolution import Endpoint, Price
+from evolution.core.examples import Example
+from evolution.core.text import as_text, shorten
+from evolution.core.trees import ComponentKind
+
+KEY_VARIABLE = "GEPA_TASK_MODEL_KEY"
+MOST_PI_RETRIES = 4
+# pi has no flag for a temperature and its like, so an extension adds them to each request.
+OPTIONS_EXTENSION = (
+    'export default (pi) => pi.on("before_provider_request", (event) => ({{ ...event.payload, ...{} }}));'
+)
+
+
+class PiRunner(CommandRunner):
+    def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
+        endpoint = self.settings.evolution.require_models().task
+        key = os.environ.get(endpoint.api_key_env or "", "").strip()
+        if endpoint.api_key_env and not key:
+            raise Outage(f"The model {endpoint.model} needs a key, and {endpoint.api_key_env} is not set.")
+        home, folder = scratch(), self.workspace(scratch())
+        write_files(home / "agent", self._files(content, endpoint))
+        session = home / "session.jsonl"
+        own = {"HOME": str(home), "PI_CODING_AGENT_DIR": str(home / "agent"), "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+        flags = ["--print", "--provider", "task", "--model", endpoint.model, "--session", str(session)]
+        ended = run_program(
+            [*self.arguments(self.options.command or ["pi"]), *flags],
+            # As an argument, a problem that began with - or @ would be read as a flag or a file.
+            stdin=example.input,
+            folder=folder,
+            environment={"PATH": os.environ.get("PATH", ""), KEY_VARIABLE: key or "none"} | own | self.environment(),
+            options=self.options,
+        )
+        messages = _session_messages(session)
+        replies = [message for message in messages if message["role"] == "assistant"]
+        _require_an_answering_model(replies, ended, endpoint)
+        tokens, cost = _spending(replies, endpoint.price)
+        return Episode(
+            output=text_of(replies[-1]["content"]).strip() if replies else "",
+            transcript=[entry for message in messages for entry in _entries(message)],
+            failure=ended.failure,
+            tokens=tokens,
+            cost=cost,
+            folder=folder,
+        )
+
+    def _files(self, content: Content, endpoint: Endpoint) -> dict[str, str]:
+        files: dict[str, str] = {}
+        for name, kind in self.settings.kinds_of(content.components).items():
+            place, text = _place(name, kind), content.components[name]
+            files[place] = f"{files[place]}\n\n{text}" if place in files else text
+        provider = {
+            "baseUrl": endpoint.url if urlsplit(endpoint.url).path else f"{endpoint.url}/v1",
+            "api": "openai-completions",
+            "apiKey": KEY_VARIABLE,
+            "models": [{"id": endpoint.model} | ({"maxTokens": endpoint.max_tokens} if endpoint.max_tokens else {})],
+        }
+        retry = {
+            "maxRetries": min(endpoint.retries, MOST_PI_RETRIES),
+            "provider": {"timeoutMs": round(endpoint.timeout * 1000), "maxRetries": 0},
+        }
+        options = endpoint.model_dump(include={"temperature"}, exclude_none=True) | model_options(content)
+        extension = {"extensions/model-options.js": OPTIONS_EXTENSION.format(json.dumps(options))} if options else {}
+        # The variant's own settings.json, if it has one, takes the place of ours.
+        return (
+            {"settings.json": json.dumps({"retry": retry})}
+            | files
+            | extension
+            | {"models.json": json.dumps({"providers": {"task": provider}})}
+        )
+
+
+def _place(name: str, kind: ComponentKind) -> str:
+    """Where pi looks for a file of this kind."""
+    path = PurePosixPath(re.sub(r"^\.(pi|claude|agents)/", "", name))
+    if kind == ComponentKind.RULES:
+        return "AGENTS.md"
+    if kind == ComponentKind.COMMAND:
+        return f"prompts/{path.stem}.md"
+    return f"skills/{path.stem}/SKILL.md" if kind == ComponentKind.SKILL and path.parts[0] != "skills" else str(path)
+
+
+def _session_messages(session: Path) -> list[dict[str, Any]]:
+    messages = []
+    for line in session.read_bytes().splitlines() if session.exists() else []:
+        # The last line is cut off if pi was stopped while it wrote.
+        with suppress(ValueError):
+            if (entry := json.loads(line))["type"] == "message":
+                messages.append(entry["message"])
+    return messages
+
+
+def _require_an_answering_model(replies: list[dict[str, Any]], ended: Exit, endpoint: Endpoint) -> None:
+    subject = f"pi had no answer from the model {endpoint.model} at {endpoint.url}"
+    if not replies:
+        raise Outage(f"{subject}. {ended.failure}")
+    if replies[-1].get("stopReason") == "error":
+        said = shorten(str(replies[-1].get("errorMessage")), 300)
+        raise (Unanswerable if ABOUT_ONE_REQUEST.search(said) else Outage)(f"{subject} ({said}).")
+
+
+def _spending(replies: list[dict[str, Any]], price: Price | None) -> tuple[int | None, float | None]:
+    tokens, written = (
+        sum(reply.get("usage", {}).get(name, 0) for reply in replies) for name in ("totalTokens", "output")
+    )
+    return tokens or None, price.of(read=tokens - written, written=written) if price and tokens else None
+
+
+def _entries(message: dict[str, Any]) -> Iterator[Message]:
+    content = message.get("content")
+    if text := text_of(content):
+        yield {
+            "role": f"result of {message['toolName']}" if "toolName" in message else message["role"],
+            "content": text,
+        }
+    for part in content if isinstance(content, list) else []:
+        if part.get("type") == "toolCall":
+            yield {"role": f"call to {part['name']}", "content": as_text(part.get("arguments"))}

@@ -1,0 +1,43 @@
+"""OTLP/HTTP. It stands outside the JSON API, since the protocol fixes its address, encodings and statuses."""
+
+from django.contrib.auth.decorators import login_not_required
+from django.core.exceptions import RequestDataTooBig
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST
+
+from evolution.api.base import TokenAuth
+from evolution.core.errors import Invalid, Refusal
+from evolution.core.roles import Permission
+from evolution.queries.access import scenario_for
+from evolution.workflows.spans import record_spans
+
+
+@csrf_exempt
+@login_not_required
+@require_POST
+def receive_traces(request: HttpRequest) -> HttpResponse:
+    # Most processes never see a span, and protobuf takes memory.
+    from evolution.formats import otlp
+
+    kind = otlp.PROTOBUF if request.content_type == otlp.PROTOBUF else otlp.JSON
+
+    def refused(status: int, message: str) -> HttpResponse:
+        return HttpResponse(otlp.write_refusal(kind, message), content_type=kind, status=status)
+
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    if (user := TokenAuth()(request)) is None:
+        return refused(401, "Send a valid token, as Authorization: Bearer TOKEN.")
+    try:
+        if not (name := request.headers.get("X-Gepa-Scenario")):
+            raise Invalid("Name the scenario in an X-Gepa-Scenario header.")
+        scenario = scenario_for(user, name, Permission.REPORT)
+        if request.content_type != kind or encoding not in ("identity", "gzip"):
+            return refused(415, f"Send {otlp.PROTOBUF} or {otlp.JSON}, plain or gzipped.")
+        body = otlp.unpacked(request.body) if encoding == "gzip" else request.body
+        receipt = record_spans(actor=user, scenario=scenario, spans=otlp.read_spans(body, kind))
+    except RequestDataTooBig:
+        return refused(413, "The request is too large. Send smaller batches.")
+    except Refusal as refusal:
+        return refused(400 if isinstance(refusal, Invalid) else refusal.status, str(refusal))
+    return HttpResponse(otlp.write_answer(kind, **vars(receipt)), content_type=kind)

@@ -1,0 +1,84 @@
+"""Has a scenario's judge score a sample of the traffic that came with no outcome."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import timedelta
+from threading import Event
+
+from django.utils import timezone
+
+from evolution.agents import connections
+from evolution.agents.chat import Outage, Unanswerable
+from evolution.agents.judge import judge
+from evolution.agents.scorers import Verdict
+from evolution.core.text import storable
+from evolution.core.trace_settings import TrafficJudging
+from evolution.core.traces import PRODUCTION
+from evolution.models import SYSTEM, Judgement, Scenario, Trace
+from evolution.queries.rounds import DAY
+from evolution.queries.served import example_of
+from evolution.workflows.locking import locked
+from evolution.workflows.traces import record_scores
+
+TRACES_AT_ONCE, THREADS = 32, 8
+
+
+def judge_traffic(scenario: Scenario) -> None:
+    settings = scenario.settings
+    if settings.traces.judge is None or not (claims := _claim(scenario, settings.traces.judge)):
+        return
+    wanted, rubric = settings.traces.judge, settings.traces.judge.rubric or settings.evolution.evaluate.rubric
+    endpoint = settings.evolution.require_models().for_judging.model_copy(update={"retries": 1})
+    with closing(connections.connect(endpoint, stop=Event())) as model, ThreadPoolExecutor(THREADS) as threads:
+
+        def ask(claim: Judgement) -> Verdict | None:
+            try:
+                return judge(model, example_of(claim.trace), claim.trace.output, rubric=rubric)
+            except (Outage, Unanswerable) as error:
+                claim.error = storable(str(error))
+                return None
+
+        verdicts = list(threads.map(ask, claims))
+    scores = {
+        claim: {
+            "session": claim.trace.session.key,
+            "iteration": claim.trace.iteration,
+            "passed": verdict.score >= wanted.pass_at,
+            "score": verdict.score,
+            "feedback": verdict.feedback,
+        }
+        for claim, verdict in zip(claims, verdicts, strict=True)
+        if verdict
+    }
+    with locked(scenario):
+        refused = {
+            each.index
+            for each in record_scores(actor=SYSTEM, scenario=scenario, reports=list(scores.values())).rejected
+        }
+        for index, claim in enumerate(scores):
+            claim.is_its_outcome = index not in refused
+        Judgement.objects.bulk_update(claims, ["is_its_outcome", "error"])
+
+
+def _claim(scenario: Scenario, wanted: TrafficJudging) -> list[Judgement]:
+    """Whole sessions are drawn, by their keys, once their own outcome has had time to come."""
+    now = timezone.now()
+    today = scenario.judgements.filter(created_at__gt=now - DAY)
+    latest = today.order_by("created_at").last()
+    # While the judge is failing, one trace a minute finds out whether it is back.
+    is_failing = latest is not None and bool(latest.error)
+    if latest and is_failing and now - latest.created_at < timedelta(minutes=1):
+        return []
+    waiting = Trace.objects.filter(
+        session__scenario=scenario,
+        session__started_at__gt=now - DAY,
+        session__received_at__lte=now - timedelta(seconds=scenario.settings.settle_seconds),
+        session__lot__lte=min(int((wanted.share - 0.5) * 2**64), 2**63 - 1),
+        environment=PRODUCTION,
+        passed=None,
+        judgement=None,
+    ).exclude(input="")
+    with locked(scenario):
+        room = min(max(wanted.daily_calls - today.count(), 0), 1 if is_failing else TRACES_AT_ONCE)
+        traces = waiting.exclude(output="").select_related("session").order_by("session__started_at")[:room]
+        return Judgement.objects.bulk_create(Judgement(scenario=scenario, trace=trace) for trace in traces)

@@ -1,0 +1,115 @@
+import gzip
+import json
+from itertools import permutations
+
+import pytest
+from django.db import transaction
+
+from evolution.models import Trace
+from evolution.workflows.tokens import issue_token
+from evolution.workflows.traces import erase_session, record_scores
+
+TRACE = "5b8efff798038103d269b633813fc60c"
+START = 1_700_000_000 * 10**9
+
+
+def said(role, text):
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+
+
+def span(number, attributes, *, seconds=(0, 1), trace=TRACE):
+    kinds = {str: "stringValue", bool: "boolValue", int: "intValue", float: "doubleValue"}
+    return {
+        "traceId": trace,
+        "spanId": f"{number:016x}",
+        "parentSpanId": f"{1:016x}" if number > 1 else "",
+        "kind": 1,
+        "startTimeUnixNano": str(START + seconds[0] * 10**9),
+        "endTimeUnixNano": str(START + seconds[1] * 10**9),
+        "attributes": [{"key": key, "value": {kinds[type(value)]: value}} for key, value in attributes.items()],
+    }
+
+
+def chat(number, asked, answered, **options):
+    texts = {"gen_ai.input.messages": said("user", asked), "gen_ai.output.messages": said("assistant", answered)}
+    usage = {"gen_ai.usage.input_tokens": 8, "gen_ai.usage.output_tokens": 2}
+    return span(number, {"gen_ai.operation.name": "chat", "gen_ai.request.model": "small"} | texts | usage, **options)
+
+
+ROOT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 20, "session.id": "order-7"}
+SPANS = [
+    span(1, ROOT | {"gepa.variant": "mine", "gepa.passed": True}, seconds=(0, 9)),
+    chat(2, "Where is it?", "Let me look.", seconds=(1, 2)),
+    chat(3, "It is in Leeds.", "In Leeds.", seconds=(5, 6)),
+    span(4, {"openinference.span.kind": "TOOL", "input.value": "log", "output.value": "logged"}, seconds=(7, 8)),
+]
+
+
+@pytest.fixture
+def send(scenario, agent, client):
+    usual = {"Authorization": f"Bearer {issue_token(user=agent, name='otlp')}", "X-Gepa-Scenario": "quiz"}
+
+    def send(*spans, body=None, kind="application/json", **headers):
+        request = {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+        return client.post("/v1/traces", body or json.dumps(request), kind, headers=usual | headers)
+
+    return send
+
+
+def test_spans_give_the_same_trace_in_any_order_and_however_often(send, scenario):
+    for order in permutations(SPANS):
+        with transaction.atomic():
+            for each in (*order, order[0]):
+                assert send(each).status_code == 200
+            trace, [totals] = Trace.objects.get(), scenario.totals.all()
+            assert (trace.input, trace.output, trace.tokens, trace.latency_ms) == (
+                "Where is it?",
+                "In Leeds.",
+                20,
+                9000,
+            )
+            assert (scenario.sessions.get().key, trace.trace_id, trace.passed) == ("order-7", TRACE, True)
+            assert (totals.variant, totals.model, totals.sessions, totals.iterations) == ("mine", "small", 1, 1)
+            transaction.set_rollback(True)
+
+
+def test_a_trace_with_no_session_is_its_own_and_a_sessions_traces_are_numbered(send, scenario):
+    send(chat(1, "Hello", "Hi"), *(span(1, {"gen_ai.conversation.id": "talk"}, trace=digit * 32) for digit in "12"))
+    assert dict(scenario.sessions.values_list("key", "iterations")) == {TRACE: 1, "talk": 2}
+
+
+def test_a_late_span_keeps_a_late_score_and_an_erasure(send, scenario, admin):
+    send(SPANS[1])
+    record_scores(actor=admin, scenario=scenario, reports=[{"trace_id": TRACE, "passed": False}])
+    erase_session(actor=admin, session=scenario.sessions.get(), reason="Asked to.")
+    send(SPANS[0])
+    send(SPANS[2])
+    assert list(Trace.objects.values_list("passed", "input", "output")) == [(False, "", "")]
+
+
+def test_texts_are_redacted_before_anything_is_stored(send, apply):
+    apply(traces={"redact": "email"})
+    send(chat(1, "I am a@example.org", "Noted."))
+    assert ("[email]" in Trace.objects.get().input, "example.org" in str(Trace.objects.values())) == (True, False)
+
+
+def test_a_bad_span_is_rejected_alone(send):
+    answer = send(SPANS[0], span(1, {"gepa.score": "high"}, trace="1" * 32), span(1, {}, trace="")).json()
+    assert (answer["partialSuccess"]["rejectedSpans"], Trace.objects.count()) == ("2", 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ({"Authorization": "Bearer wrong"}, 401),
+        ({"X-Gepa-Scenario": "none"}, 404),
+        ({"X-Gepa-Scenario": ""}, 400),
+        ({"kind": "text/plain"}, 415),
+        ({"body": "[1]"}, 400),
+        ({"body": b"\xff\xff", "kind": "application/x-protobuf"}, 400),
+        ({"Content-Encoding": "gzip"}, 400),
+        ({"body": gzip.compress(bytes(65 * 2**20), 1), "Content-Encoding": "gzip"}, 413),
+    ],
+)
+def test_refusals_have_the_protocols_statuses(send, options, status):
+    assert (send(SPANS[0], **options).status_code, Trace.objects.count()) == (status, 0)
