@@ -1,12 +1,17 @@
 """Starts the product inside a benchmark, in a data folder that is thrown away unless GEPA_DATA_DIR names one."""
 
+# ruff: noqa: E402
 import atexit
+import json
 import os
 import shutil
 import statistics
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import django
 
@@ -16,21 +21,48 @@ if "GEPA_DATA_DIR" not in os.environ:
 os.environ |= {"DJANGO_SETTINGS_MODULE": "gepa_web.settings", "CELERY_BROKER_URL": "memory://localhost"}
 django.setup()
 
-from django.test import Client  # noqa: E402
+from django.test import Client
 
-from evolution.core.roles import Role  # noqa: E402
-from evolution.management.base import prepare_database  # noqa: E402
-from evolution.views.accounts import BACKEND  # noqa: E402
-from evolution.workflows.people import add_user  # noqa: E402
-from evolution.workflows.tokens import issue_token  # noqa: E402
+from evolution.core.roles import Role
+from evolution.management.base import prepare_database
+from evolution.models import SYSTEM, Run, Scenario
+from evolution.workflows.engine.driver import drive
+from evolution.workflows.people import add_user
+from evolution.workflows.runs import start_search
+from evolution.workflows.scenarios import apply_file
+from evolution.workflows.tokens import issue_token
 
 prepare_database()
+
+
+def scenario_with(prompt: str, *, name: str = "", **evolution: Any) -> Scenario:
+    models = {"task": {"url": "http://replaced.invalid", "model": "played by the benchmark"}}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "rules.txt").write_text(prompt)
+        for split in ("train", "tasks", "test"):
+            if isinstance(evolution.get(split), list):
+                Path(folder, f"{split}.jsonl").write_text("\n".join(map(json.dumps, evolution[split])))
+                evolution[split] = f"{split}.jsonl"
+        file = {
+            "name": name or uuid.uuid4().hex,
+            "components": {"rules": "rules.txt"},
+            "evolution": {"models": models} | evolution,
+        }
+        Path(folder, "scenario.yaml").write_text(json.dumps(file))
+        return apply_file(actor=SYSTEM, path=Path(folder, "scenario.yaml")).scenario
+
+
+def search(scenario: Scenario) -> Run:
+    run = start_search(actor=SYSTEM, scenario=scenario, foreground=True)
+    drive(run)
+    assert run.status == Run.Status.SUCCEEDED, run.cause
+    return run
 
 
 def signed_in() -> Client:
     user = add_user(name="benchmark", role=Role.ADMIN)
     client = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {issue_token(user=user, name='run')}"})
-    client.force_login(user, BACKEND)
+    client.force_login(user)
     return client
 
 

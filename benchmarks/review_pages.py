@@ -6,12 +6,11 @@ FOLDER is examples/confidence_adapter/outputs in gepa-ai/gepa. Its recorded answ
 import csv
 import json
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from in_process import page_ms, signed_in
+from in_process import page_ms, scenario_with, signed_in
 
 from evolution.agents.chat import Message, Reply
 from evolution.core.content import Content
@@ -19,7 +18,6 @@ from evolution.models import SYSTEM, Proposal, Scenario
 from evolution.queries.evidence import evidence_for
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.proposals import propose_change
-from evolution.workflows.scenarios import apply_file
 
 
 class Recording:
@@ -35,21 +33,12 @@ class Recording:
         pass
 
 
-def scenario_with(name: str, prompt: str, **evolution: Any) -> Scenario:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "rules.txt").write_text(prompt)
-        Path(folder, "s.yaml").write_text(
-            json.dumps({"name": name, "components": {"rules": "rules.txt"}, "evolution": evolution})
-        )
-        return apply_file(actor=SYSTEM, path=Path(folder, "s.yaml")).scenario
-
-
 def proposed(scenario: Scenario, prompt: str) -> Proposal:
     return propose_change(actor=SYSTEM, scenario=scenario, changes=Content({"rules": prompt}), note="A benchmark.")
 
 
 def main(folder: Path) -> None:
-    client, emotion = signed_in(), scenario_with("emotion", "Classify the emotion of the text.")
+    client, emotion = signed_in(), scenario_with("Classify the emotion of the text.", name="emotion")
     default, confidence = (
         proposed(emotion, json.loads((folder / f"emotion_{name}.json").read_text())["best_prompt"]).variant
         for name in ("default", "confidence")
@@ -64,7 +53,12 @@ def main(folder: Path) -> None:
     path = (folder / "ag_news_combined.csv").resolve()
     models = {"task": {"url": "http://recording.invalid", "model": "recorded gpt-4.1-mini"}}
     news = scenario_with(
-        "news", "baseline", tasks=str(path), columns={"input": "text"}, models=models, gepa={"max_metric_calls": 4000}
+        "baseline",
+        name="news",
+        tasks=str(path),
+        columns={"input": "text"},
+        models=models,
+        gepa={"max_metric_calls": 4000},
     )
     proposal = proposed(news, "default")
     assert proposal.evidence_run is not None

@@ -1,58 +1,42 @@
 """Celery's entrances. A message only wakes a worker, so losing or repeating one does no harm."""
 
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import BoundedSemaphore, Event
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import product
+from threading import BoundedSemaphore, Thread
+from typing import Any
 
 from celery import shared_task, signals
 from django.conf import settings
+from django.db import connection
 
-from evolution.models import Lease, Run, Scenario
-from evolution.models.runs import ACTIVE
-from evolution.workflows.engine.driver import drive
-from evolution.workflows.engine.leases import wake_unattended_runs
+from evolution.models import Scenario
+from evolution.workflows.engine.crew import Crew
+from evolution.workflows.engine.leases import break_dead_leases
 from evolution.workflows.guard import check_rollout, due_rollouts
 from evolution.workflows.judging import judge_traffic
 from evolution.workflows.notices import send_due_notices
+from evolution.workflows.retention import drop_old_texts
 from evolution.workflows.rounds import search_if_due
 from evolution.workflows.tuning import tune_if_due
 from evolution.workflows.waking import wake
 
 logger = logging.getLogger(__name__)
 
-# After this long a run goes to the back of the queue, so that other runs get their turn.
-TURN_SECONDS = 60
-
-shutting_down = Event()
-run_slots = BoundedSemaphore(settings.RUNS_PER_WORKER)
-guarding, sending, judging = BoundedSemaphore(), BoundedSemaphore(), BoundedSemaphore()
+crews: list[Crew] = []
+guarding, sending, judging, tuning, trimming = (BoundedSemaphore() for _ in range(5))
 
 
 @shared_task(name="evolution.drive_run")
 def drive_run(run_id: int) -> None:
-    run = Run.objects.filter(pk=run_id, status__in=ACTIVE).first()
-    if run is None:
-        return
-    turn_ends = time.monotonic() + TURN_SECONDS
-
-    def keep_going(lease: Lease) -> bool:
-        if time.monotonic() > turn_ends:
-            wake("drive_run", run_id)
-            return False
-        # Of two holders the newer carries on, so a repeated message does not tie up a second slot.
-        return not run.leases.filter(taken_at__gt=lease.taken_at).exists()
-
-    # With no slot free, the sweep offers the run again.
-    with _slot(run_slots) as free:
-        if free:
-            drive(run, stop=shutting_down, keep_going=keep_going)
+    for crew in crews:
+        crew.woken.set()
 
 
 @shared_task(name="evolution.sweep")
 def sweep() -> None:
-    wake_unattended_runs()
+    break_dead_leases()
 
 
 @shared_task(name="evolution.guard")
@@ -72,19 +56,29 @@ def send_notices() -> None:
 
 @shared_task(name="evolution.tune")
 def tune() -> None:
-    for scenario in Scenario.objects.defer("stored_applied"):
-        with _logging_faults(scenario):
-            tune_if_due(scenario)
-        with _logging_faults(scenario):
-            search_if_due(scenario)
+    _for_each_scenario(tuning, tune_if_due, search_if_due)
 
 
 @shared_task(name="evolution.judge")
 def judge() -> None:
-    with _slot(judging) as free:
-        for scenario in Scenario.objects.defer("stored_applied") if free else []:
-            with _logging_faults(scenario):
-                judge_traffic(scenario)
+    _for_each_scenario(judging, judge_traffic)
+
+
+@shared_task(name="evolution.trim")
+def trim() -> None:
+    _for_each_scenario(trimming, drop_old_texts)
+
+
+def _for_each_scenario(slot: BoundedSemaphore, *chores: Callable[[Scenario], object]) -> None:
+    """In a thread of its own, since a chore may be slow and a worker may have one thread."""
+
+    def work() -> None:
+        with _slot(slot) as free, closing(connection), _logging_faults("The schedule"):
+            for scenario, chore in product(Scenario.objects.defer("stored_applied") if free else [], chores):
+                with _logging_faults(scenario):
+                    chore(scenario)
+
+    Thread(target=work, daemon=True).start()
 
 
 @contextmanager
@@ -108,11 +102,14 @@ def _logging_faults(subject: object) -> Iterator[None]:
 
 
 @signals.worker_ready.connect
-def _sweep_on_start(**_: object) -> None:
+def _start_the_crew(sender: Any, **_: object) -> None:
+    crews.append(Crew(slots=sender.controller.concurrency, most_runs=settings.RUNS_PER_WORKER))
+    Thread(target=crews[-1].watch, daemon=True).start()
     wake("sweep")
     wake("guard")
 
 
 @signals.worker_shutting_down.connect
 def _leave_runs_to_others(**_: object) -> None:
-    shutting_down.set()
+    for crew in crews:
+        crew.stop()

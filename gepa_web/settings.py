@@ -135,14 +135,14 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 # Workers wait on models, and prefork stalls on the filesystem broker after a child is killed.
 CELERY_WORKER_POOL = "threads"
+# A worker's slots: the calls to models that it makes at once. Celery's own --concurrency sets them too.
+CELERY_WORKER_CONCURRENCY = env.int("GEPA_WORKER_SLOTS", 64)
 RUNS_PER_WORKER = env.int("GEPA_RUNS_PER_WORKER", 6)
-# The spare threads keep short tasks from waiting behind runs.
-CELERY_WORKER_CONCURRENCY = RUNS_PER_WORKER + 5
 # The schedule is fixed, so it needs no file that a kill could corrupt.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     task: {"task": f"evolution.{task}", "schedule": seconds, "options": {"expires": 10}}
-    for task, seconds in {"sweep": 2, "guard": 1, "send_notices": 5, "tune": 5, "judge": 5}.items()
+    for task, seconds in {"sweep": 2, "guard": 1, "send_notices": 5, "tune": 5, "judge": 5, "trim": 600}.items()
 }
 
 LOGGING = {

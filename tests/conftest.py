@@ -11,7 +11,6 @@ from playwright.sync_api import expect, sync_playwright
 from evolution.agents import connections
 from evolution.core.roles import Role
 from evolution.models import SYSTEM, history
-from evolution.views.accounts import BACKEND
 from evolution.workflows.people import add_user
 from evolution.workflows.scenarios import apply_file
 from evolution.workflows.tokens import issue_token
@@ -90,7 +89,7 @@ def pages():
 
     def signed_in(user):
         client = Client()
-        client.force_login(user, BACKEND)
+        client.force_login(user)
         return client
 
     return signed_in

@@ -10,6 +10,7 @@ from evolution.core.errors import Invalid, suggestion
 from evolution.core.runner_settings import RunnerSettings
 from evolution.core.search_settings import Search
 from evolution.core.sections import Count, HookName, Section, VariableName, check_hook_name
+from evolution.core.text import digest
 
 SIMULATED_URL = "simulated:tickets"
 BUILT_IN_SCORERS = ("exact", "contains", "label", "number", "regex", "json", "judge")
@@ -37,6 +38,8 @@ class Endpoint(Section):
     timeout: Annotated[float, Field(gt=0)] = 180
     retries: Annotated[int, Field(ge=0)] = 6
     price: Price | None = None
+    max_in_flight: Count | None = None
+    calls_per_minute: Annotated[float, Field(gt=0)] | None = None
 
     @field_validator("url")
     @classmethod
@@ -47,6 +50,11 @@ class Endpoint(Section):
         if parts.username or parts.password or parts.query:
             raise ValueError("Leave logins and queries out of the address. Name a key with api_key_env.")
         return url.rstrip("/")
+
+    @property
+    def key(self) -> str:
+        """The same for every use of this model, in any scenario."""
+        return digest([self.url, self.model])[:16]
 
     @property
     def identity(self) -> dict[str, Any]:

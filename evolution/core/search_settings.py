@@ -13,7 +13,7 @@ class Continuous(Section):
 
 
 class Search(Section):
-    strategy: Literal["classic"] = "classic"
+    strategy: Literal["classic", "lean"] = "classic"
     minibatch_size: Count = 3
     seed: int = 0
     skip_perfect_score: bool = True

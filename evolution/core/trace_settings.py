@@ -52,6 +52,7 @@ class TrafficJudging(Section):
 
 class TraceSettings(Section):
     judge: TrafficJudging | None = None
+    keep_days: Annotated[float, Field(gt=0, le=36500)] | None = None
     fields: Annotated[FieldMap, BeforeValidator(_field_map)] = {}
     latency_unit: Literal["ms", "s"] = "ms"
     """The unit of the values that `fields.latency_ms` and `fields.phases` name."""

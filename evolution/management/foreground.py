@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event
@@ -10,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from evolution.core.errors import Stale
-from evolution.models import SYSTEM, Lease, Run, Scenario, Step
+from evolution.models import SYSTEM, Run, Scenario, Step
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.runs import pause_run, resume_run, start_search, unfinished_search
 from evolution.workflows.tuning import start_cycle, unfinished_cycle
@@ -68,15 +69,18 @@ def _stop_on_signal(note: Callable[[str], None]) -> Iterator[Event]:
 
 
 @contextmanager
-def _progress_bar(run: Run) -> Iterator[Callable[[Lease], bool]]:
+def _progress_bar(run: Run) -> Iterator[Callable[[], bool]]:
     columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), "calls", TimeElapsedColumn())
     console = Console(stderr=True, markup=False, highlight=False)
-    shown = run.steps.exclude(outcome="").count()
+    shown, shown_at = run.steps.exclude(outcome="").count(), 0.0
     with Progress(*columns, console=console, redirect_stdout=False) as progress:
         bar = progress.add_task("", total=run.max_metric_calls)
 
-        def show(_lease: Lease | None = None) -> bool:
-            nonlocal shown
+        def show() -> bool:
+            nonlocal shown, shown_at
+            if run.is_active and time.monotonic() - shown_at < 0.2:
+                return True
+            shown_at = time.monotonic()
             for step in run.steps.filter(number__gt=shown).exclude(outcome=""):
                 shown = step.number
                 console.print(_describe(step), soft_wrap=True)
@@ -92,6 +96,8 @@ def _describe(step: Step) -> str:
     line = f"Step {step.number}: {step.get_outcome_display().lower()}"
     if step.child_sum is not None:
         line += f", {step.parent} {step.parent_sum:g} → {step.child} {step.child_sum:g} on the minibatch"
+    if step.lead is not None:
+        line += f", with a lead of {step.lead:+.1f}"
     if step.validation_score is not None:
         line += f", {step.validation_score:.3f} on validation"
     return line

@@ -4,7 +4,7 @@ from evolution.models.audit import AuditEvent, AuditHead
 from evolution.models.comments import Comment, LockedPassage
 from evolution.models.deployments import Deployment
 from evolution.models.evaluations import Evaluation, Setup
-from evolution.models.leases import Call, Lease
+from evolution.models.leases import Call, Gate, Lease
 from evolution.models.notices import Notice
 from evolution.models.people import SYSTEM, Actor, Invitation, Membership, System, Token, User
 from evolution.models.problems import Problem, Sighting
@@ -12,6 +12,7 @@ from evolution.models.proposals import Decision, Proposal
 from evolution.models.rollouts import Checkpoint, Heartbeat, Mute, Rollout
 from evolution.models.runs import Run, Step
 from evolution.models.scenarios import Scenario
+from evolution.models.scorecards import Scorecard
 from evolution.models.traces import Judgement, Session, Totals, Trace, TraceUse
 from evolution.models.variants import Lineage, Variant
 
@@ -26,6 +27,7 @@ __all__ = [
     "Decision",
     "Deployment",
     "Evaluation",
+    "Gate",
     "Heartbeat",
     "Invitation",
     "Judgement",
@@ -40,6 +42,7 @@ __all__ = [
     "Rollout",
     "Run",
     "Scenario",
+    "Scorecard",
     "Session",
     "Setup",
     "Sighting",

@@ -3,12 +3,15 @@ import uuid
 from django.db import models
 from django.db.models import Q
 
+from evolution.models.fields import OrderedJSONField
+
 
 class Lease(models.Model):
     """One process's hold on some of a run's calls. Deleting it frees them."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     run = models.ForeignKey("Run", models.CASCADE, related_name="leases")
+    is_foreground = models.BooleanField(default=False, help_text="Workers keep out, since they may lack its keys.")
     taken_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField()
 
@@ -25,6 +28,7 @@ class Call(models.Model):
     problem = models.ForeignKey("Problem", models.CASCADE, null=True, related_name="+")
     step = models.OneToOneField("Step", models.CASCADE, null=True)
     sample = models.PositiveIntegerField(default=0)
+    models_used = models.CharField(max_length=100, blank=True, help_text="The keys of the models that it is calling.")
     sealed = models.BooleanField(default=False, help_text="Part of a test pass, which counts apart from the budget.")
 
     class Meta:
@@ -39,3 +43,14 @@ class Call(models.Model):
 
     def __str__(self) -> str:
         return f"call {self.pk}"
+
+
+class Gate(models.Model):
+    """Claims on a model that has a limit pass through this row in turn, whichever worker makes them."""
+
+    key = models.CharField(max_length=16, primary_key=True)
+    next_call_at = models.FloatField(default=0, help_text="In seconds since 1970, by the database's clock.")
+    queue = OrderedJSONField(default=dict, help_text="The runs that were turned away, and when each last asked.")
+
+    def __str__(self) -> str:
+        return self.key

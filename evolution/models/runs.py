@@ -41,12 +41,13 @@ class Run(Configured):
         EVIDENCE = "evidence", "Gathering evidence"
 
     class End(models.TextChoices):
-        BUDGET = "max_metric_calls", "Too few metric calls were left to validate another child"
-        TOKENS = "max_run_tokens", "Too few tokens were left to validate another child"
-        COST = "max_cost", "Too little money was left to validate another child"
+        BUDGET = "max_metric_calls", "Too few metric calls were left for another child"
+        TOKENS = "max_run_tokens", "Too few tokens were left for another child"
+        COST = "max_cost", "Too little money was left for another child"
         IMPORTED = "imported", "Its candidates and scores were read from a file"
         REFLECTIONS = "max_reflection_calls", "It used all of its reflection calls"
         PERFECT = "perfect_score", "A variant reached a perfect validation score"
+        NO_FAILURES = "no_failures", "The best variant passes every training problem"
         IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
         EVALUATED = "evaluated", "Both variants were scored"
         MEASURED = "measured", "Every problem was run"
@@ -64,6 +65,7 @@ class Run(Configured):
     cycle = OrderedJSONField(default=dict, help_text="What a tuning run measured, projected and chose.")
     splits = OrderedJSONField(help_text="The ids of the problems in each split.")
     samples = models.PositiveIntegerField(default=1, help_text="How many times a measurement runs each problem.")
+    held_back = OrderedJSONField(default=list, help_text="A lean search's evidence: problems that it chose nothing by.")
     start = models.ForeignKey("Variant", models.PROTECT, related_name="+")
     start_score = models.FloatField(null=True)
     best = models.ForeignKey("Variant", models.PROTECT, related_name="+")
@@ -107,6 +109,10 @@ class Run(Configured):
         """Of a run that calls a model."""
         assert self.setup_id is not None
         return self.setup_id
+
+    @property
+    def is_lean(self) -> bool:
+        return self.kind == self.Kind.REFLECT and self.search.strategy == "lean"
 
     @property
     def is_active(self) -> bool:
@@ -163,6 +169,7 @@ class Step(models.Model):
         REFLECTION = "reflection", "Reflecting"
         CHILD = "child", "Running the child"
         VALIDATION = "validation", "Validating the child"
+        RACE = "race", "Racing the child"
 
     class Outcome(models.TextChoices):
         KEPT = "kept", "Kept"
@@ -189,6 +196,8 @@ class Step(models.Model):
     new_text = models.TextField(blank=True)
     parent_sum = models.FloatField(null=True)
     child_sum = models.FloatField(null=True)
+    race = OrderedJSONField(default=dict, help_text="In a lean search: the incumbent, and the problems to race on.")
+    lead = models.FloatField(null=True, help_text="In a lean search: how far the child came out ahead.")
     validation_score = models.FloatField(null=True)
     calls_before = models.PositiveIntegerField(help_text="The run's metric calls when the step began.")
 

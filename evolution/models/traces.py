@@ -36,6 +36,7 @@ class Session(Labelled):
     scored_late = models.BooleanField(default=False)
     stored_tally = OrderedJSONField()
     erased_at = models.DateTimeField(null=True)
+    is_trimmed = models.BooleanField(default=False, help_text="Its texts have outlived traces.keep_days.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["scenario", "key"], name="session_key_is_unique")]

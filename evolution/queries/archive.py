@@ -1,15 +1,15 @@
 """The scores that a run can build on: all that its scenario has paid for under the same setup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from evolution.core import fronts
 from evolution.core.examples import Split
 from evolution.core.passages import altered_passages
-from evolution.models import Evaluation, Run, Step, Variant
+from evolution.models import Evaluation, Run, Scorecard, Step, Variant
 from evolution.queries.deployments import declined_ids
 from evolution.queries.passages import locked_passages
 
@@ -47,29 +47,32 @@ class Archive:
 
 
 def load_archive(run: Run, live: Variant) -> Archive:
+    problems = np.array(run.problems(Split.VALIDATION), dtype=np.int64)
+    cards = Scorecard.objects.filter(setup=run.setup_key, variant__scenario=run.scenario_id)
+    tried = {card.variant_id: card.row(problems) for card in cards if card.has_tried(problems)}
+    variants = [live, *open_to_search(run, live, run.scenario.variants.filter(pk__in=tried.keys() - {live.pk}))]
+    unknown = np.full(len(problems), np.nan)
+    return Archive(variants, np.array([tried.get(variant.pk, unknown) for variant in variants]))
+
+
+def open_to_search(run: Run, live: Variant, variants: Iterable[Variant]) -> list[Variant]:
     """Leaves out what people turned down, and what differs from `live` where this run may not write."""
-    problems = run.problems(Split.VALIDATION)
-    evaluations = Evaluation.objects.filter(setup_id=run.setup_key, problem__in=problems, sample=0).order_by()
-    counts = evaluations.values("variant").annotate(problems=Count("problem", distinct=True))
-    validated = run.scenario.variants.filter(pk__in=counts.filter(problems=len(problems)).values("variant"))
     rewritable, locked = run.settings.rewritable(live.components), locked_passages(run.scenario)
-    variants = [live] + [
+    declined = declined_ids(run.scenario)
+    return [
         variant
-        for variant in validated.exclude(pk__in={live.pk, *declined_ids(run.scenario)})
-        if variant.content.differs_only_in(live.content, rewritable)
+        for variant in variants
+        if variant.pk not in declined
+        and variant.content.differs_only_in(live.content, rewritable)
         and not altered_passages(live.components, variant.components, locked)
     ]
-    return Archive(variants, score_table(run.setup_key, [variant.pk for variant in variants], problems))
 
 
 def score_table(setup: int, variants: Sequence[int], problems: Sequence[int]) -> fronts.Table:
-    rows = {variant: row for row, variant in enumerate(variants)}
-    columns = {problem: column for column, problem in enumerate(problems)}
-    scores = np.full((len(rows), len(columns)), np.nan)
-    scored = Evaluation.objects.filter(setup=setup, variant__in=variants, problem__in=problems, sample=0, error="")
-    for variant, problem, score in scored.order_by().values_list("variant_id", "problem_id", "score"):
-        scores[rows[variant], columns[problem]] = score
-    return scores
+    wanted = np.array(problems, dtype=np.int64)
+    rows = {card.variant_id: card.row(wanted) for card in Scorecard.objects.filter(setup=setup, variant__in=variants)}
+    unknown = np.full(len(problems), np.nan)
+    return np.array([rows.get(variant, unknown) for variant in variants]).reshape(len(variants), len(problems))
 
 
 def last_component(variant: Variant) -> str | None:

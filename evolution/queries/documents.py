@@ -42,6 +42,8 @@ class EvidenceDocument(BaseModel):
     result: PairedChange | None
     errors: int
     pending: int
+    held_back_of: int | None
+    """The size of the split, if only a part of it is scored: one that played no part in choosing the variant."""
 
 
 class ProposalSummary(BaseModel):
@@ -89,6 +91,7 @@ class StepDocument(BaseModel):
     parent_sum: float | None
     child_sum: float | None
     validation_score: float | None
+    lead: float | None
     note: str
 
 
@@ -108,8 +111,11 @@ class RunDocument(BaseModel):
     reflection_calls: int
     tokens: int | None
     cost: float | None
+    strategy: str
     start_score: float | None
     best_score: float | None
+    scored_on: int
+    """The number of validation problems behind those two scores."""
     best: VariantDocument
     proposal: int | None
     simulated: bool
@@ -197,6 +203,7 @@ def run_document(run: Run) -> RunDocument:
             parent_sum=step.parent_sum,
             child_sum=step.child_sum,
             validation_score=step.validation_score,
+            lead=step.lead,
             note=step.note,
         )
         for step in run.steps.select_related("parent", "other_parent", "child")
@@ -219,6 +226,8 @@ def run_document(run: Run) -> RunDocument:
         reflection_calls=run.reflection_calls,
         tokens=run.tokens,
         cost=run.cost,
+        strategy=run.search.strategy,
+        scored_on=len(run.held_back if run.is_lean else run.problems(Split.VALIDATION)),
         start_score=run.start_score,
         best_score=run.best_score,
         best=variant_document(run.best),

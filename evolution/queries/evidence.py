@@ -60,6 +60,8 @@ class Pair:
 class Comparison:
     split: Split
     pairs: list[Pair]
+    held_back_of: int | None = None
+    """The size of the split, if these are only the part of it that played no part in choosing the variant."""
 
     @cached_property
     def result(self) -> PairedChange | None:
@@ -114,8 +116,13 @@ def evidence_for(proposal: Proposal) -> list[Comparison]:
     run, sides = proposal.evidence_run, (proposal.replaces, proposal.variant)
     if run is None:
         return []
+    is_apart = set(run.held_back).isdisjoint(run.problems(Split.TRAIN))
     return [
-        Comparison(split, pairs_of(run, *sides, run.problems(split), samples=run.passes(split)))
+        Comparison(
+            split, pairs_of(run, *sides, run.held_back), held_back_of=len(run.problems(split)) if is_apart else None
+        )
+        if split == Split.VALIDATION and run.held_back
+        else Comparison(split, pairs_of(run, *sides, run.problems(split), samples=run.passes(split)))
         for split in evidence_splits(run)
     ]
 
@@ -132,11 +139,15 @@ def compare_variants(before: Variant, after: Variant, setup: Setup) -> list[Comp
 
 
 def project(proposal: Proposal) -> dict[str, Any]:
-    """Only a test split that nobody peeked at played no part in making the variant. Any other basis is optimistic."""
+    """A basis is optimistic unless it played no part in making the variant: a sealed test, or problems held back."""
     for comparison in evidence_for(proposal):
         if (result := comparison.result) and not comparison.pending:
             is_sealed = comparison.split == Split.TEST and not (proposal.unsealed_by or proposal.is_imported)
-            basis = {"basis": comparison.split.value, "optimistic": not is_sealed, "imported": proposal.is_imported}
+            basis = {
+                "basis": comparison.split.value,
+                "optimistic": not (is_sealed or comparison.held_back_of),
+                "imported": proposal.is_imported,
+            }
             return {"score": asdict(result.after) | basis | {"change": asdict(result.change)}}
     return {}
 

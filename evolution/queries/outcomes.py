@@ -38,9 +38,10 @@ def outcome_of(run: Run) -> Outcome:
         return Outcome(run.cycle["reason"], [])
     if run.kind == Run.Kind.IMPORT:
         return Outcome(f"{run.get_end_display()}. {run.cause}".strip(), [])
-    if run.end in (Run.End.TOKENS, Run.End.COST) and run.start_score is None:
+    never_began = run.start_score is None and not run.is_lean
+    if run.end in (Run.End.TOKENS, Run.End.COST) and never_began:
         return Outcome(f"It reached {run.end} before the live variant was scored.", [f"Raise {run.end}."])
-    if run.end == Run.End.BUDGET and run.start_score is None:
+    if run.end == Run.End.BUDGET and never_began:
         needed = len(run.problems(Split.VALIDATION))
         summary = f"The budget of {counted(run.max_metric_calls, 'metric call')} could not pay for validation."
         return Outcome(summary, [f"Raise max_metric_calls. Scoring one variant takes up to {needed:,}."])
@@ -48,7 +49,8 @@ def outcome_of(run: Run) -> Outcome:
     if run.kind != Run.Kind.REFLECT:
         return Outcome(ended, [])
     if run.proposal_id:
-        return Outcome(f"It found {run.best}, which beats the live variant on validation. {ended}", _to_go_on(run))
+        merit = "won its races" if run.is_lean else "beats the live variant on validation"
+        return Outcome(f"It found {run.best}, which {merit}. {ended}", _to_go_on(run))
     summary = run.cause or "It found nothing better than the live variant."
     return Outcome(f"{summary} {ended}", _to_find_something(run) + _to_go_on(run))
 
@@ -60,8 +62,8 @@ def _to_go_on(run: Run) -> list[str]:
 
 
 def _to_find_something(run: Run) -> list[str]:
-    if run.end == Run.End.PERFECT:
-        return ["These validation problems leave nothing to gain. Add ones that the live variant gets wrong."]
+    if run.end in (Run.End.PERFECT, Run.End.NO_FAILURES):
+        return ["These problems leave nothing to gain. Add ones that the live variant gets wrong."]
     outcomes = Counter(run.steps.values_list("outcome", flat=True))
     advice = [ADVICE[Step.Outcome(outcome)] for outcome, _ in outcomes.most_common(1) if outcome in ADVICE]
     if declined := len(declined_ids(run.scenario)):

@@ -9,6 +9,7 @@ from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
 from evolution.core.evolution import Endpoint, Models
 from evolution.core.examples import Example, Split
+from evolution.core.lean import PROBES_EACH_WAY, ROUNDS, divide_validation, evidence_pairs
 from evolution.core.search import FEW_CHILDREN, Budget
 from evolution.core.settings import Settings
 from evolution.core.text import counted, digest
@@ -71,9 +72,10 @@ class Plan:
             "Budget": f"{search.max_metric_calls:,} metric calls and {search.max_reflection_calls:,} reflections",
             **({"Cap on tokens": f"{search.max_run_tokens:,}"} if search.max_run_tokens else {}),
             **({"Cap on cost": f"{search.max_cost:g}"} if search.max_cost else {}),
-            "Can validate": (
+            "Strategy": search.strategy,
+            "Can race" if search.strategy == "lean" else "Can validate": (
                 f"About {counted(self.children, 'child', 'children')}, at {self.budget.per_child:,} calls each, "
-                f"after {self.budget.baseline:,} for the live variant"
+                f"after {self.budget.baseline:,} for the {'evidence' if search.strategy == 'lean' else 'live variant'}"
             ),
             "Test": sealed,
         }
@@ -92,6 +94,11 @@ def plan_evaluation(scenario: Scenario, *, seed: int | None = None, model: Endpo
         minibatch=min(search.minibatch_size, len(splits[Split.TRAIN]) or search.minibatch_size),
         validation=len(validation),
     )
+    if search.strategy == "lean":
+        held_back = len(divide_validation(validation, set(splits[Split.TRAIN]))[0])
+        pairs = evidence_pairs(budget=budget.calls, held_back=held_back, has_test=bool(splits[Split.TEST]))
+        # What a race takes, on average.
+        budget = replace(budget, baseline=2 * pairs, validation=ROUNDS * PROBES_EACH_WAY)
     return Plan(settings, setup, splits, live, budget)
 
 

@@ -2,23 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from evolution.core.examples import Split
 from evolution.core.statistics import Estimate, mean_score
-from evolution.models import Evaluation, Run, Scenario, Setup, Variant
-from evolution.models.problems import SPLIT_FIELDS
-from evolution.queries.archive import scores_of
+from evolution.models import Run, Scenario, Scorecard, Setup, Variant
+from evolution.queries.archive import score_table, scores_of
 
 
 @dataclass(frozen=True)
 class SplitScore:
     split: Split
-    mean: Estimate
+    scores: NDArray[np.float64]
     problems: int
 
     @property
+    def value(self) -> float:
+        return float(self.scores.mean())
+
+    @cached_property
+    def mean(self) -> Estimate:
+        return mean_score(self.scores.tolist())
+
+    @property
     def is_partial(self) -> bool:
-        return self.mean.n < self.problems
+        return len(self.scores) < self.problems
 
 
 def latest_setup(scenario: Scenario) -> Setup | None:
@@ -30,7 +41,7 @@ def latest_setup(scenario: Scenario) -> Setup | None:
 
 def setups_of(*variants: Variant) -> list[Setup]:
     """Those under which any of these variants was evaluated."""
-    return list(Setup.objects.filter(pk__in=Evaluation.objects.filter(variant__in=variants).values("setup")))
+    return list(Setup.objects.filter(pk__in=Scorecard.objects.filter(variant__in=variants).values("setup")))
 
 
 def pass_scores(run: Run, split: Split) -> list[Estimate]:
@@ -41,12 +52,11 @@ def pass_scores(run: Run, split: Split) -> list[Estimate]:
 
 def split_scores(scenario: Scenario, variants: Sequence[Variant], split: Split) -> dict[int, SplitScore]:
     """By variant id, under the setup of the latest run. A variant with no scores there is absent."""
-    evaluations = Evaluation.objects.filter(
-        variant__in=variants, setup=latest_setup(scenario), sample=0, **{f"problem__{SPLIT_FIELDS[split]}": True}
+    if (setup := latest_setup(scenario)) is None:
+        return {}
+    ids, problems = (
+        [variant.pk for variant in variants],
+        list(scenario.problems.in_split(split).values_list("pk", flat=True)),
     )
-    scores: dict[int, list[float]] = {}
-    for variant, score in evaluations.values_list("variant_id", "score"):
-        if score is not None:
-            scores.setdefault(variant, []).append(score)
-    problems = scenario.problems.in_split(split).count()
-    return {variant: SplitScore(split, mean_score(each), problems) for variant, each in scores.items()}
+    rows = (row[~np.isnan(row)] for row in score_table(setup.pk, ids, problems))
+    return {variant: SplitScore(split, row, len(problems)) for variant, row in zip(ids, rows, strict=True) if row.size}

@@ -15,6 +15,7 @@ from evolution.queries.deployments import declined_ids, live_variant
 from evolution.queries.evidence import project
 from evolution.workflows.audit import record_event
 from evolution.workflows.curating import store_problem
+from evolution.workflows.evaluations import store_evaluations
 from evolution.workflows.locking import locked
 from evolution.workflows.proposals import open_proposal
 from evolution.workflows.runs import end_run, stored_setup
@@ -106,8 +107,7 @@ def _store_results(
         )
         for each in archive.evaluations
     )
-    # Two candidates with the same text are one variant, which keeps the first one's scores.
-    Evaluation.objects.bulk_create(evaluations, batch_size=500, ignore_conflicts=True)
+    store_evaluations(list(evaluations))
     for number, step in enumerate(archive.steps, 1):
         family = {
             role: variants[place]

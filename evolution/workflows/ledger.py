@@ -18,7 +18,7 @@ from evolution.workflows.checkpoints import note_changed_sessions
 
 SUMMARY = [
     *("variant", "environment", "segment", "model", "rollout", "traffic", "started_at", "received_at"),
-    *("iterations", "passed", "ended", "scored_late", "stored_tally"),
+    *("iterations", "passed", "ended", "scored_late", "stored_tally", "is_trimmed"),
 ]
 
 
@@ -107,7 +107,7 @@ class Ledger:
         session.started_at, session.received_at = min(trace.at for trace in traces), self.now
         outcomes = [trace.passed for trace in traces if trace.passed is not None]
         session.iterations, session.passed = len(traces), any(outcomes) if outcomes else None
-        session.ended = _has_ended(traces)
+        session.ended, session.is_trimmed = _has_ended(traces), False
         session.scored_late = any(trace.scored_at for trace in traces)
         session.stored_tally = parts[0].tally if len(parts) == 1 else tally([trace.measures for trace in traces])
         tag = min((trace.deployment for trace in traces if trace.deployment is not None), default=None)

@@ -20,7 +20,7 @@ from evolution.workflows.waking import wake
 
 # These runs go on with the model and problems that they were ordered with.
 AS_ORDERED = (Run.Kind.MEASURE, Run.Kind.TRIAL)
-SETUP_CHANGED = "Its data, scorer or task model changed while it waited, so its scores no longer apply."
+SETUP_CHANGED = "Its data, scorer, task model or strategy changed while it waited, so its scores no longer apply."
 
 
 def unfinished_search(scenario: Scenario) -> Run | None:
@@ -41,7 +41,8 @@ def start_search(*, actor: Actor, scenario: Scenario, seed: int | None = None, f
 def queue_search(actor: Actor, plan: Plan, *, foreground: bool = False, reports_seen: int | None = None) -> Run:
     """Needs the scenario's lock."""
     scenario = plan.live.scenario
-    run = Run(kind=Run.Kind.REFLECT, phase=Run.Phase.BASELINE, best=plan.live, reports_seen=reports_seen)
+    phase = Run.Phase.SEARCH if plan.settings.evolution.gepa.strategy == "lean" else Run.Phase.BASELINE
+    run = Run(kind=Run.Kind.REFLECT, phase=phase, best=plan.live, reports_seen=reports_seen)
     run.warnings, run.steps_before = plan.warnings, Step.objects.filter(run__scenario=scenario).count()
     if plan.served:
         inputs = [store_problem(scenario, example, origin=Problem.Origin.TRAFFIC).pk for example in plan.served]
@@ -127,6 +128,8 @@ def _take_todays_settings(run: Run) -> bool:
     if run.kind == Run.Kind.REVISE:
         run.setup = stored_setup(plan.setup)
     elif run.setup is None or digest(plan.setup) != run.setup.digest or splits != run.splits:
+        return False
+    if plan.settings.evolution.gepa.strategy != run.search.strategy and run.kind == Run.Kind.REFLECT:
         return False
     if run.reports_seen is not None:
         return True

@@ -10,7 +10,6 @@ from django.urls import URLResolver, get_resolver
 from evolution.api import api as ninja_api
 from evolution.core.roles import Role
 from evolution.models import SYSTEM, Token
-from evolution.views.accounts import BACKEND
 from evolution.workflows.comments import add_comment, lock_passage
 from evolution.workflows.invitations import invite
 from evolution.workflows.people import add_user
@@ -140,7 +139,7 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
         client, address, is_api = Client(headers=headers), addresses(by_name[name]), name.startswith("api:")
         with transaction.atomic():
             if user and not is_api:
-                client.force_login(user, BACKEND)
+                client.force_login(user)
             if method == "GET":
                 response = client.get(address)
             else:

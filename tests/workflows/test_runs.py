@@ -23,7 +23,7 @@ def course(run):
 def begin(scenario, calls=20):
     """Leaves a run in the middle of its search."""
     run = start_search(actor=SYSTEM, scenario=scenario)
-    drive(run, keep_going=lambda lease: run.metric_calls < calls)
+    drive(run, keep_going=lambda: run.metric_calls < calls)
     return run
 
 
@@ -95,7 +95,7 @@ def test_a_holder_whose_lease_ran_out_records_nothing(scenario):
     run = start_search(actor=SYSTEM, scenario=scenario)
     advance(run)
     with leases.hold_lease(run) as lease:
-        calls = leases.claim(run, lease)
+        calls = leases.claim(run, lease, most=99)
         run.leases.update(expires_at=timezone.now() - timedelta(minutes=1))
         leases.break_dead_leases()
         leases.record(run, lease, [(call, Result(score=1)) for call in calls])

@@ -10,9 +10,9 @@ from evolution.queries.deployments import live_variant
 from evolution.queries.evidence import evidence_splits, project
 from evolution.queries.must_pass import must_pass_ids
 from evolution.workflows.engine.classic import advance_search
+from evolution.workflows.engine.lean import advance_lean_search, weigh_lean_evidence
 from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
 from evolution.workflows.engine.steps import make_child
-from evolution.workflows.locking import locked
 from evolution.workflows.proposals import open_proposal
 from evolution.workflows.revisions import propose_revision
 from evolution.workflows.runs import end_run
@@ -20,18 +20,23 @@ from evolution.workflows.tuning import conclude_cycle
 
 
 def advance(run: Run) -> bool:
-    """Makes one move, in one short transaction. Returns False if the run waits for calls, or is not running."""
-    with locked(run.scenario, run):
-        if not run.is_active or run.calls.exists():
-            return False
-        run.status = Run.Status.RUNNING
-        try:
-            with suppress(Waiting):
+    """Goes on until it needs calls or a step ends, and says whether it moved. Needs the scenario's lock."""
+    if not run.is_active or run.calls.exists():
+        return False
+    run.status = Run.Status.RUNNING
+    try:
+        with suppress(Waiting):
+            _move(run)
+            while run.phase == Run.Phase.SEARCH and run.is_active and _is_within_a_step(run):
                 _move(run)
-        except OutOfBudget:
-            _stop_for_budget(run)
-        run.save()
-        return True
+    except OutOfBudget:
+        _stop_for_budget(run)
+    run.save()
+    return True
+
+
+def _is_within_a_step(run: Run) -> bool:
+    return run.steps.filter(outcome="", call=None).exists()
 
 
 def _move(run: Run) -> None:
@@ -47,7 +52,11 @@ def _move(run: Run) -> None:
         _score_baseline(run)
     elif run.phase == Run.Phase.EVIDENCE:
         _conclude_search(run)
-    elif reason := advance_search(run):
+    elif (blind := [limit for limit, (spent, _) in run.caps.items() if spent is None]) and run.metric_calls:
+        end_run(
+            SYSTEM, run, Run.Status.FAILED, cause=f"The agent reports no usage, so {blind[0]} could not be held to."
+        )
+    elif reason := (advance_lean_search if run.is_lean else advance_search)(run):
         run.phase, run.end = Run.Phase.EVIDENCE, reason
 
 
@@ -72,19 +81,17 @@ def _score_baseline(run: Run) -> None:
         return
     run.start_score = run.best_score = sum(scores.values()) / len(scores)
     run.phase = Run.Phase.SEARCH
-    if run.metric_calls and (blind := [limit for limit, (spent, _) in run.caps.items() if spent is None]):
-        end_run(
-            SYSTEM, run, Run.Status.FAILED, cause=f"The agent reports no usage, so {blind[0]} could not be held to."
-        )
 
 
 def _conclude_search(run: Run) -> None:
     # A reviewer may have promoted or rolled back since the run began.
     live = live_variant(run.scenario)
-    require_pass(run, [live], run.problems(Split.VALIDATION))
-    archive = load_archive(run, live)
-    run.best = archive.best
-    run.best_score = archive.mean(run.best)
+    if run.is_lean:
+        weigh_lean_evidence(run, live)
+    else:
+        require_pass(run, [live], run.problems(Split.VALIDATION))
+        archive = load_archive(run, live)
+        run.best, run.best_score = archive.best, archive.mean(archive.best)
     if run.best != live:
         # With its money gone, a run still proposes what it found, on the evidence that it has.
         with suppress(OutOfBudget):

@@ -1,15 +1,16 @@
-"""The loop that a command or a worker runs: advance, claim calls, make them in threads, record them."""
+"""The loop that a command or a worker runs: record what came back, advance, claim calls, make them in threads."""
 
 import logging
+import time
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, Protocol
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, OperationalError, transaction
 
 from evolution.agents import connections
 from evolution.agents.chat import Interrupted, Model, Outage
@@ -17,53 +18,69 @@ from evolution.agents.evaluator import Evaluator, Result, describe_setup
 from evolution.agents.reflection import Rewrite, reflect
 from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.evolution import Endpoint
-from evolution.core.text import digest, storable
+from evolution.core.text import digest
 from evolution.formats.archives import keep_copy
 from evolution.models import SYSTEM, Call, Lease, Run
 from evolution.queries.exports import archive_of
 from evolution.queries.lessons import brief_for
 from evolution.workflows.engine import leases
 from evolution.workflows.engine.advancing import advance
+from evolution.workflows.locking import locked
 from evolution.workflows.runs import pause_run
 
 logger = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.25
+TICK_SECONDS, IDLE_TICK_SECONDS = 0.25, 0.05
+# Answers that come this close together are recorded in one transaction.
+GATHERING_SECONDS = 0.004
+CHECK_SECONDS = 1
+LONGEST_IDLE_SECONDS = 30
+FAULT = "The run met a fault, which the server's log describes: {}."
 
 
-def drive(run: Run, *, stop: Event | None = None, keep_going: Callable[[Lease], bool] = lambda lease: True) -> None:
+class Slots(Protocol):
+    """A worker's threads for calls, which all its runs share."""
+
+    threads: Executor
+
+    def share(self) -> int:
+        """How many calls one run may hold now."""
+
+
+def drive(
+    run: Run, *, stop: Event | None = None, keep_going: Callable[[], bool] = lambda: True, slots: Slots | None = None
+) -> None:
     """Returns when the run ends or pauses, or this process should leave it to others.
 
     `keep_going` is asked at least every tick. Once it says no, or `stop` is set, no more calls are claimed
     and those in flight are recorded. `stop` also gives up the calls that wait to be tried again.
+    With no `slots` it has threads of its own, and workers keep out.
     """
     leases.break_dead_leases()
-    with leases.hold_lease(run) as lease, ExitStack() as resources:
+    with leases.hold_lease(run, foreground=slots is None) as lease, ExitStack() as resources:
         try:
-            _Driver(run, lease, resources).loop(stop or Event(), keep_going)
+            _Driver(run, lease, resources, slots).loop(stop or Event(), keep_going)
         except (OperationalError, InterfaceError):
-            # The database is away, so nothing can be noted in it. The sweep will wake the run again.
+            # The database is away, so nothing can be noted in it. A worker will find the run again.
             raise
         except Refusal as refusal:
             _pause(run, str(refusal))
         except Exception as error:
             logger.exception("%s met a fault", run)
-            _pause(run, storable(f"The run met a fault, which the server's log describes: {type(error).__name__}."))
+            _pause(run, FAULT.format(type(error).__name__))
 
 
 class _Driver:
-    def __init__(self, run: Run, lease: Lease, resources: ExitStack) -> None:
-        self.run, self.lease, self.resources = run, lease, resources
+    def __init__(self, run: Run, lease: Lease, resources: ExitStack, slots: Slots | None) -> None:
+        self.run, self.lease, self.resources, self.slots = run, lease, resources, slots
         self.halted = Event()
         self.in_flight: dict[Future[Any], Call] = {}
+        self.steps_copied, self.checked_at = 0, time.monotonic()
         settings = run.settings
         if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
-            raise Invalid(
-                "The scorer's or agent's code has changed since this run began. Resuming starts a new run with it."
-            )
+            raise Invalid("The scorer's or agent's code has changed since this run began. Resuming starts a new run.")
         self.evaluator = Evaluator(settings, self.connect, self.halted)
-        self.steps_copied = 0
-        self.threads = resources.enter_context(ThreadPoolExecutor(run.search.concurrency))
+        self.threads = slots.threads if slots else resources.enter_context(ThreadPoolExecutor(run.search.concurrency))
         resources.callback(self.halted.set)
 
     @cached_property
@@ -73,23 +90,50 @@ class _Driver:
     def connect(self, endpoint: Endpoint) -> Model:
         return self.resources.enter_context(closing(connections.connect(endpoint, stop=self.halted)))
 
-    def loop(self, stop: Event, keep_going: Callable[[Lease], bool]) -> None:
-        claiming = True
+    def loop(self, stop: Event, keep_going: Callable[[], bool]) -> None:
+        claiming, busy_at = True, time.monotonic()
         while claiming or self.in_flight:
-            claiming = claiming and keep_going(self.lease) and not self.halted.is_set() and not stop.is_set()
-            if claiming and not self.in_flight and advance(self.run):
-                self.copy_archive()
-                self.check(stop)
-                continue
-            if claiming:
-                for call in leases.claim(self.run, self.lease):
-                    self.in_flight[self.start(call)] = call
-            self.check(stop)
-            if self.in_flight:
-                self.collect()
-            elif claiming and not self.halted.wait(TICK_SECONDS):
-                # All that is left is in other hands, which may have died.
-                leases.break_dead_leases()
+            answers = self.collect()
+            claiming = claiming and keep_going() and not self.halted.is_set() and not stop.is_set()
+            has_moved = self.take_turn(answers, claiming=claiming)
+            if stop.is_set() or not self.run.is_active or not self.holds_lease():
+                self.halted.set()
+            if has_moved or self.in_flight:
+                busy_at = time.monotonic()
+            elif claiming:
+                # All that is left is in other hands, or waits at a model's limit.
+                self.halted.wait(IDLE_TICK_SECONDS)
+                claiming = self.slots is None or time.monotonic() - busy_at < LONGEST_IDLE_SECONDS
+
+    def take_turn(self, answers: list[tuple[Call, Result | Rewrite]], *, claiming: bool) -> bool:
+        """Returns whether the run moved on."""
+        run, room = self.run, (self.slots.share() if self.slots else self.run.search.concurrency) - len(self.in_flight)
+        fault, has_moved, calls = None, False, []
+        with locked(run.scenario, run):
+            if answers:
+                leases.record(run, self.lease, answers)
+            try:
+                # A fault in going on must not undo the record of calls that were paid for.
+                with transaction.atomic():
+                    has_moved = claiming and not self.in_flight and advance(run)
+                    calls = leases.claim(run, self.lease, most=room) if claiming else []
+            except Exception as error:
+                fault = error
+        if fault:
+            raise fault
+        self.in_flight |= {self.start(call): call for call in calls}
+        if has_moved:
+            self.copy_archive()
+        return has_moved
+
+    def holds_lease(self) -> bool:
+        if time.monotonic() - self.checked_at < CHECK_SECONDS:
+            return True
+        self.checked_at = time.monotonic()
+        is_held = leases.renew(self.lease)
+        if not self.in_flight:
+            leases.break_dead_leases()
+        return is_held
 
     def copy_archive(self) -> None:
         """After each step, and at the end."""
@@ -97,14 +141,8 @@ class _Driver:
             ended = self.run.steps.exclude(outcome="").count()
             if ended > self.steps_copied or self.run.is_finished:
                 self.steps_copied, scenario = ended, self.run.scenario
-                keep_copy(
-                    Path(self.run.settings.folder, folder, f"{scenario.name}.json"),
-                    archive_of(scenario, transcripts=False),
-                )
-
-    def check(self, stop: Event) -> None:
-        if not leases.renew(self.lease) or stop.is_set() or not self.run.is_active:
-            self.halted.set()
+                path = Path(self.run.settings.folder, folder, f"{scenario.name}.json")
+                keep_copy(path, archive_of(scenario, transcripts=False))
 
     def start(self, call: Call) -> Future[Result] | Future[Rewrite]:
         """The threads never touch the database."""
@@ -114,19 +152,19 @@ class _Driver:
         brief = brief_for(self.run, call.variant, call.step.component)
         return self.threads.submit(reflect, self.reflector, call.step.request, brief)
 
-    def collect(self) -> None:
-        done, _ = wait(self.in_flight, timeout=TICK_SECONDS, return_when=FIRST_COMPLETED)
-        finished = {future: self.in_flight.pop(future) for future in done}
-        if answers := [(call, future.result()) for future, call in finished.items() if not future.exception()]:
-            leases.record(self.run, self.lease, answers)
-        for future in finished:
-            try:
-                future.result()
-            except Outage as outage:
-                self.halted.set()
-                _pause(self.run, str(outage))
-            except Interrupted:
-                pass
+    def collect(self) -> list[tuple[Call, Result | Rewrite]]:
+        """Waits a tick at most. A call that came to nothing stays leased, and is freed with the lease."""
+        if not wait(self.in_flight, timeout=TICK_SECONDS, return_when=FIRST_COMPLETED).done:
+            return []
+        finished = {future: self.in_flight.pop(future) for future in wait(self.in_flight, GATHERING_SECONDS).done}
+        for error in filter(None, (future.exception() for future in finished)):
+            self.halted.set()
+            if isinstance(error, Outage):
+                _pause(self.run, str(error))
+            elif not isinstance(error, Interrupted):
+                logger.error("%s met a fault", self.run, exc_info=error)
+                _pause(self.run, FAULT.format(type(error).__name__))
+        return [(call, future.result()) for future, call in finished.items() if not future.exception()]
 
 
 def _pause(run: Run, cause: str) -> None:

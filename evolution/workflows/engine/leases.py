@@ -3,12 +3,11 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 from filelock import FileLock, Timeout
 
@@ -17,19 +16,20 @@ from evolution.agents.evaluator import Result
 from evolution.agents.reflection import Rewrite
 from evolution.models import Call, Evaluation, Lease, Run
 from evolution.models.runs import ACTIVE
+from evolution.workflows.engine.gates import admit
+from evolution.workflows.evaluations import store_evaluations
 from evolution.workflows.locking import locked
-from evolution.workflows.waking import wake
 
 LEASE_TIME = timedelta(seconds=20)
 
 
 @contextmanager
-def hold_lease(run: Run) -> Iterator[Lease]:
+def hold_lease(run: Run, *, foreground: bool = False) -> Iterator[Lease]:
     """The file lock dies with its process, so this machine can tell at once that a holder was killed."""
     key = uuid.uuid4()
     with FileLock(_lock_path(key)):
         try:
-            yield run.leases.create(id=key, expires_at=Now() + LEASE_TIME)
+            yield run.leases.create(id=key, is_foreground=foreground, expires_at=Now() + LEASE_TIME)
         finally:
             _release(run, key)
 
@@ -46,63 +46,61 @@ def break_dead_leases() -> None:
             _release(lease.run, lease.pk)
 
 
-def wake_unattended_runs() -> None:
-    break_dead_leases()
-    for run in Run.objects.filter(status__in=ACTIVE, leases=None).order_by("id").values_list("pk", flat=True):
-        wake("drive_run", run)
+def runs_to_join() -> QuerySet[Run]:
+    """Those that nobody attends, and those with calls that their holders have not taken."""
+    leases = Lease.objects.filter(run=OuterRef("pk"))
+    is_short_of_hands = Exists(Call.objects.filter(run=OuterRef("pk"), lease=None)) & ~Exists(
+        leases.filter(is_foreground=True)
+    )
+    return Run.objects.filter(~Exists(leases) | is_short_of_hands, status__in=ACTIVE).order_by("id")
 
 
-def claim(run: Run, lease: Lease) -> list[Call]:
-    """Takes waiting calls, up to the run's concurrency across all holders."""
-    with locked(run.scenario, run):
-        if not run.is_active or not renew(lease):
-            return []
-        if run.is_spent:
-            run.calls.filter(lease=None).delete()
-        room = max(run.search.concurrency - run.calls.exclude(lease=None).count(), 0)
-        # Another run may be paying for the same evaluation at this moment.
-        in_flight = Call.objects.filter(
-            **{key: OuterRef(key) for key in ("variant", "problem", "sample")},
-            run__setup=run.setup_id,
-            lease__isnull=False,
-        )
-        waiting = run.calls.filter(~Exists(in_flight), lease=None)
-        calls = list(waiting.select_related("variant", "problem", "step")[:room])
-        Call.objects.filter(pk__in=[call.pk for call in calls]).update(lease=lease)
-        return calls
+def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
+    """Takes waiting calls, up to the run's concurrency across all holders. Needs the scenario's lock."""
+    if run.is_spent:
+        run.calls.filter(lease=None).delete()
+    room = min(run.search.concurrency - run.calls.exclude(lease=None).count(), most)
+    if not run.is_active or room <= 0:
+        return []
+    # Another run may be paying for the same evaluation at this moment.
+    same = {key: OuterRef(key) for key in ("variant", "problem", "sample")}
+    in_flight = Call.objects.filter(**same, run__setup=run.setup_id, lease__isnull=False)
+    calls = list(run.calls.filter(~Exists(in_flight), lease=None).select_related("variant", "problem", "step")[:room])
+    if not calls or not renew(lease):
+        return []
+    # A run waits either for one reflection, or for evaluations.
+    endpoints = [
+        each for role, each in run.settings.evolution.endpoints.items() if (role == "reflection") == bool(calls[0].step)
+    ]
+    calls = calls[: admit(run, endpoints, len(calls))]
+    keys = " ".join(endpoint.key for endpoint in endpoints)
+    Call.objects.filter(pk__in=[call.pk for call in calls]).update(lease=lease, models_used=keys)
+    return calls
 
 
 def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrite]]) -> None:
-    """Drops any answer whose call this lease no longer holds: its new holder will record it."""
-    with locked(run.scenario, run):
-        held = set(lease.calls.values_list("pk", flat=True))
-        for call, answer in answers:
-            if call.pk not in held:
-                continue
-            if isinstance(answer, Rewrite):
-                _record_rewrite(run, call, answer)
-            else:
-                _record_evaluation(run, call, answer)
-            run.tokens, run.cost = total(run.tokens, answer.tokens), total(run.cost, answer.cost)
-        lease.calls.filter(pk__in=[call.pk for call, _ in answers]).delete()
-        run.save(update_fields=["metric_calls", "test_calls", "reflection_calls", "tokens", "cost"])
-
-
-def _record_rewrite(run: Run, call: Call, rewrite: Rewrite) -> None:
-    run.steps.filter(call=call).update(reply=rewrite.reply, new_text=rewrite.text, note=rewrite.flaw)
-    run.reflection_calls += 1
-
-
-def _record_evaluation(run: Run, call: Call, result: Result) -> None:
-    subject = {"variant": call.variant, "problem": call.problem, "sample": call.sample}
-    Evaluation.objects.create(run=run, setup_id=run.setup_key, **subject, **asdict(result))
-    if result.score is not None:
-        # Other runs that wait for this score now have it.
-        Call.objects.filter(**subject, run__setup=run.setup_id, lease=None).delete()
-    if call.sealed:
-        run.test_calls += 1
-    else:
-        run.metric_calls += 1
+    """Drops any answer whose call this lease no longer holds: its new holder records it. Needs the scenario's lock."""
+    held, evaluations = set(lease.calls.values_list("pk", flat=True)), []
+    for call, answer in answers:
+        if call.pk not in held:
+            continue
+        if isinstance(answer, Rewrite):
+            run.steps.filter(call=call).update(reply=answer.reply, new_text=answer.text, note=answer.flaw)
+            run.reflection_calls += 1
+        else:
+            subject = {"variant_id": call.variant_id, "problem_id": call.problem_id, "sample": call.sample}
+            evaluations.append(Evaluation(run=run, setup_id=run.setup_key, **subject, **vars(answer)))
+            run.test_calls, run.metric_calls = run.test_calls + call.sealed, run.metric_calls + (not call.sealed)
+        run.tokens, run.cost = total(run.tokens, answer.tokens), total(run.cost, answer.cost)
+    store_evaluations(evaluations)
+    # Other runs that wait for these scores now have them.
+    scored = {(each.variant_id, each.problem_id, each.sample) for each in evaluations if each.score is not None}
+    others = Call.objects.filter(variant__in={key[0] for key in scored}, run__setup=run.setup_id, lease=None).exclude(
+        run=run
+    )
+    needless = [pk for pk, *key in others.values_list("pk", "variant", "problem", "sample") if tuple(key) in scored]
+    Call.objects.filter(pk__in=[*needless, *(call.pk for call, _ in answers if call.pk in held)]).delete()
+    run.save(update_fields=["metric_calls", "test_calls", "reflection_calls", "tokens", "cost"])
 
 
 def _release(run: Run, key: uuid.UUID) -> None:

@@ -1,6 +1,6 @@
 """A pass is one variant's evaluations on a set of problems. It is ordered whole or not at all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from evolution.models import Call, Run, Variant
 from evolution.queries.archive import not_yet_evaluated
@@ -18,10 +18,17 @@ def require_pass(
     run: Run, variants: Sequence[Variant], problems: Sequence[int], *, sealed: bool = False, samples: int = 1
 ) -> None:
     """Returns only when every evaluation is in the archive."""
+    require_passes(run, dict.fromkeys(variants, problems), sealed=sealed, samples=samples)
+
+
+def require_passes(
+    run: Run, passes: Mapping[Variant, Sequence[int]], *, sealed: bool = False, samples: int = 1
+) -> None:
     calls = [
         Call(run=run, variant=variant, problem_id=problem, sample=sample, sealed=sealed)
         for sample in range(samples)
-        for variant in dict.fromkeys(variants)
+        for variant, problems in passes.items()
+        if problems
         for problem in not_yet_evaluated(run, variant, problems, sample=sample)
     ]
     if (calls and run.is_spent) or (not sealed and len(calls) > run.calls_left):

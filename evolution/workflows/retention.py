@@ -1,0 +1,34 @@
+"""Dropping the texts of old traces. Their metrics stay."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from evolution.models import SYSTEM, Deployment, Scenario, Session, Trace
+from evolution.workflows.audit import record_event
+from evolution.workflows.locking import locked
+
+SESSIONS_AT_ONCE = 2000
+
+
+def drop_old_texts(scenario: Scenario) -> int:
+    """Keeps what a decision rested on: the traces that a search reflected on, and a rolled-back variant's failures."""
+    if (days := scenario.settings.traces.keep_days) is None:
+        return 0
+    cutoff, dropped = timezone.now() - timedelta(days=days), 0
+    rolled_back = scenario.rollouts.filter(ended_by__kind=Deployment.Kind.ROLLBACK)
+    old = scenario.sessions.filter(is_trimmed=False, started_at__lt=cutoff).order_by("started_at")
+    while batch := list(old.values_list("pk", "started_at")[:SESSIONS_AT_ONCE]):
+        ids, old = [pk for pk, _ in batch], old.filter(started_at__gte=batch[-1][1])
+        with locked(scenario):
+            traces = Trace.objects.filter(session__in=ids, use=None).exclude(
+                passed=False, session__rollout__in=rolled_back
+            )
+            dropped += traces.update(**Trace.no_body())
+            Session.objects.filter(pk__in=ids).update(is_trimmed=True)
+    if dropped:
+        with locked(scenario):
+            record_event(
+                SYSTEM, "traces.trimmed", scenario, after={"traces": dropped, "older_than": cutoff.isoformat()}
+            )
+    return dropped
