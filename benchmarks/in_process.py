@@ -18,7 +18,8 @@ import django
 if "GEPA_DATA_DIR" not in os.environ:
     os.environ["GEPA_DATA_DIR"] = tempfile.mkdtemp(prefix="gepa-benchmark-")
     atexit.register(shutil.rmtree, os.environ["GEPA_DATA_DIR"], ignore_errors=True)
-os.environ |= {"DJANGO_SETTINGS_MODULE": "gepa_web.settings", "CELERY_BROKER_URL": "memory://localhost"}
+os.environ["DJANGO_SETTINGS_MODULE"] = "gepa_web.settings"
+os.environ.setdefault("CELERY_BROKER_URL", "memory://localhost")
 django.setup()
 
 from django.test import Client

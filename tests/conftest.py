@@ -14,12 +14,17 @@ from evolution.models import SYSTEM, history
 from evolution.workflows.people import add_user
 from evolution.workflows.scenarios import apply_file
 from evolution.workflows.tokens import issue_token
-from tests.support.installation import PATIENCE_SECONDS, Installation, serve_model, spare_database
+from tests.support.installation import PATIENCE_SECONDS, Installation, Redis, serve_model, spare_database
 from tests.support.quiz import Quiz
 from tests.support.scenarios import UNUSED_URL, write_scenario
 
 property_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 property_settings.load_profile("seeded")
+
+
+def program_named(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This test needs {names[0]} on PATH.")
 
 
 @pytest.fixture
@@ -138,9 +143,7 @@ def served_quiz():
 
 @pytest.fixture
 def browser():
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need chromium on PATH.")
+    chromium = program_named("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
@@ -175,5 +178,17 @@ def named_models(settings, tmp_path):
 
 @pytest.fixture
 def pi():
-    if shutil.which("pi") is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need the pi coding agent on PATH.")
+    program_named("pi")
+
+
+@pytest.fixture
+def redis(installation):
+    """Gives the installation a Redis as its broker, where it has PostgreSQL."""
+    if not installation.environment["DATABASE_URL"]:
+        pytest.skip("This test is of PostgreSQL with Redis. Set DATABASE_URL.")
+    program_named("redis-server")
+    server = Redis()
+    server.start()
+    installation.environment["CELERY_BROKER_URL"] = server.url
+    yield server
+    server.stop()

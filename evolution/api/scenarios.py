@@ -1,15 +1,16 @@
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.cache import get_conditional_response
 from ninja import Query, Router
+from ninja.security import HttpBearer
 from pydantic import BaseModel
 
 from evolution.api.base import ApiRequest, Paging
 from evolution.core.roles import Permission
-from evolution.queries.access import scenario_for, variant_named
+from evolution.queries.access import scenario_for, user_with_token, variant_named
 from evolution.queries.audit import EventFilter
 from evolution.queries.deployments import current_deployment
 from evolution.queries.documents import EventDocument, event_document
-from evolution.queries.serving import ServedVariant, served, variant_for
+from evolution.queries.serving import Offer, ServedVariant, offer_to, variant_for
 
 router = Router(tags=["scenarios"])
 
@@ -19,15 +20,28 @@ class Events(BaseModel):
     next_page: int | None
 
 
-@router.get("/scenarios/{name}/variant", response={200: ServedVariant, 304: None})
-def get_variant(request: ApiRequest, name: str, id: str | None = None, session: str = "") -> HttpResponseBase:
+class FetchAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Offer | None:
+        name = request.resolver_match.kwargs["name"] if request.resolver_match else ""
+        if offer := offer_to(token, name):
+            return offer
+        # The long way round gives the right refusal.
+        user = user_with_token(token)
+        return Offer(current_deployment(scenario_for(user, name, Permission.FETCH))) if user else None
+
+
+class FetchRequest(HttpRequest):
+    auth: Offer
+
+
+@router.get("/scenarios/{name}/variant", response={200: ServedVariant, 304: None}, auth=FetchAuth())
+def get_variant(request: FetchRequest, name: str, id: str | None = None, session: str = "") -> HttpResponseBase:
     """The variant to serve to this session. With `id`, that variant, for trying it in staging."""
-    scenario = scenario_for(request.auth, name, Permission.FETCH)
-    deployment = current_deployment(scenario)
-    variant = variant_named(scenario, id) if id else variant_for(deployment, session)
-    document = served(deployment, variant, with_canary=not (id or session), asked_for=bool(id))
+    deployment = request.auth.deployment
+    variant = variant_named(deployment.scenario, id) if id else variant_for(deployment, session)
+    body = request.auth.body(variant, with_canary=not (id or session), asked_for=bool(id))
     headers = {"ETag": f'"{deployment.number}-{variant.digest[:16]}"', "Cache-Control": "private, no-cache"}
-    response = HttpResponse(document.model_dump_json(), content_type="application/json", headers=headers)
+    response = HttpResponse(body, content_type="application/json", headers=headers)
     return get_conditional_response(request, etag=headers["ETag"], response=response) or response
 
 

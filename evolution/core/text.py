@@ -10,6 +10,8 @@ UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def storable(text: str) -> str:
+    if text.isascii() and "\0" not in text:
+        return text
     return UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 

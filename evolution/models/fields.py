@@ -7,6 +7,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 # History names people by text and not by key, so that it outlives their accounts.
 NAME_LENGTH = 150
+ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 class OrderedJSONField(models.JSONField):
@@ -16,7 +17,7 @@ class OrderedJSONField(models.JSONField):
         return "text"
 
     def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> str:
-        return json.dumps(value, ensure_ascii=False)
+        return ENCODER.encode(value)
 
 
 def one_of(field: str, values: Iterable[str], *, name: str) -> models.CheckConstraint:

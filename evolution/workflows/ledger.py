@@ -12,6 +12,7 @@ from django.utils import timezone
 from evolution.core.metrics import Metric, Moments, Tally, tally
 from evolution.core.traces import MIXED, PRODUCTION
 from evolution.models import Scenario, Session, Totals, Trace
+from evolution.models.bulk import insert_rows
 from evolution.models.traces import LABEL_LENGTH
 from evolution.queries.attribution import Timeline
 from evolution.workflows.checkpoints import note_changed_sessions
@@ -64,7 +65,7 @@ class Ledger:
 
     def touch(self, key: str) -> Session:
         if key not in self.entries:
-            self.entries[key] = Entry(Session(scenario=self.scenario, key=key, lot=_lot(key)))
+            self.entries[key] = self.touched[key] = Entry(Session(scenario_id=self.scenario.pk, key=key, lot=_lot(key)))
         entry = self.entries[key]
         if key not in self.touched:
             entry.counted, self.touched[key] = _parts(entry.traces), entry
@@ -89,12 +90,14 @@ class Ledger:
         places = [_place(entry.session) for entry in self.touched.values() if entry.session.pk]
         parts = [self._summarise(entry) for entry in filled]
         Session.objects.bulk_create(known, update_conflicts=True, unique_fields=["id"], update_fields=SUMMARY)
-        Session.objects.bulk_create(new)
+        insert_rows(new)
+        for key, pk in self.scenario.sessions.filter(key__in=[each.key for each in new]).values_list("key", "pk"):
+            self.entries[key].session.pk = pk
         for session, trace in self.added:
             trace.session_id = session.pk
         for corrected in (trace for _, trace in self.added if trace.pk):
             corrected.save(force_update=True)
-        Trace.objects.bulk_create([trace for _, trace in self.added if not trace.pk])
+        insert_rows([trace for _, trace in self.added if not trace.pk])
         if emptied := [entry.session.pk for entry in self.touched.values() if not entry.traces]:
             Session.objects.filter(pk__in=emptied).delete()
         removed = [part for entry in self.touched.values() for part in entry.counted]
@@ -103,7 +106,8 @@ class Ledger:
 
     def _summarise(self, entry: Entry) -> list[Part]:
         session, traces, parts = entry.session, _in_order(entry.traces), _parts(entry.traces)
-        session.variant, session.environment, session.segment, session.model = _labels(traces)
+        labels = parts[0].labels if len(parts) == 1 else _labels(traces)
+        session.variant, session.environment, session.segment, session.model = labels
         session.started_at, session.received_at = min(trace.at for trace in traces), self.now
         outcomes = [trace.passed for trace in traces if trace.passed is not None]
         session.iterations, session.passed = len(traces), any(outcomes) if outcomes else None

@@ -38,11 +38,15 @@ class Installation:
             "CELERY_BROKER_URL": "",
         }
 
-    def start(self, *arguments):
+    def start(self, *arguments, program="gepa_web"):
         log = self.folder / f"process-{len(self.processes)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                self._command(arguments), env=self.environment, stdout=output, stderr=output, start_new_session=True
+                self._command(arguments, program),
+                env=self.environment,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         process.log = log
         self.processes.append(process)
@@ -56,8 +60,7 @@ class Installation:
         return done.stdout
 
     def serve(self, command="serve", *arguments):
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            port = spare.getsockname()[1]
+        port = spare_port()
         self.url = f"http://127.0.0.1:{port}"
         server = self.start(command, "--port", port, *arguments)
         eventually(lambda: "Ctrl-C" in server.log.read_text() or server.poll() is not None)
@@ -86,8 +89,29 @@ class Installation:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def _command(self, arguments):
-        return [sys.executable, "-m", "gepa_web", *map(str, arguments)]
+    def _command(self, arguments, program="gepa_web"):
+        return [sys.executable, "-m", program, *map(str, arguments)]
+
+
+def spare_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+class Redis:
+    """A server of the test's own, which keeps nothing when it is stopped."""
+
+    def __init__(self):
+        self.port = spare_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
 
 
 @contextmanager

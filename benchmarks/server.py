@@ -1,0 +1,126 @@
+"""Measures `gepa-web serve` beside one MLflow worker, in turn: python benchmarks/server.py OTLP_LOAD MLFLOW
+
+OTLP_LOAD is the load generator, and MLFLOW the mlflow command of an environment of its own. Both use SQLite.
+Each side is started twice, and measured the second time, when its database exists.
+"""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import psutil
+import requests
+from processes import running, seconds_until_it_answers, spare_port
+
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Side:
+    command: list[object]
+    environment: dict[str, str]
+    url: str
+    health: str
+    fetch: str
+    headers: dict[str, str]
+    database: Path
+    table: str
+    prepare: Callable[[], object] = lambda: None
+
+
+def ours(folder: Path) -> Side:
+    port, environment = spare_port(), {"GEPA_DATA_DIR": str(folder)}
+    (folder / "rules.txt").write_text("Answer the question.")
+    (folder / "scenario.yaml").write_text("{name: load, components: {rules: rules.txt}}")
+    for arguments in (["apply", folder / "scenario.yaml"], ["add_user", "agent", "--role", "agent"]):
+        said = subprocess.check_output(
+            [sys.executable, "-m", "gepa_web", *arguments], env=os.environ | environment, text=True
+        )
+    headers = {"Authorization": f"Bearer {said.split()[-1]}", "X-Gepa-Scenario": "load"}
+    command: list[object] = [sys.executable, "-m", "gepa_web", "serve", "--port", port]
+    url, fetch = f"http://127.0.0.1:{port}", "/api/v1/scenarios/load/variant"
+    return Side(command, environment, url, "/healthz", fetch, headers, folder / "db.sqlite3", "evolution_trace")
+
+
+def mlflow(folder: Path, program: str) -> Side:
+    port, database = spare_port(), folder / "mlflow.db"
+    url, registry = f"http://127.0.0.1:{port}", "/api/2.0/mlflow/registered-models"
+
+    def register_a_prompt() -> None:
+        tags = [{"key": "mlflow.prompt.is_prompt", "value": "true"}]
+        text = {"key": "mlflow.prompt.text", "value": "Answer the question."}
+        for path, body in (
+            (f"{registry}/create", {"tags": tags}),
+            ("/api/2.0/mlflow/model-versions/create", {"source": "prompt-template", "tags": [*tags, text]}),
+            (f"{registry}/alias", {"alias": "live", "version": "1"}),
+        ):
+            requests.post(url + path, json={"name": "load", **body}, timeout=60).raise_for_status()
+
+    command: list[object] = [
+        program,
+        "server",
+        "--backend-store-uri",
+        f"sqlite:///{database}",
+        "--workers",
+        1,
+        "--port",
+        port,
+    ]
+    # Its job runner would add several processes that tracing and prompts do not need.
+    environment = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "DO_NOT_TRACK": "true",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    fetch, headers = f"{registry}/alias?name=load&alias=live", {"x-mlflow-experiment-id": "0"}
+    return Side(command, environment, url, "/health", fetch, headers, database, "trace_info", register_a_prompt)
+
+
+def measure(side: Side, load: str) -> dict[str, float]:
+    def generate(path: str, *options: object) -> dict[str, float]:
+        headers = [word for name, value in side.headers.items() for word in ("-H", f"{name}: {value}")]
+        return dict(
+            json.loads(subprocess.check_output([sys.executable, load, side.url + path, *headers, *map(str, options)]))
+        )
+
+    def stored_per_second() -> float:
+        before, seconds = count(), generate("/v1/traces", "-n", 3000)["seconds"]
+        return (count() - before) / seconds
+
+    def count() -> int:
+        with closing(sqlite3.connect(side.database)) as database:
+            return int(database.execute(f"SELECT COUNT(*) FROM {side.table}").fetchone()[0])
+
+    with running(*side.command, environment=side.environment, folder=str(side.database.parent)):
+        seconds_until_it_answers(side.url + side.health)
+        side.prepare()
+    time.sleep(1)
+    with running(*side.command, environment=side.environment, folder=str(side.database.parent)) as process:
+        start = seconds_until_it_answers(side.url + side.health)
+        time.sleep(15)
+        family: list[psutil.Process] = [process, *process.children(recursive=True)]
+        return {
+            "start to ready, s": start,
+            "memory at rest (PSS), MB": sum(each.memory_full_info().pss for each in family) / 1e6,
+            "prompt fetches a second": median(
+                generate(side.fetch, "--get", "-n", 1000, "-c", 4)["req_per_s"] for _ in range(ROUNDS)
+            ),
+            "OTLP traces stored a second": median(stored_per_second() for _ in range(ROUNDS)),
+        }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        own = measure(ours(Path(first)), sys.argv[1])
+        peer = measure(mlflow(Path(second), sys.argv[2]), sys.argv[1]) if len(sys.argv) > 2 else {}
+    for name, value in own.items():
+        print(f"{name}: {value:,.1f}" + (f", MLflow {peer[name]:,.1f}, ratio {value / peer[name]:.2f}" if peer else ""))

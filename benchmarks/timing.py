@@ -1,0 +1,129 @@
+"""Times a classic run and the choice of a parent, beside upstream: python benchmarks/timing.py SIMULATOR
+
+The model is simulated. It answers over HTTP in 100 ms, and both sides call it with the openai package.
+"""
+
+import json
+import random
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import gepa
+import in_process
+import numpy as np
+import openai
+from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
+from gepa.core.adapter import EvaluationBatch
+from gepa.gepa_utils import select_program_candidate_from_pareto_front
+from processes import simulated_model
+
+from evolution.agents.chat import Reply
+from evolution.core.fronts import fronts, pick_parent
+
+BUDGET, WORKERS, ROUNDS = 600, 16, 3
+
+
+class Threaded(DefaultAdapter):
+    """Upstream with 16 workers. Its own way to that is LiteLLM, which adds time to each call."""
+
+    def evaluate(self, batch: Any, candidate: Any, capture_traces: bool = False) -> Any:
+        one = partial(super().evaluate, candidate=candidate, capture_traces=capture_traces)
+        with ThreadPoolExecutor(WORKERS) as threads:
+            parts = list(threads.map(one, ([row] for row in batch)))
+        traces = [part.trajectories[0] for part in parts] if capture_traces else None
+        return EvaluationBatch([part.outputs[0] for part in parts], [part.scores[0] for part in parts], traces)
+
+
+def upstream(url: str, data: Path, adapter: type[DefaultAdapter]) -> tuple[float, int]:
+    client = openai.OpenAI(base_url=url, api_key="none")
+
+    def ask(model: str, messages: Any) -> str:
+        return client.chat.completions.create(model=model, messages=messages).choices[0].message.content or ""
+
+    train, validation = (
+        [
+            row | {"answer": row["expected"], "additional_context": {}}
+            for row in map(json.loads, (data / name).read_text().splitlines())
+        ]
+        for name in ("train.jsonl", "val.jsonl")
+    )
+    started = time.perf_counter()
+    result = gepa.optimize(
+        {"rules": (data / "seed.txt").read_text()},
+        train,
+        validation,
+        adapter=adapter(partial(ask, "task")),
+        reflection_lm=lambda request: ask("reflect", [{"role": "user", "content": request}]),
+        max_metric_calls=BUDGET,
+        logger=mock.Mock(),
+    )
+    return time.perf_counter() - started, result.total_metric_calls or 0
+
+
+def ours(url: str, data: Path) -> tuple[float, int]:
+    scenario = in_process.scenario_with(
+        (data / "seed.txt").read_text(),
+        train=str(data / "train.jsonl"),
+        tasks=str(data / "val.jsonl"),
+        models={"task": {"url": url, "model": "task"}, "reflection": {"url": url, "model": "reflect"}},
+        gepa={"strategy": "classic", "max_metric_calls": BUDGET, "concurrency": WORKERS},
+    )
+    started = time.perf_counter()
+    calls = in_process.search(scenario).metric_calls
+    return time.perf_counter() - started, calls
+
+
+def own_cost(data: Path) -> tuple[float, int]:
+    """With a model that takes no time, and whose rewrites tend to win."""
+
+    def ask(messages: list[dict[str, str]], **_: Any) -> Reply:
+        if len(messages) == 1:
+            return Reply(f"Version {next(versions)}")
+        version = re.search(r"\d+", messages[0]["content"])
+        is_known = version and random.Random(messages[1]["content"]).randrange(10) < int(version[0])
+        return Reply(answers[messages[1]["content"]] if is_known else "unknown")
+
+    versions = count(1)
+    answers = {
+        row["input"]: row["expected"]
+        for path in data.glob("*.jsonl")
+        for row in map(json.loads, path.read_text().splitlines())
+    }
+    with mock.patch("evolution.agents.connections.connect", return_value=mock.Mock(ask=ask)):
+        return ours("http://replaced.invalid", data)
+
+
+def time_parent_choice() -> None:
+    generator = np.random.default_rng(0)
+    scores = (generator.random((500, 1000)) < generator.uniform(0.4, 0.7, (500, 1))).astype(float)
+    holders = {problem: set(np.flatnonzero(column).tolist()) for problem, column in enumerate(fronts(scores).T)}
+    theirs = partial(
+        select_program_candidate_from_pareto_front, holders, scores.mean(axis=1).tolist(), random.Random(0)
+    )
+    own = in_process.p95_ms(partial(pick_parent, scores, random.Random(0)))
+    print(f"Picking a parent, 95th percentile: {own:.1f} ms, upstream {in_process.p95_ms(theirs, times=3):,.0f} ms")
+
+
+if __name__ == "__main__":
+    time_parent_choice()
+    with simulated_model(Path(sys.argv[1]), latency=0.1) as (url, data):
+        sides = {
+            "ours": partial(ours, url, data),
+            "upstream, 16 workers": partial(upstream, url, data, Threaded),
+            "upstream, serial": partial(upstream, url, data, DefaultAdapter),
+            "ours, with an instant model": partial(own_cost, data),
+        }
+        for name, side in sides.items():
+            runs = [side() for _ in range(1 if "serial" in name else ROUNDS)]
+            seconds, per_call = median(each for each, _ in runs), median(each / calls * 1000 for each, calls in runs)
+            print(
+                f"{name}: {seconds:.2f} s, {per_call:.2f} ms a call, calls {[calls for _, calls in runs]}", flush=True
+            )

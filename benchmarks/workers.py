@@ -1,0 +1,44 @@
+"""Times one run on one worker and on four, with a slot each: python benchmarks/workers.py SIMULATOR
+
+Set DATABASE_URL and CELERY_BROKER_URL to an empty PostgreSQL and a Redis. The model is simulated, and takes 200 ms.
+"""
+
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import in_process
+from processes import running, simulated_model
+
+from evolution.models import SYSTEM, Run
+from evolution.workflows.runs import start_search
+
+
+def seconds_with(workers: int, url: str, data: Path) -> tuple[float, int]:
+    command = (sys.executable, "-m", "celery", "--app", "gepa_web", "worker", "--concurrency", 1)
+    with ExitStack() as crew:
+        for _ in range(workers):
+            crew.enter_context(running(*command))
+        time.sleep(15)
+        scenario = in_process.scenario_with(
+            (data / "seed.txt").read_text(),
+            train=str(data / "train.jsonl"),
+            tasks=str(data / "val.jsonl"),
+            models={"task": {"url": url, "model": "task"}, "reflection": {"url": url, "model": "reflect"}},
+            gepa={"strategy": "classic", "max_metric_calls": 400},
+        )
+        run = start_search(actor=SYSTEM, scenario=scenario)
+        while run.is_active:
+            time.sleep(0.2)
+            run.refresh_from_db()
+    assert run.status == Run.Status.SUCCEEDED, run.cause
+    assert run.finished_at is not None
+    return (run.finished_at - run.created_at).total_seconds(), run.metric_calls
+
+
+if __name__ == "__main__":
+    for workers in (1, 4):
+        # A new simulator each time, so that both runs take the same steps.
+        with simulated_model(Path(sys.argv[1]), latency=0.2) as (url, data):
+            print("{} workers: {:.1f} s for {} calls".format(workers, *seconds_with(workers, url, data)), flush=True)
