@@ -23,7 +23,12 @@ if PUBLIC_URL:
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https:"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
-    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    # Probes and agents may reach a process directly, inside the network.
+    SECURE_REDIRECT_EXEMPT = ["^healthz", "^metrics$", "^api/", "^v1/"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60
+    # Whether the rest of a domain is HTTPS-only, and whether browsers are told so, is its owner's to say.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 INSTALLED_APPS = [
     "evolution",
@@ -74,6 +79,9 @@ WHITENOISE_USE_FINDERS = True
 TIME_ZONE = env.str("GEPA_TIME_ZONE", "UTC")
 USE_I18N = False
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+LARGEST_UPLOAD = 2 * 2**30
+DATA_UPLOAD_MAX_NUMBER_FILES = 1000
+RATE_LIMIT = env.str("GEPA_RATE_LIMIT", "500/s")
 
 DATABASES = {
     "default": env.db_url_config(url)
@@ -88,6 +96,9 @@ if "sqlite" in DATABASES["default"]["ENGINE"]:
         "timeout": 30,
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
     }
+else:
+    # libpq would otherwise wait minutes for a server that is gone.
+    DATABASES["default"]["OPTIONS"] = {"connect_timeout": 10} | DATABASES["default"].get("OPTIONS", {})
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "evolution.User"
@@ -129,10 +140,12 @@ if CELERY_BROKER_URL.startswith("filesystem:"):
         "control_folder": str(DATA_DIR / "broker/control"),
         "polling_interval": 0.05,
     }
+else:
+    # With no time limits, a request that wakes a worker would hang on a Redis that has gone silent.
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 5, "socket_keepalive": True}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 # Workers wait on models, and prefork stalls on the filesystem broker after a child is killed.
 CELERY_WORKER_POOL = "threads"
 # A worker's slots: the calls to models that it makes at once. Celery's own --concurrency sets them too.
@@ -145,11 +158,13 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {"sweep": 2, "guard": 1, "send_notices": 5, "tune": 5, "judge": 5, "trim": 600}.items()
 }
 
+if (LOG_FORMAT := env.str("GEPA_LOG_FORMAT", "plain")) not in ("plain", "json"):
+    raise ImproperlyConfigured("GEPA_LOG_FORMAT may be plain or json.")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"plain": {"()": "gepa_web.logs.PlainLines"}, "json": {"()": "gepa_web.logs.JsonLines"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": env.str("GEPA_LOG_LEVEL", "WARNING")},
     "loggers": {"django": {"handlers": [], "level": "WARNING"}, "django.request": {"level": "ERROR"}},
 }

@@ -1,7 +1,10 @@
 import os
 
+from django.conf import settings
 from django.core.wsgi import get_wsgi_application
+
+from gepa_web.chunked import reading_chunked_bodies
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "gepa_web.settings")
 
-application = get_wsgi_application()
+application = reading_chunked_bodies(get_wsgi_application(), limit=settings.DATA_UPLOAD_MAX_MEMORY_SIZE)

@@ -14,9 +14,10 @@ from evolution.models import SYSTEM, history
 from evolution.workflows.people import add_user
 from evolution.workflows.scenarios import apply_file
 from evolution.workflows.tokens import issue_token
-from tests.support.installation import PATIENCE_SECONDS, Installation, Redis, serve_model, spare_database
+from tests.support.installation import PATIENCE_SECONDS, Installation, serve_model, spare_database
 from tests.support.quiz import Quiz
 from tests.support.scenarios import UNUSED_URL, write_scenario
+from tests.support.servers import Redis
 
 property_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 property_settings.load_profile("seeded")

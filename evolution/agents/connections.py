@@ -10,7 +10,7 @@ from evolution.core.evolution import SIMULATED_URL, Endpoint
 def connect(endpoint: Endpoint, *, stop: Event) -> Model:
     """Setting `stop` ends any wait between attempts."""
     if endpoint.url == SIMULATED_URL:
-        return SimulatedModel(endpoint)
+        return SimulatedModel()
     # The openai package takes a second to import, which web processes and most commands can save.
     from evolution.agents.openai_model import OpenAIModel
 

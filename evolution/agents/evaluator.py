@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -21,11 +20,9 @@ from evolution.agents.scorers import SCORERS, Verdict, complaint
 from evolution.core.content import Content
 from evolution.core.evolution import Endpoint
 from evolution.core.examples import Example
+from evolution.core.keys import keys_in, without_keys
 from evolution.core.settings import Settings
 from evolution.core.text import shorten, storable
-
-SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
-SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True)
@@ -91,8 +88,7 @@ class Evaluator:
         self.runner = RUNNERS[evolution.runner.name](settings, connect, stop or Event())
         self.judge = connect(evolution.require_models().for_judging) if self.scoring.name == "judge" else None
         named = {evolution.runner.api_key_env, *(each.api_key_env for each in evolution.endpoints.values())}
-        values = (value.strip() for name, value in os.environ.items() if name in named or SECRET_NAME.search(name))
-        self.secrets = [value for value in values if len(value) >= SHORTEST_SECRET and not value.isalpha()]
+        self.keys = keys_in(os.environ, named=named)
 
     def evaluate(self, content: Content, example: Example) -> Result:
         with ExitStack() as folders:
@@ -159,9 +155,7 @@ class Evaluator:
 
     def _kept(self, text: str) -> str:
         """An agent with tools can print its environment."""
-        for secret in self.secrets:
-            text = text.replace(secret, "[key]")
-        return storable(text)
+        return storable(without_keys(text, self.keys))
 
 
 def _whole_transcript(asked: Message, episode: Episode) -> list[Message]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from evolution.agents.chat import Message, Model, Unanswerable
 from evolution.agents.replies import fenced, unfenced, without_reasoning
+from evolution.core.content import LONGEST_COMPONENT
 from evolution.core.templates import listed, variables_in
 from evolution.core.text import shorten
 from evolution.core.trees import split_front_matter
@@ -98,6 +99,8 @@ class Brief:
 
     def flaw_in(self, new: str) -> str:
         before, after = variables_in(self.text), variables_in(new)
+        if len(self.front_matter) + len(new) > LONGEST_COMPONENT:
+            return f"The new text is longer than a component may be, {LONGEST_COMPONENT:,} characters."
         if self.max_chars and len(new) > self.max_chars:
             return f"The new text has {len(new):,} characters, and max_chars allows {self.max_chars:,}."
         if altered := [passage for passage in self.locked if passage not in new]:

@@ -11,7 +11,6 @@ from typing import Any
 
 from evolution.agents.chat import Message, Reply
 from evolution.agents.replies import fenced
-from evolution.core.evolution import Endpoint
 
 QUEUE = re.compile(r"\b(billing|shipping|technical|account|trust)\b", re.IGNORECASE)
 GUESSES = {
@@ -35,14 +34,11 @@ SECONDS_PER_CALL = 0.04
 
 
 class SimulatedModel:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.reflects = endpoint.model == "simulated-reflector"
-
     def ask(self, messages: list[Message], **options: Any) -> Reply:
         prompt, request = "\n".join(m["content"] for m in messages[:-1]), messages[-1]["content"]
         # Slow enough that a run can be watched.
         time.sleep(SECONDS_PER_CALL)
-        text = _rewrite(request) if self.reflects else _route(prompt, request)
+        text = _rewrite(request) if len(messages) == 1 and "```" in request else _route(prompt, request)
         return Reply(text, tokens=len(prompt + request + text) // 4, latency_ms=SECONDS_PER_CALL * 1000)
 
     def close(self) -> None:

@@ -1,12 +1,13 @@
 """The HTTP API: thin entrances to the workflows that the pages use."""
 
-from django.core.exceptions import RequestDataTooBig
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
+from ninja.errors import HttpError
 
 from evolution.api import proposals, rollouts, runs, scenarios, traffic
-from evolution.api.base import TokenAuth
-from evolution.core.errors import Refusal
+from evolution.api.base import TokenAuth, retry_headers
+from evolution.core.errors import Invalid
+from evolution.queries.faults import refusal_for
 
 # No docs page, since it would load its scripts from a CDN. The description is at openapi.json.
 api = NinjaAPI(title="gepa-web", version="1", auth=TokenAuth(), docs_url=None, urls_namespace="api")
@@ -15,10 +16,18 @@ for module in (scenarios, traffic, proposals, rollouts, runs):
 
 
 def _refused(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
-    if isinstance(error, Refusal):
-        return api.create_response(request, {"detail": str(error)}, status=error.status)
-    return api.create_response(request, {"detail": "The request is too large."}, status=413)
+    if not isinstance(error, Exception) or (refusal := refusal_for(error)) is None:
+        raise error
+    return JsonResponse({"detail": str(refusal)}, status=refusal.status, headers=retry_headers(refusal))
 
 
-api.add_exception_handler(Refusal, _refused)
-api.add_exception_handler(RequestDataTooBig, _refused)
+def _unreadable(request: HttpRequest, error: HttpError | type[HttpError]) -> HttpResponse:
+    assert isinstance(error, HttpError)
+    if error.status_code != 400:
+        return JsonResponse({"detail": str(error)}, status=error.status_code)
+    cause = "is nested too deeply" if isinstance(error.__cause__, RecursionError) else "is not plain JSON in UTF-8"
+    return _refused(request, refusal_for(error.__cause__ or error) or Invalid(f"The body {cause}."))
+
+
+api.add_exception_handler(Exception, _refused)
+api.add_exception_handler(HttpError, _unreadable)

@@ -1,10 +1,13 @@
 from typing import Annotated
 
+from django.conf import settings
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja.security import HttpBearer
+from ninja.throttling import SimpleRateThrottle
 from pydantic import BaseModel, ConfigDict, Field
 
+from evolution.core.errors import Refusal, TooFast, Unavailable
 from evolution.models import User
 from evolution.queries.access import user_with_token
 from evolution.queries.paging import Row, open_page
@@ -16,7 +19,23 @@ class ApiRequest(HttpRequest):
 
 class TokenAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> User | None:
-        return user_with_token(token)
+        user = user_with_token(token)
+        if user and not _Rate(user).allow_request(request):
+            raise TooFast(f"This user may make {settings.RATE_LIMIT} requests. Send traces in batches.")
+        return user
+
+
+class _Rate(SimpleRateThrottle):
+    def __init__(self, user: User) -> None:
+        super().__init__(settings.RATE_LIMIT)
+        self.user = user
+
+    def get_cache_key(self, request: HttpRequest) -> str:
+        return f"rate-{self.user.pk}"
+
+
+def retry_headers(refusal: Refusal) -> dict[str, str]:
+    return {"Retry-After": "1"} if isinstance(refusal, TooFast | Unavailable) else {}
 
 
 class Body(BaseModel):

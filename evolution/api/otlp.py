@@ -1,15 +1,15 @@
 """OTLP/HTTP. It stands outside the JSON API, since the protocol fixes its address, encodings and statuses."""
 
 from django.contrib.auth.decorators import login_not_required
-from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from evolution.api.base import TokenAuth
-from evolution.core.errors import Invalid, Refusal
+from evolution.api.base import TokenAuth, retry_headers
+from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.queries.access import scenario_for
+from evolution.queries.faults import refusal_for
 from evolution.workflows.spans import record_spans
 
 
@@ -22,13 +22,13 @@ def receive_traces(request: HttpRequest) -> HttpResponse:
 
     kind = otlp.PROTOBUF if request.content_type == otlp.PROTOBUF else otlp.JSON
 
-    def refused(status: int, message: str) -> HttpResponse:
-        return HttpResponse(otlp.write_refusal(kind, message), content_type=kind, status=status)
+    def refused(status: int, message: str, **headers: str) -> HttpResponse:
+        return HttpResponse(otlp.write_refusal(kind, message), content_type=kind, status=status, headers=headers)
 
     encoding = request.headers.get("Content-Encoding", "identity").lower()
-    if (user := TokenAuth()(request)) is None:
-        return refused(401, "Send a valid token, as Authorization: Bearer TOKEN.")
     try:
+        if (user := TokenAuth()(request)) is None:
+            return refused(401, "Send a valid token, as Authorization: Bearer TOKEN.")
         if not (name := request.headers.get("X-Gepa-Scenario")):
             raise Invalid("Name the scenario in an X-Gepa-Scenario header.")
         scenario = scenario_for(user, name, Permission.REPORT)
@@ -36,8 +36,8 @@ def receive_traces(request: HttpRequest) -> HttpResponse:
             return refused(415, f"Send {otlp.PROTOBUF} or {otlp.JSON}, plain or gzipped.")
         body = otlp.unpacked(request.body) if encoding == "gzip" else request.body
         receipt = record_spans(actor=user, scenario=scenario, spans=otlp.read_spans(body, kind))
-    except RequestDataTooBig:
-        return refused(413, "The request is too large. Send smaller batches.")
-    except Refusal as refusal:
-        return refused(400 if isinstance(refusal, Invalid) else refusal.status, str(refusal))
+    except Exception as error:
+        if (refusal := refusal_for(error)) is None:
+            raise
+        return refused(400 if isinstance(refusal, Invalid) else refusal.status, str(refusal), **retry_headers(refusal))
     return HttpResponse(otlp.write_answer(kind, **vars(receipt)), content_type=kind)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from evolution.core.errors import Invalid
+from evolution.core.errors import Invalid, TooLarge
 from evolution.core.text import digest
 
 ParameterValue = bool | int | float | str
 Value = TypeVar("Value")
 
 MANIFEST_NAME = "variant.json"
+LONGEST_COMPONENT = 1_000_000
 PATH_PART = re.compile(r'[^\x00-\x1f/\\:*?"<>|]+')
 
 
@@ -50,6 +51,12 @@ class Content:
 def _with_edit(base: Mapping[str, Value], before: Mapping[str, Value], after: Mapping[str, Value]) -> dict[str, Value]:
     kept = {name: value for name, value in base.items() if name in after or name not in before}
     return kept | {name: value for name, value in after.items() if before.get(name) != value}
+
+
+def check_lengths(content: Content) -> None:
+    for name, text in (content.components | content.parameters).items():
+        if isinstance(text, str) and len(text) > LONGEST_COMPONENT:
+            raise TooLarge(f"{name} has {len(text):,} characters, and may have {LONGEST_COMPONENT:,}.")
 
 
 def check_component_name(name: str) -> None:

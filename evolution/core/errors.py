@@ -34,6 +34,16 @@ class Invalid(Refusal):
     status = 422
 
 
+class TooFast(Refusal):
+    status = 429
+
+
+class Unavailable(Refusal):
+    """The server cannot do it now, and the same request may be sent again."""
+
+    status = 503
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = list(known)

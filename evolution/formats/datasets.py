@@ -1,7 +1,9 @@
 """Problems from a data file, or from a list in the scenario file."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,27 +27,35 @@ class Columns(Section):
     expected: str = "expected"
 
 
-def read_examples(
-    source: Path | IO[bytes], columns: Columns, check: Check, *, advice: str = RENAME_INPUT
-) -> list[Example]:
+@dataclass(frozen=True)
+class Reading:
+    """How a scenario reads its rows."""
+
+    columns: Columns
+    check: Check
+    """Says what else, if anything, is wrong with a problem."""
+    expects_numbers: bool = False
+    advice: str = RENAME_INPUT
+
+
+def read_examples(source: Path | IO[bytes], reading: Reading) -> list[Example]:
     """Stops at the first bad row: a search on part of a data set would mislead."""
     file = UserFile.of(source)
-    examples = to_examples(read_rows(file, KeyColumn([columns.input], advice)), columns, check, advice=advice)
+    examples = to_examples(read_rows(file, KeyColumn([reading.columns.input], reading.advice)), reading)
     if not examples:
         raise Invalid(f"{file.name}: The file holds no problems.")
     return examples
 
 
-def to_examples(
-    rows: Iterable[Row | BadRow], columns: Columns, check: Check, *, advice: str = RENAME_INPUT
-) -> list[Example]:
-    """`check` says what else, if anything, is wrong with a problem."""
+def to_examples(rows: Iterable[Row | BadRow], reading: Reading) -> list[Example]:
     examples = []
     for row in rows:
         if isinstance(row, BadRow):
             raise Invalid(str(row))
-        example = _to_example(row, columns, advice)
-        if complaint := check(example):
+        example = _to_example(row, reading.columns, reading.advice)
+        if reading.expects_numbers and row.from_table:
+            example = replace(example, expected=_with_a_decimal_point(example.expected, row))
+        if complaint := reading.check(example):
             others = f" Its other fields are: {', '.join(example.extra)}." if example.extra else ""
             raise Invalid(f"{row.place}: {complaint}{'' if example.expected else others}")
         examples.append(example)
@@ -65,6 +75,16 @@ def _to_example(row: Row, columns: Columns, advice: str) -> Example:
     if given is None or not as_text(given).strip():
         raise Invalid(f"{row.place}: It has no {columns.input}. {advice}")
     return Example(as_text(given), "" if expected is None else as_text(expected), extra)
+
+
+def _with_a_decimal_point(number: str, row: Row) -> str:
+    if row.decimal_mark == "." or not re.fullmatch(r"-?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?", number.strip()):
+        return number
+    if row.decimal_mark is None and "," in number:
+        raise Invalid(
+            f"{row.place}: {number} can be read in two ways. Write it with a decimal point, or with no comma."
+        )
+    return number.replace(".", "").replace(",", ".") if row.decimal_mark else number
 
 
 def _storable(fields: dict[str, Any], place: str) -> Any:

@@ -17,7 +17,7 @@ from evolution.core.settings import Declared, Settings
 from evolution.core.templates import listed
 from evolution.core.text import storable
 from evolution.core.trees import KINDS_BY_WORD, ComponentKind
-from evolution.formats.datasets import Columns, read_examples, to_examples
+from evolution.formats.datasets import Columns, Reading, read_examples, to_examples
 from evolution.formats.files import read_text
 from evolution.formats.reef import adapt_reef_file
 from evolution.formats.rows import Row
@@ -192,9 +192,10 @@ class _Reader:
     def examples(self, key: str) -> list[Example]:
         evolution = self.file.evolution
         source = getattr(evolution, key) or []
+        reading = Reading(evolution.columns, self.check, expects_numbers=evolution.evaluate.name == "number")
         if isinstance(source, list):
             rows = (Row(self.document.place(["evolution", key, n]), value) for n, value in enumerate(source))
-            return to_examples(rows, evolution.columns, self.check)
+            return to_examples(rows, reading)
         if not (self.folder / source).is_file():
             raise self.document.error(["evolution", key], f"There is no file {self.folder / source}.")
-        return read_examples(self.folder / source, evolution.columns, self.check)
+        return read_examples(self.folder / source, reading)

@@ -21,6 +21,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 MAX_VALUES = 1_000_000
+LONGEST_FILE = 2_000_000
 
 
 class YamlDocument:
@@ -29,6 +30,8 @@ class YamlDocument:
         self.moved: dict[str | int, Keys] = {}
         """The keys above each top-level key that stands deeper in the file than in `loaded`."""
         text = read_text(path)
+        if len(text) > LONGEST_FILE:
+            raise Invalid(f"{path}: It has over {LONGEST_FILE:,} characters. Put long lists of problems in data files.")
         try:
             self.root: Node | None = YAML(typ="safe", pure=True).compose(text)
             self.loaded = YAML(typ="safe", pure=True).load(text)

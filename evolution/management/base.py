@@ -6,11 +6,12 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, call_command
-from django.db import OperationalError, connection
+from django.db import DatabaseError, OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
 from evolution.core.errors import Refusal
+from evolution.queries.faults import NO_ROOM, NO_WRITING, machine_fault
 
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -21,17 +22,21 @@ def printable(text: str) -> str:
 
 
 class ProductCommand(BaseCommand):
+    migrates_first = True
     requires_system_checks = []
     suppressed_base_arguments = {"--version", "--verbosity", "--settings", "--pythonpath", "--force-color"}
 
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
-            prepare_database()
+            if self.migrates_first:
+                prepare_database()
             return super().execute(*args, **options)
         except Refusal as refusal:
             raise CommandError(printable(str(refusal))) from refusal
-        except OperationalError as error:
-            raise CommandError(f"The database cannot be used: {error}") from error
+        except (DatabaseError, OSError) as error:
+            if isinstance(error, OSError | OperationalError) or type(error) is DatabaseError:
+                raise CommandError(printable(_in_words(error))) from error
+            raise
 
     def say(self, text: str) -> None:
         self.stdout.write(printable(text))
@@ -49,12 +54,23 @@ class ProductCommand(BaseCommand):
         self.stdout.write(json.dumps(document, indent=2))
 
 
+def _in_words(error: Exception) -> str:
+    words = machine_fault(error)
+    if words in (NO_ROOM, NO_WRITING):
+        return words
+    return str(error) if isinstance(error, OSError) else f"The database cannot be used: {error}"
+
+
+def pending_migrations() -> bool:
+    executor = MigrationExecutor(connection)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
 def prepare_database() -> None:
     """Migrates the embedded database, or an empty one. A team's own is upgraded when its operator says so."""
     with FileLock(settings.DATA_DIR / "locks/migrate"):
-        executor = MigrationExecutor(connection)
-        if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        if not pending_migrations():
             return
-        if connection.vendor != "sqlite" and executor.loader.applied_migrations:
+        if connection.vendor != "sqlite" and "evolution_scenario" in connection.introspection.table_names():
             raise CommandError("The database is from an earlier release. Back it up, then run `gepa-web migrate`.")
         call_command("migrate", verbosity=0)

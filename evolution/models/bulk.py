@@ -23,8 +23,10 @@ def insert_rows(rows: Sequence[models.Model]) -> None:
     for row in values:
         for place, convert in converters:
             row[place] = convert(row[place])
-    columns = ", ".join(connection.ops.quote_name(str(field.column)) for field in fields)
     with connection.cursor() as cursor:
-        cursor.executemany(
-            f"INSERT INTO {options.db_table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})", values
-        )
+        cursor.executemany(insert_statement(type(rows[0]), fields), values)
+
+
+def insert_statement(model: type[models.Model], fields: Sequence["models.Field[Any, Any]"]) -> str:
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})"

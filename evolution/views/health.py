@@ -1,14 +1,18 @@
 from django.contrib.auth.decorators import login_not_required
-from django.db import DatabaseError
+from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, JsonResponse
 
-from evolution.models import Scenario
+from evolution.queries.faults import NO_DATABASE
+from evolution.queries.guard import NO_WORKER, is_worker_alive
 
 
 @login_not_required
-def healthz(request: HttpRequest) -> JsonResponse:
+def healthz(request: HttpRequest, *, needs_worker: bool = False) -> JsonResponse:
+    """A web process can serve agents with no worker, so only the stricter probe fails for that."""
     try:
-        Scenario.objects.exists()
-    except DatabaseError:
-        return JsonResponse({"status": "The database does not answer."}, status=503)
-    return JsonResponse({"status": "ok"})
+        parts = {"database": True, "workers": is_worker_alive()}
+    except (DatabaseError, InterfaceError):
+        return JsonResponse({"status": NO_DATABASE, "database": False, "workers": None}, status=503)
+    if needs_worker and not parts["workers"]:
+        return JsonResponse({"status": NO_WORKER} | parts, status=503)
+    return JsonResponse({"status": "ok"} | parts)

@@ -1,5 +1,7 @@
 """Browsing and curating a scenario's problems."""
 
+from functools import partial
+
 from django import forms
 from django.contrib import messages
 from django.db.models import Count, Q
@@ -14,7 +16,7 @@ from evolution.core.evolution import Scoring
 from evolution.core.examples import Example, Split
 from evolution.core.roles import Permission
 from evolution.core.text import counted, storable
-from evolution.formats.datasets import Columns, read_examples
+from evolution.formats.datasets import Columns, Reading, read_examples
 from evolution.models import Problem
 from evolution.queries.access import readable, require, scenario_for
 from evolution.views.base import PageRequest, page_of, refusals_on, scenario_page, status_of
@@ -50,12 +52,10 @@ class DataSetForm(forms.Form):
     def examples(self, scoring: Scoring) -> list[Example]:
         given = self.cleaned_data
         columns = Columns(input=given["input_column"], expected=given["expected_column"])
-        return read_examples(
-            given["file"],
-            columns,
-            lambda example: complaint(example, scoring),
-            advice="Check the names of the columns.",
+        reading = Reading(
+            columns, partial(complaint, options=scoring), scoring.name == "number", "Check the columns' names."
         )
+        return read_examples(given["file"], reading)
 
 
 class UploadForm(DataSetForm):

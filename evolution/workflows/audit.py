@@ -3,8 +3,11 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
+from evolution.core.errors import TooLarge
 from evolution.core.text import storable, storable_json
-from evolution.models import Actor, AuditEvent, AuditHead, Scenario
+from evolution.models import Actor, AuditEvent, AuditHead, Scenario, User
+
+LONGEST_REASON = 50_000
 
 
 def record_event(
@@ -18,6 +21,8 @@ def record_event(
     scenario: Scenario | None = None,
 ) -> AuditEvent:
     """Call it inside the transaction that makes the change, so that neither stands without the other."""
+    if len(reason) > LONGEST_REASON and isinstance(actor, User):
+        raise TooLarge(f"A reason, note or comment may have {LONGEST_REASON:,} characters.")
     head, _ = AuditHead.objects.select_for_update().get_or_create(pk=1)
     event = AuditEvent(
         number=head.number + 1,

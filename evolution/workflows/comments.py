@@ -10,8 +10,6 @@ from evolution.queries.passages import locate_passage
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
 
-LONGEST_COMMENT = 50_000
-
 
 def add_comment(
     *, actor: User, proposal: Proposal, text: str, passage: str = "", component: str = "", thread: int | None = None
@@ -19,8 +17,8 @@ def add_comment(
     """With a `passage`, of either side of the diff. With a `thread`, as a reply."""
     require(actor, Permission.PROPOSE, proposal.scenario)
     text = storable(text).strip()
-    if not 0 < len(text) <= LONGEST_COMMENT:
-        raise Invalid(f"Write a comment, of at most {LONGEST_COMMENT:,} characters.")
+    if not text:
+        raise Invalid("Write a comment.")
     comment = Comment(proposal=proposal, author=actor.username, text=text)
     if thread is not None:
         comment.thread = _thread(proposal, thread)

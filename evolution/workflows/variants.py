@@ -1,6 +1,6 @@
 from itertools import count
 
-from evolution.core.content import Content
+from evolution.core.content import Content, check_lengths
 from evolution.models import Lineage, Scenario, Variant
 
 
@@ -8,6 +8,7 @@ def store_variant(
     scenario: Scenario, content: Content, *, origin: Variant.Origin, parent: Variant | None, name: str = ""
 ) -> Variant:
     """Content that is reached again keeps its id, and gains a parent. Needs the scenario's lock."""
+    check_lengths(content)
     variant = scenario.variants.filter(digest=content.digest).first() or scenario.variants.create(
         name=name or _next_name(scenario, origin),
         digest=content.digest,

@@ -8,8 +8,9 @@ from threading import Event
 import requests
 from ruamel.yaml import YAML
 
-from tests.support.installation import PATIENCE_SECONDS, eventually, spare_port
+from tests.support.installation import PATIENCE_SECONDS, eventually
 from tests.support.scenarios import write_scenario
+from tests.support.servers import spare_port
 
 SERVICES = YAML(typ="safe").load(Path(__file__).parents[2] / "compose.yaml")["services"]
 

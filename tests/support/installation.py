@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,8 @@ from urllib.parse import urlsplit
 
 import psycopg
 import requests
+
+from tests.support.servers import spare_port
 
 PATIENCE_SECONDS = 120
 
@@ -91,27 +92,6 @@ class Installation:
 
     def _command(self, arguments, program="gepa_web"):
         return [sys.executable, "-m", program, *map(str, arguments)]
-
-
-def spare_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
-
-
-class Redis:
-    """A server of the test's own, which keeps nothing when it is stopped."""
-
-    def __init__(self):
-        self.port = spare_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
-
-    def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
 
 
 @contextmanager

@@ -24,11 +24,12 @@ PUBLIC, SIGNED_IN, OWNER = "anyone", "anyone who is signed in", "a role on every
 
 RULES = {
     PUBLIC: """
-        GET healthz, GET login, POST login, GET sso, GET sso_callback, GET set_password, GET invitation,
+        GET healthz, GET workers_health,
+        GET login, POST login, GET sso, GET sso_callback, GET set_password, GET invitation,
         POST invitation, GET api:openapi-json, GET api:api-root""",
     SIGNED_IN: """
         GET inbox, GET scenarios, GET audit, GET audit_csv, GET audit_json, GET account, POST account, POST logout,
-        GET change_password, POST change_password""",
+        GET prometheus, GET change_password, POST change_password""",
     OWNER: """
         GET new_scenario, POST new_scenario, GET members, POST change_role, POST invite, POST withdraw, POST revoke,
         POST remove_user, POST revoke_own""",
@@ -156,7 +157,7 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
 def expected_statuses(role, who):
     let_in = {200, 204, 302, 409, 415, 422}
     if who == PUBLIC:
-        return let_in | {404}
+        return let_in | {404, 503}
     if role == "nobody":
         return {401}
     if who == SIGNED_IN or role == "owner":

@@ -4,6 +4,7 @@ from evolution.views import deployments, health, rollouts, traffic, tuning
 
 pages = [
     path("healthz", health.healthz, name="healthz"),
+    path("healthz/workers", health.healthz, {"needs_worker": True}, name="workers_health"),
     path("sessions/<int:pk>/", traffic.session_detail, name="session"),
     path("sessions/<int:pk>/erase/", traffic.erase, name="erase"),
     path("rollouts/<int:pk>/", rollouts.rollout_detail, name="rollout"),
