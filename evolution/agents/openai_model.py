@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from threading import Event
 from typing import Annotated, Any
 
@@ -100,9 +101,11 @@ class OpenAIModel:
             sent["max_completion_tokens"] = request["max_tokens"]
         started = time.monotonic()
         try:
-            with self.client.chat.completions.with_streaming_response.create(**sent) as response:
-                deadline = started + self.endpoint.timeout
-                body = read_body(response.http_response, deadline=deadline, limit=LONGEST_REPLY_BYTES)
+            # The typed method walks every message against its schema, which takes longer than the rest of a call.
+            with closing(
+                self.client.post("/chat/completions", body=sent, cast_to=httpx2.Response, stream=True)
+            ) as response:
+                body = read_body(response, deadline=started + self.endpoint.timeout, limit=LONGEST_REPLY_BYTES)
         except (openai.APITimeoutError, httpx2.TimeoutException):
             raise Transient(f"did not answer within {self.endpoint.timeout:g} seconds") from None
         except (openai.APIConnectionError, httpx2.RequestError) as error:

@@ -1,16 +1,21 @@
 """Runs the web server, a worker and the schedule together, for `serve` and `demo`."""
 
+import gc
 import os
 import signal
 import socket
-import subprocess
 import sys
+import threading
 import time
+import traceback
 from argparse import ArgumentParser
 from collections.abc import Callable
+from contextlib import suppress
 from http.client import HTTPConnection
+from importlib import import_module
 from threading import Event, Thread
 
+import psutil
 from celery import current_app
 from celery.beat import Scheduler, Service
 from django.conf import settings
@@ -18,6 +23,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from evolution.queries.address import DEFAULT_PORT, address_file
+from gepa_web.web import serve_web
 
 START_SECONDS = 90
 STOP_SECONDS = 5
@@ -34,13 +40,10 @@ class Server:
         self.host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.port, self.log = port, log
         self.stopping = Event()
-        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.processes: dict[str, psutil.Process] = {}
+        self.address = host, port
         self.commands = {
-            "web server": [
-                *("granian", "--interface", "wsgi", "--host", host, "--port", str(port), "--no-ws"),
-                *("--blocking-threads", "8", "--backpressure", "256", "--respawn-failed-workers"),
-                *("--workers-kill-timeout", "2", "--log-level", "error", "gepa_web.wsgi:application"),
-            ],
+            "web server": ["gepa_web.web", host, str(port)],
             "worker": [
                 *("celery", "--quiet", "--app", "gepa_web", "worker"),
                 *("--without-gossip", "--without-mingle", "--without-heartbeat"),
@@ -54,8 +57,8 @@ class Server:
         # A thread here, because the worker's own beat would outlive a worker that was killed.
         schedule = Thread(target=Service(current_app, scheduler_cls=Scheduler).start, daemon=True)
         try:
-            for name in self.commands:
-                self._start(name)
+            self._start_web_first()
+            self._start("worker")
             schedule.start()
             if self._became_ready():
                 address_file().write_text(f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}")
@@ -66,17 +69,38 @@ class Server:
         finally:
             self._stop_all()
 
+    def _start_web_first(self) -> None:
+        """A fork has Django loaded already, and shares its memory. That is safe only on Linux, before any thread."""
+        if sys.platform != "linux" or threading.active_count() > 1:
+            self._start("web server")
+            return
+        for module in ("gepa_web.wsgi", settings.ROOT_URLCONF):
+            import_module(module)
+        connection.close()
+        gc.freeze()
+        if (pid := os.fork()) == 0:
+            try:
+                serve_web(*self.address)
+            except Exception:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        self.processes["web server"] = psutil.Process(pid)
+
     def _start(self, name: str) -> None:
         # The warning about root is for workers that accept pickles, which this one does not.
-        environment = os.environ | {"GEPA_DATA_DIR": str(settings.DATA_DIR), "PYTHONWARNINGS": "ignore:You're running"}
-        self.processes[name] = subprocess.Popen([sys.executable, "-P", "-m", *self.commands[name]], env=environment)
+        environment = os.environ | {
+            "GEPA_DATA_DIR": str(settings.DATA_DIR),
+            "CELERY_SKIP_CHECKS": "1",
+            "PYTHONWARNINGS": "ignore:You're running",
+        }
+        self.processes[name] = psutil.Popen([sys.executable, "-P", "-m", *self.commands[name]], env=environment)
 
     def _became_ready(self) -> bool:
         deadline = time.monotonic() + START_SECONDS
         while not self.stopping.wait(0.05):
-            for name, process in self.processes.items():
-                if process.poll() is not None:
-                    raise CommandError(f"The {name} could not start. Its own message is above.")
+            for name in self._dead():
+                raise CommandError(f"The {name} could not start. Its own message is above.")
             if self._is_healthy():
                 return True
             if time.monotonic() > deadline:
@@ -94,21 +118,21 @@ class Server:
             probe.close()
 
     def _restart_the_dead(self) -> None:
-        for name, process in self.processes.items():
-            if process.poll() is not None:
-                self.log(f"The {name} stopped with code {process.returncode}. Starting it again.")
-                self._start(name)
+        for name in self._dead():
+            self.log(f"The {name} stopped. Starting it again.")
+            self._start(name)
+
+    def _dead(self) -> list[str]:
+        return [name for name, process in self.processes.items() if psutil.wait_procs([process], timeout=0)[0]]
 
     def _stop_all(self) -> None:
         for process in self.processes.values():
-            process.terminate()
-        for process in self.processes.values():
-            try:
-                process.wait(STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                # Safe at any moment: the database holds every run.
-                process.kill()
-                process.wait()
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        for process in psutil.wait_procs(self.processes.values(), timeout=STOP_SECONDS)[1]:
+            # Safe at any moment: the database holds every run.
+            process.kill()
+            process.wait()
 
 
 def _require_free(host: str, port: int) -> None:

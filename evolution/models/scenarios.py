@@ -16,8 +16,10 @@ class Configured(models.Model):
 
     @property
     def settings(self) -> Settings:
-        # Keyed on the stored value, so that an assignment or a refresh is noticed.
-        if self._parsed is None or self._parsed[0] is not self.stored_settings:
+        # Keyed on the stored value, so that a change is noticed.
+        if self._parsed is None or (
+            self._parsed[0] is not self.stored_settings and self._parsed[0] != self.stored_settings
+        ):
             self._parsed = (self.stored_settings, Settings.model_validate(self.stored_settings))
         return self._parsed[1]
 

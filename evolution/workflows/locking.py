@@ -1,13 +1,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
-from django.db import models, transaction
+from django.db import transaction
 
 from evolution.models import Scenario
 
 
+class Owned(Protocol):
+    @property
+    def scenario(self) -> Scenario: ...
+
+    @scenario.setter
+    def scenario(self, scenario: Scenario) -> None: ...
+
+    def refresh_from_db(self) -> None: ...
+
+
 @contextmanager
-def locked(scenario: Scenario, *others: models.Model) -> Iterator[None]:
+def locked(scenario: Scenario, *others: Owned) -> Iterator[None]:
     """A transaction that has the scenario to itself, with these objects read afresh.
 
     Every write to a scenario takes this one lock first, so there is no order of locks to get wrong.
@@ -17,4 +28,6 @@ def locked(scenario: Scenario, *others: models.Model) -> Iterator[None]:
         scenario.refresh_from_db(from_queryset=Scenario.objects.select_for_update(no_key=True))
         for instance in others:
             instance.refresh_from_db()
+            # Refreshing forgets what it points at.
+            instance.scenario = scenario
         yield

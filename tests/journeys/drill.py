@@ -115,18 +115,25 @@ class Drill:
         variant = self.call("scenarios/reviewed/variant")[1]
         self.served.add((variant["deployment"], variant["id"]))
 
-    def child(self, word):
+    def child(self, *, worker):
         def find():
             with suppress(psutil.Error):
-                return next((each for each in self.server.children() if word in each.cmdline()), None)
+                return next(
+                    (
+                        each
+                        for each in self.server.children()
+                        if each.cmdline() and ("celery" in each.cmdline()) == worker
+                    ),
+                    None,
+                )
 
         return eventually(find)
 
     def kill_worker(self):
-        self.child("celery").kill()
+        self.child(worker=True).kill()
 
     def kill_web(self):
-        web = self.child("granian")
+        web = self.child(worker=False)
         for each in [*web.children(recursive=True), web][::-1]:
             with suppress(psutil.NoSuchProcess):
                 each.kill()
@@ -161,7 +168,7 @@ class Drill:
 
     def tamper(self, change):
         """Holds the worker still while messages gather."""
-        worker = self.child("celery")
+        worker = self.child(worker=True)
         with suppress(psutil.NoSuchProcess):
             worker.suspend()
             try:

@@ -50,8 +50,12 @@ class Command(ProductCommand):
         if not scenario.proposals.exists() and (unfinished_search(scenario) or not _has_searched(scenario)):
             self.search(scenario)
         agent = set_up_agent()
-        Thread(target=send_traffic, args=[agent, server.stopping], daemon=True).start()
-        server.run(when_ready=lambda: self.announce(scenario, agent))
+
+        def when_ready() -> None:
+            self.announce(scenario, agent)
+            Thread(target=send_traffic, args=[agent, server.stopping], daemon=True).start()
+
+        server.run(when_ready=when_ready)
 
     def search(self, scenario: Scenario) -> None:
         self.note(

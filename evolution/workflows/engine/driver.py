@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS, IDLE_TICK_SECONDS = 0.25, 0.05
 # Answers that come this close together are recorded in one transaction.
-GATHERING_SECONDS = 0.004
+GATHERING_SECONDS = 0.008
 CHECK_SECONDS = 1
 LONGEST_IDLE_SECONDS = 30
 FAULT = "The run met a fault, which the server's log describes: {}."

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from django.conf import settings
+from django.db import connection
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 from filelock import FileLock, Timeout
@@ -59,14 +61,17 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     """Takes waiting calls, up to the run's concurrency across all holders. Needs the scenario's lock."""
     if run.is_spent:
         run.calls.filter(lease=None).delete()
-    room = min(run.search.concurrency - run.calls.exclude(lease=None).count(), most)
-    if not run.is_active or room <= 0:
+    if not run.is_active or most <= 0:
         return []
+    taken = _calls_of(run.scenario_id, waiting=False)
+    room = min(run.search.concurrency - sum(each.run_id == run.pk for each in taken), most)
     # Another run may be paying for the same evaluation at this moment.
-    same = {key: OuterRef(key) for key in ("variant", "problem", "sample")}
-    in_flight = Call.objects.filter(**same, run__setup=run.setup_id, lease__isnull=False)
-    calls = list(run.calls.filter(~Exists(in_flight), lease=None).select_related("variant", "problem", "step")[:room])
-    if not calls or not renew(lease):
+    elsewhere = {each.subject for each in taken if each.run_id != run.pk and each.setup_id == run.setup_id}
+    waiting = run.calls.filter(lease=None).select_related("variant", "problem", "step")[: max(room, 0) + len(elsewhere)]
+    calls = [call for call in waiting if call.step or (call.variant_id, call.problem_id, call.sample) not in elsewhere][
+        : max(room, 0)
+    ]
+    if not calls or not Lease.objects.filter(pk=lease.pk).exists():
         return []
     # A run waits either for one reflection, or for evaluations.
     endpoints = [
@@ -80,7 +85,8 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
 
 def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrite]]) -> None:
     """Drops any answer whose call this lease no longer holds: its new holder records it. Needs the scenario's lock."""
-    held, evaluations = set(lease.calls.values_list("pk", flat=True)), []
+    held = {each.pk for each in _calls_of(run.scenario_id, waiting=False) if each.lease_id == lease.pk}
+    evaluations = []
     for call, answer in answers:
         if call.pk not in held:
             continue
@@ -95,12 +101,34 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
     store_evaluations(evaluations)
     # Other runs that wait for these scores now have them.
     scored = {(each.variant_id, each.problem_id, each.sample) for each in evaluations if each.score is not None}
-    others = Call.objects.filter(variant__in={key[0] for key in scored}, run__setup=run.setup_id, lease=None).exclude(
-        run=run
-    )
-    needless = [pk for pk, *key in others.values_list("pk", "variant", "problem", "sample") if tuple(key) in scored]
+    others = _calls_of(run.scenario_id, waiting=True, but_for=run.pk)
+    needless = [each.pk for each in others if each.setup_id == run.setup_id and each.subject in scored]
     Call.objects.filter(pk__in=[*needless, *(call.pk for call, _ in answers if call.pk in held)]).delete()
     run.save(update_fields=["metric_calls", "test_calls", "reflection_calls", "tokens", "cost"])
+
+
+class _CallRow(NamedTuple):
+    pk: int
+    run_id: int
+    setup_id: int
+    lease_id: uuid.UUID | None
+    subject: tuple[int, int | None, int]
+
+
+def _calls_of(scenario: int, *, waiting: bool, but_for: int = 0) -> list[_CallRow]:
+    """Written out, since every wave of calls waits on it and the ORM takes ten times as long."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT c.id, c.run_id, r.setup_id, c.lease_id, c.variant_id, c.problem_id, c.sample "
+            "FROM evolution_call c JOIN evolution_run r ON r.id = c.run_id "
+            "WHERE r.scenario_id = %s AND r.id <> %s AND (c.lease_id IS NULL) = %s",
+            [scenario, but_for, waiting],
+        )
+        rows = cursor.fetchall()
+    return [
+        _CallRow(pk, run, setup, lease and uuid.UUID(str(lease)), tuple(subject))
+        for pk, run, setup, lease, *subject in rows
+    ]
 
 
 def _release(run: Run, key: uuid.UUID) -> None:
