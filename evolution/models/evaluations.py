@@ -29,7 +29,8 @@ class Evaluation(History):
 
     variant = models.ForeignKey("Variant", models.PROTECT, related_name="evaluations")
     problem = models.ForeignKey("Problem", models.PROTECT, related_name="evaluations")
-    setup = models.ForeignKey(Setup, models.PROTECT, related_name="evaluations")
+    # Most evaluations share one setup, so an index on it would only lead SQLite's planner astray.
+    setup = models.ForeignKey(Setup, models.PROTECT, related_name="evaluations", db_index=False)
     sample = models.PositiveIntegerField(default=0)
     run = models.ForeignKey("Run", models.PROTECT, related_name="evaluations", help_text="The run that paid.")
     score = models.FloatField(null=True)

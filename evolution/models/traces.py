@@ -43,6 +43,7 @@ class Session(Labelled):
         indexes = [
             models.Index(fields=["scenario", "started_at"], name="session_by_time"),
             models.Index(fields=["scenario", "variant", "started_at"], name="session_by_variant"),
+            models.Index(fields=["scenario", "passed", "started_at"], name="session_by_outcome"),
             models.Index(
                 fields=["rollout", "started_at", "lot"], condition=Q(rollout__isnull=False), name="session_in_rollout"
             ),

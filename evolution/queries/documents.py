@@ -168,7 +168,8 @@ def proposal_summary(proposal: Proposal) -> ProposalSummary:
 
 
 def proposal_document(proposal: Proposal) -> ProposalDocument:
-    settings, projection, evidence = proposal.scenario.settings, live_projection(proposal), evidence_for(proposal)
+    settings, evidence = proposal.scenario.settings, evidence_for(proposal)
+    projection = live_projection(proposal, evidence)
     return ProposalDocument(
         **dict(proposal_summary(proposal)) | {"projection": proposal.projection | stored_form(projection)},
         floors=floors_of(proposal, projection),

@@ -1,42 +1,35 @@
 """Two variants' results on the same problems."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
 
 from evolution.core.examples import Split
 from evolution.core.statistics import PairedChange, paired_change
-from evolution.models import Evaluation, Problem, Proposal, Run, Setup, Variant
+from evolution.models import Evaluation, Proposal, Run, Setup, Variant
 
 
-@dataclass(frozen=True)
-class Attempts:
-    """One variant's evaluations of one problem: one for each sample."""
+class Attempts(NamedTuple):
+    """One variant's evaluations of one problem, one for each sample, without their texts."""
 
-    evaluations: list[Evaluation]
-
-    @cached_property
-    def score(self) -> float | None:
-        scores = [each.score for each in self.evaluations if each.score is not None]
-        return fmean(scores) if scores else None
-
-    @property
-    def tokens(self) -> float | None:
-        return self.evaluations[0].tokens if self.evaluations else None
+    ids: Sequence[int] = ()
+    score: float | None = None
+    tokens: int | None = None
 
 
 @dataclass(frozen=True)
 class Pair:
-    problem: Problem
+    problem: int
     before: Attempts
     after: Attempts
 
-    @property
+    @cached_property
     def scores(self) -> tuple[float, float] | None:
         before, after = self.before.score, self.after.score
         return None if before is None or after is None else (before, after)
@@ -44,16 +37,9 @@ class Pair:
     @cached_property
     def direction(self) -> str:
         if self.scores is None:
-            failed = any(side.evaluations and side.score is None for side in (self.before, self.after))
-            return "error" if failed else "pending"
+            return "error" if any(side.ids and side.score is None for side in (self.before, self.after)) else "pending"
         before, after = self.scores
         return "same" if before == after else "better" if after > before else "worse"
-
-    def mentions(self, words: str) -> bool:
-        said = (
-            text for each in self.before.evaluations + self.after.evaluations for text in (each.output, each.feedback)
-        )
-        return any(words.casefold() in text.casefold() for text in (self.problem.input, self.problem.expected, *said))
 
 
 @dataclass(frozen=True)
@@ -133,7 +119,7 @@ def compare_variants(before: Variant, after: Variant, setup: Setup) -> list[Comp
     for split in reversed(Split):
         problems = list(before.scenario.problems.in_split(split).values_list("pk", flat=True))
         pairs = _paired(setup.evaluations.all(), before, after, problems)
-        if any(pair.before.evaluations or pair.after.evaluations for pair in pairs):
+        if any(pair.before.ids or pair.after.ids for pair in pairs):
             comparisons.append(Comparison(split, pairs))
     return comparisons
 
@@ -155,13 +141,20 @@ def project(proposal: Proposal) -> dict[str, Any]:
 def _paired(
     evaluations: QuerySet[Evaluation], before: Variant, after: Variant | None, problems: Sequence[int]
 ) -> list[Pair]:
-    by_sample: dict[tuple[int | None, int], dict[int, Evaluation]] = defaultdict(dict)
+    samples: dict[tuple[int | None, int], dict[int, tuple[int, float | None, int | None]]] = defaultdict(dict)
     old, new = before.pk, after.pk if after else None
-    for each in evaluations.filter(variant__in=[old, new], problem__in=problems).defer("transcript"):
+    rows = evaluations.filter(variant__in=[old, new]).values_list(
+        "variant", "problem", "sample", "pk", "score", "tokens"
+    )
+    for variant, problem, sample, pk, score, tokens in rows:
         # A score takes the place of an earlier error.
-        by_sample[each.variant_id, each.problem_id][each.sample] = each
-    found = Problem.objects.defer("extra").in_bulk(problems)
-    return [
-        Pair(found[problem], *(Attempts(list(by_sample[side, problem].values())) for side in (old, new)))
-        for problem in problems
-    ]
+        samples[variant, problem][sample] = pk, score, tokens
+
+    def attempts(variant: int | None, problem: int) -> Attempts:
+        if not (found := samples.get((variant, problem))):
+            return Attempts()
+        ids, scores, tokens = zip(*found.values(), strict=True)
+        known = [score for score in scores if score is not None]
+        return Attempts(ids, math.fsum(known) / len(known) if known else None, tokens[0])
+
+    return [Pair(problem, attempts(old, problem), attempts(new, problem)) for problem in problems]

@@ -7,19 +7,18 @@ from evolution.models import Lineage, Scenario, Step, Variant
 
 def steps_leading_to(variant: Variant, *, since: Variant | None = None) -> list[Step]:
     """The reflections that made a variant, oldest first, back to `since` or to where reflection began."""
-    made_by: dict[int | None, Step] = {}
+    made_by: dict[int | None, tuple[int, int, bool]] = {}
     steps = Step.objects.filter(run__scenario=variant.scenario_id, child__isnull=False)
-    for step in steps.select_related("parent", "other_parent", "child").defer("request"):
+    for pk, parent, child, outcome in steps.values_list("pk", "parent", "child", "outcome"):
         # A text can lose once and be kept later. The step that kept it is the one that mattered.
-        first = made_by.setdefault(step.child_id, step)
-        if step.outcome == Step.Outcome.KEPT and first.outcome != Step.Outcome.KEPT:
-            made_by[step.child_id] = step
-    trail: list[Step] = []
-    current = variant
-    while current != since and (maker := made_by.pop(current.pk, None)):
-        trail.insert(0, maker)
-        current = maker.parent
-    return trail
+        if child not in made_by or (outcome == Step.Outcome.KEPT and not made_by[child][2]):
+            made_by[child] = pk, parent, outcome == Step.Outcome.KEPT
+    trail, current = [], variant.pk
+    while current != (since and since.pk) and current in made_by:
+        pk, current, _ = made_by.pop(current)
+        trail.append(pk)
+    found = steps.select_related("parent", "other_parent", "child").defer("request", "new_text").in_bulk(trail)
+    return [found[pk] for pk in reversed(trail)]
 
 
 def parents_of(variant: Variant) -> list[Variant]:

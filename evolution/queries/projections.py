@@ -10,7 +10,7 @@ from evolution.core.text import counted
 from evolution.core.tuning.projections import from_offline
 from evolution.core.tuning.values import Basis, Projection, Projections
 from evolution.models import Proposal, Scenario, Variant
-from evolution.queries.evidence import Pair, evidence_for
+from evolution.queries.evidence import Comparison, Pair, evidence_for
 from evolution.queries.traffic import comparable_model, traffic_of
 
 
@@ -32,7 +32,7 @@ def offline_changes(pairs: Iterable[Pair], *, pass_threshold: float) -> dict[Met
     return {Metric.PASS_RATE: paired_change(*passes).change, Metric.SCORE: paired_change(before, after).change}
 
 
-def live_projection(proposal: Proposal) -> Projections:
+def live_projection(proposal: Proposal, evidence: list[Comparison] | None = None) -> Projections:
     """While the proposal is open, an offline change is laid on the live variant's traffic as it stands."""
     stored = {metric: Projection(**proposal.projection[metric]) for metric in Metric if metric in proposal.projection}
     if stored or not proposal.is_open or "score" not in proposal.projection or proposal.is_imported:
@@ -40,7 +40,12 @@ def live_projection(proposal: Proposal) -> Projections:
     basis, scenario = proposal.projection["score"]["basis"], proposal.scenario
     if not (live := measured_live(scenario, proposal.replaces)):
         return {}
-    pairs = (pair for comparison in evidence_for(proposal) if comparison.split == basis for pair in comparison.pairs)
+    pairs = (
+        pair
+        for comparison in evidence or evidence_for(proposal)
+        if comparison.split == basis
+        for pair in comparison.pairs
+    )
     return from_offline(offline_changes(pairs, pass_threshold=scenario.settings.pass_threshold), live)
 
 

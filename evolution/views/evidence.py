@@ -7,6 +7,7 @@ from evolution.models import Variant
 from evolution.queries.cautions import cautions_about
 from evolution.queries.changes import changes_between
 from evolution.queries.evidence import Comparison, tokens_per_call
+from evolution.queries.pair_texts import mentioning, with_texts
 from evolution.views.base import PageRequest, page_of
 from evolution.workflows.curating import note_sightings
 
@@ -37,16 +38,18 @@ def evidence_context(request: PageRequest, evidence: list[Comparison]) -> dict[s
     if chosen is None:
         return {"evidence": evidence}
     words = request.GET.get("q", "").strip()
-    found = Comparison(chosen.split, [pair for pair in chosen.pairs if not words or pair.mentions(words)])
+    found = Comparison(chosen.split, mentioning(chosen.pairs, words) if words else chosen.pairs)
     groups = {name: [pair for way in ways for pair in found.going(way)] for name, ways in FILTERS.items()}
     fullest = next((name for name, pairs in groups.items() if pairs), "changed")
     show = request.GET["show"] if request.GET.get("show") in FILTERS else fullest
     page = page_of(request, groups[show], size=20)
-    note_sightings(request.user, (pair.problem for pair in page))
+    pairs = with_texts(list(page))
+    note_sightings(request.user, (pair.problem for pair in pairs))
     return {
         "evidence": evidence,
         "chosen": chosen,
         "show": show,
         "counts": {name: len(pairs) for name, pairs in groups.items() if pairs or name not in USUALLY_EMPTY},
         "page": page,
+        "pairs": pairs,
     }

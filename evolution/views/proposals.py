@@ -63,7 +63,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         events=scenario.events.filter(subject__in=list(map(str, series))).order_by("number"),
         **changes_context(proposal.replaces, proposal.variant, evidence),
         **context,
-        **terms_context(proposal),
+        **terms_context(proposal, evidence),
     )
 
 

@@ -15,6 +15,7 @@ from evolution.queries.access import readable, scenario_for
 from evolution.queries.changes import changes_between
 from evolution.queries.evidence import pairs_of
 from evolution.queries.outcomes import outcome_of
+from evolution.queries.pair_texts import with_texts
 from evolution.queries.plans import plan_search
 from evolution.queries.scores import pass_scores
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
@@ -81,7 +82,7 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
         means = scores.values("variant__name").annotate(mean=Avg("score"), problems=Count("id"))
         return {"imported": means.order_by("-problems", "-mean")[:100]}
     if run.kind == Run.Kind.TRIAL:
-        [pair] = pairs_of(run, run.start, run.best, run.problems(Split.TRAIN))
+        [pair] = with_texts(pairs_of(run, run.start, run.best, run.problems(Split.TRAIN)))
         note_sightings(request.user, [pair.problem])
         return {"trial": pair.problem, "sides": [(run.start, pair.before), (run.best, pair.after)]}
     return {}
@@ -101,7 +102,7 @@ def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
     step = run.steps.filter(number=number).first()
     if step is None:
         raise NotFound(f"Run {run.pk} has no step {number}.")
-    pairs = pairs_of(run, step.parent, step.child, step.minibatch)
+    pairs = with_texts(pairs_of(run, step.parent, step.child, step.minibatch))
     note_sightings(request.user, (pair.problem for pair in pairs))
     return scenario_page(
         request,

@@ -10,6 +10,7 @@ from evolution.core.metrics import Metric
 from evolution.core.rollouts import Terms, most_cautious, traded_metrics
 from evolution.core.tuning import Projection
 from evolution.models import Proposal
+from evolution.queries.evidence import Comparison
 from evolution.queries.projections import floors_of, live_projection, measured_live
 from evolution.queries.reviews import terms_agreed
 from evolution.views.base import valid
@@ -47,10 +48,10 @@ class Outlook:
     floor: float | None
 
 
-def terms_context(proposal: Proposal) -> dict[str, Any]:
+def terms_context(proposal: Proposal, evidence: list[Comparison]) -> dict[str, Any]:
     """A later approver starts from what the earlier ones agreed to."""
     guard, agreed = proposal.scenario.settings.guard, terms_agreed(proposal)
-    projection = live_projection(proposal)
+    projection = live_projection(proposal, evidence)
     terms = most_cautious(agreed) if agreed else Terms(floors=floors_of(proposal, projection))
     now = measured_live(proposal.scenario, proposal.replaces) if proposal.is_open else {}
     metrics = dict.fromkeys([*guard.watched, *terms.floors])

@@ -27,6 +27,7 @@ from evolution.workflows.curating import problems_from_traces
 from evolution.workflows.importing import import_traces
 from evolution.workflows.traces import erase_session
 
+MOST_KEYS_MATCHED = 2000
 OUTCOMES = {"passed": True, "failed": False, "unscored": None}
 
 
@@ -63,9 +64,12 @@ class SessionFilter(TrafficFilter):
         environments = [chosen.pop("environment"), MIXED]
         found = scenario.sessions.filter(environment__in=environments, **chosen).order_by("-started_at", "-id")
         if key := given.get("key"):
-            found = found.filter(key__startswith=key)
+            # Apart, so that only the index of keys is read, and not every session in the order of time.
+            matching = scenario.sessions.filter(key__startswith=key).values_list("pk", flat=True)
+            few = list(matching[:MOST_KEYS_MATCHED])
+            found = found.filter(pk__in=few) if len(few) < MOST_KEYS_MATCHED else found.filter(key__startswith=key)
         if outcome := given.get("outcome"):
-            found = found.filter(passed=OUTCOMES[outcome])
+            found = found.filter(passed__in=[OUTCOMES[outcome]]) if outcome != "unscored" else found.filter(passed=None)
         if since := given.get("since"):
             found = found.filter(started_at__gte=make_aware(datetime.combine(since, time.min)))
         if (until := given.get("until")) and until.year < 9999:

@@ -18,7 +18,7 @@ def test_comparing_settles_on_an_address_that_names_both_sides(scenario, pages, 
 def test_the_paired_table_is_searched_and_opens_both_transcripts(scenario, pages, viewer):
     address = search(scenario).proposal.get_absolute_url()
     page = pages(viewer).get(address, {"q": "ON BEES"})
-    [pair] = page.context["page"]
+    [pair] = page.context["pairs"]
     assert page.context["counts"] == {"changed": 1, "worse": 0, "better": 1, "same": 0}
     both = {"evaluation": [side.evaluations[0].pk for side in (pair.before, pair.after)]}
     assertContains(pages(viewer).get(f"/problems/{pair.problem.pk}/transcripts/", both), SEED_PROMPT, count=2)
