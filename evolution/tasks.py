@@ -49,9 +49,7 @@ def guard() -> None:
 
 @shared_task(name="evolution.send_notices")
 def send_notices() -> None:
-    with _slot(sending) as free:
-        if free:
-            send_due_notices()
+    _in_the_background(sending, send_due_notices)
 
 
 @shared_task(name="evolution.tune")
@@ -70,15 +68,23 @@ def trim() -> None:
 
 
 def _for_each_scenario(slot: BoundedSemaphore, *chores: Callable[[Scenario], object]) -> None:
-    """In a thread of its own, since a chore may be slow and a worker may have one thread."""
-
     def work() -> None:
-        with _slot(slot) as free, closing(connection), _logging_faults("The schedule"):
-            for scenario, chore in product(Scenario.objects.defer("stored_applied") if free else [], chores):
-                with _logging_faults(scenario):
-                    chore(scenario)
+        for scenario, chore in product(Scenario.objects.defer("stored_applied"), chores):
+            with _logging_faults(scenario):
+                chore(scenario)
 
-    Thread(target=work, daemon=True).start()
+    _in_the_background(slot, work)
+
+
+def _in_the_background(slot: BoundedSemaphore, work: Callable[[], None]) -> None:
+    """It may be slow, and the guard may have no other of Celery's threads."""
+
+    def in_its_slot() -> None:
+        with _slot(slot) as free, closing(connection), _logging_faults("A scheduled task"):
+            if free:
+                work()
+
+    Thread(target=in_its_slot, daemon=True).start()
 
 
 @contextmanager

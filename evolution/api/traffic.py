@@ -11,7 +11,8 @@ from evolution.queries.access import scenario_for
 from evolution.queries.cycles import CycleDocument, cycle_document
 from evolution.queries.metrics import VariantMetrics, variant_metrics
 from evolution.queries.traffic import traffic_of
-from evolution.workflows.traces import Receipt, record_scores, record_traces
+from evolution.workflows.scores import record_scores
+from evolution.workflows.traces import Receipt, record_traces
 from evolution.workflows.tuning import start_cycle
 
 router = Router(tags=["traffic"])

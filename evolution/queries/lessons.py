@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from evolution.agents.reflection import Brief, Case, Lesson
+from evolution.agents.briefs import Brief, Case, Lesson
 from evolution.core.diffs import word_diff
 from evolution.core.trees import split_front_matter
 from evolution.models import Decision, Deployment, Rollout, Run, Scenario, Trace, Variant

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from evolution.agents.reflection import Case
+from evolution.agents.briefs import Case
 from evolution.agents.scorers import complaint
 from evolution.core.examples import Example, loosely
 from evolution.core.metrics import Metric

@@ -8,7 +8,8 @@ from django.views.decorators.http import require_POST
 from evolution.models import Comment, Proposal
 from evolution.queries.access import readable, scenario_for, variant_named
 from evolution.views.base import PageRequest, came_from
-from evolution.workflows.comments import add_comment, lock_passage, resolve_thread, unlock_passage
+from evolution.workflows.comments import add_comment, resolve_thread
+from evolution.workflows.passages import lock_passage, unlock_passage
 
 
 @require_POST

@@ -19,8 +19,8 @@ from evolution.queries.named_models import named_models
 from evolution.queries.scores import latest_setup, setups_of
 from evolution.views.base import PageRequest, TextArea, scenario_page, valid
 from evolution.views.evidence import changes_context, evidence_context
-from evolution.workflows.curating import note_sightings
 from evolution.workflows.measuring import measure_variant, try_input
+from evolution.workflows.sightings import note_sightings
 
 
 class MeasureForm(forms.Form):

@@ -9,7 +9,7 @@ from evolution.queries.changes import changes_between
 from evolution.queries.evidence import Comparison, tokens_per_call
 from evolution.queries.pair_texts import mentioning, with_texts
 from evolution.views.base import PageRequest, page_of
-from evolution.workflows.curating import note_sightings
+from evolution.workflows.sightings import note_sightings
 
 FILTERS = {
     "changed": ["worse", "better"],

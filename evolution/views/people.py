@@ -19,7 +19,7 @@ from evolution.queries.people import tokens_within
 from evolution.views.base import PageRequest, scenario_page, valid
 from evolution.workflows.invitations import invite, withdraw_invitation
 from evolution.workflows.people import remove_user, set_role
-from evolution.workflows.scenarios import set_review_policy
+from evolution.workflows.policy import set_review_policy
 from evolution.workflows.tokens import issue_agent_token, issue_token, revoke_token
 
 ROLES = [(role.value, role.capitalize()) for role in Role]

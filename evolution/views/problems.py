@@ -21,7 +21,8 @@ from evolution.models import Problem
 from evolution.queries.access import readable, require, scenario_for
 from evolution.views.base import PageRequest, page_of, refusals_on, scenario_page, status_of
 from evolution.views.comparing import ExampleForm
-from evolution.workflows.curating import add_problems, correct_problem, note_sightings, retire_problem, set_must_pass
+from evolution.workflows.curating import add_problems, correct_problem, retire_problem, set_must_pass
+from evolution.workflows.sightings import note_sightings
 
 GROUPS = {
     "Train and validation": Q(in_train=True) | Q(in_validation=True),

@@ -21,8 +21,8 @@ from evolution.queries.scores import pass_scores
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
 from evolution.views.budget_chart import budget_chart
 from evolution.views.tuning import cycle_context
-from evolution.workflows.curating import note_sightings
 from evolution.workflows.runs import cancel_run, pause_run, resume_run, start_search, unfinished_search
+from evolution.workflows.sightings import note_sightings
 
 CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
 

@@ -23,7 +23,7 @@ from evolution.queries.served import judging_today
 from evolution.queries.traffic import model_periods, traffic_of
 from evolution.views.base import PageRequest, came_from, open_page_of, page_of, scenario_page, valid
 from evolution.views.problems import SPLIT_CHOICES
-from evolution.workflows.curating import problems_from_traces
+from evolution.workflows.harvesting import problems_from_traces
 from evolution.workflows.importing import import_traces
 from evolution.workflows.traces import erase_session
 

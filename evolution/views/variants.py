@@ -13,7 +13,7 @@ from evolution.views.base import PageRequest, page_of, scenario_page
 from evolution.views.comparing import measure_context
 from evolution.views.heat_map import heat_map
 from evolution.views.lineage_graph import lineage_graph
-from evolution.workflows.curating import note_sightings
+from evolution.workflows.sightings import note_sightings
 
 
 def variant_list(request: PageRequest, name: str) -> HttpResponse:

@@ -1,9 +1,9 @@
-"""Discussing a proposal, and locking passages."""
+"""Discussing a proposal."""
 
-from evolution.core.errors import Invalid, NotFound, Stale
+from evolution.core.errors import Invalid, NotFound
 from evolution.core.roles import Permission
 from evolution.core.text import storable
-from evolution.models import Comment, LockedPassage, Proposal, Scenario, User, Variant
+from evolution.models import Comment, Proposal, User
 from evolution.queries.access import require
 from evolution.queries.discussions import threads_of
 from evolution.queries.passages import locate_passage
@@ -48,30 +48,6 @@ def resolve_thread(*, actor: User, proposal: Proposal, thread: int, resolved: bo
                 after={"comment": first.pk, "resolved": resolved},
             )
     return first
-
-
-def lock_passage(
-    *, actor: User, variant: Variant, passage: str, component: str = "", reason: str = ""
-) -> LockedPassage:
-    scenario = variant.scenario
-    require(actor, Permission.DECIDE, scenario)
-    component, text = locate_passage([variant], passage, component=component)
-    with locked(scenario):
-        lock, created = scenario.locked_passages.get_or_create(
-            component=component, text=text, defaults={"actor": actor.username, "reason": storable(reason).strip()}
-        )
-        if created:
-            record_event(actor, "passage.locked", lock, reason=lock.reason, after={"text": text})
-    return lock
-
-
-def unlock_passage(*, actor: User, scenario: Scenario, lock: int) -> None:
-    require(actor, Permission.DECIDE, scenario)
-    with locked(scenario):
-        if (found := scenario.locked_passages.filter(pk=lock).first()) is None:
-            raise Stale("That passage is not locked.")
-        record_event(actor, "passage.unlocked", found, before={"text": found.text})
-        found.delete()
 
 
 def _thread(proposal: Proposal, pk: int) -> Comment:

@@ -1,22 +1,20 @@
 """Adding, correcting and retiring problems by hand. What a person decides here outlasts any later `apply`."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
-
-from django.db.models import QuerySet
+from collections.abc import Sequence
+from dataclasses import replace
 
 from evolution.agents.scorers import complaint
-from evolution.core.errors import Invalid, Stale, TooLarge
+from evolution.core.errors import Invalid, Stale
 from evolution.core.examples import Example, Split, deal
 from evolution.core.roles import Permission
-from evolution.core.text import counted, storable
-from evolution.models import Actor, Problem, Scenario, Sighting, Trace, User
+from evolution.core.text import storable
+from evolution.models import Actor, Problem, Scenario
 from evolution.queries.access import require
 from evolution.queries.preconditions import require_reason
 from evolution.workflows.audit import record_event
 from evolution.workflows.locking import locked
-
-MOST_TRACES_TAKEN = 5000
+from evolution.workflows.problems import store_problem
+from evolution.workflows.sightings import note_sightings
 
 
 def add_problems(
@@ -51,34 +49,6 @@ def add_problems(
     if split == Split.TEST:
         note_sightings(actor, added)
     return added
-
-
-@dataclass(frozen=True)
-class Harvest:
-    added: int
-    repeated: int
-    unusable: int
-
-    def __str__(self) -> str:
-        return (
-            f"Made {counted(self.added, 'problem')}. Left out: {self.repeated:,} with an input that is in use, "
-            f"and {self.unusable:,} with no input, or no answer that the scorer could go by."
-        )
-
-
-def problems_from_traces(*, actor: Actor, scenario: Scenario, traces: QuerySet[Trace], split: Split | None) -> Harvest:
-    """Where the scorer needs an expected answer and a trace has none, the output of one that passed stands in."""
-    require(actor, Permission.PROPOSE, scenario)
-    scoring, found = scenario.settings.evolution.evaluate, list(traces[: MOST_TRACES_TAKEN + 1])
-    if len(found) > MOST_TRACES_TAKEN:
-        raise TooLarge(f"That is over {MOST_TRACES_TAKEN:,} traces. Narrow the filter.")
-    examples = (
-        Example(trace.input, trace.expected or (trace.output if trace.passed and not scoring.needs_no_answer else ""))
-        for trace in found
-    )
-    usable = [example for example in examples if example.input.strip() and not complaint(example, scoring)]
-    added = add_problems(actor=actor, scenario=scenario, examples=usable, split=split, origin=Problem.Origin.TRAFFIC)
-    return Harvest(len(added), repeated=len(usable) - len(added), unusable=len(found) - len(usable))
 
 
 def correct_problem(*, actor: Actor, problem: Problem, example: Example, reason: str) -> Problem:
@@ -126,21 +96,6 @@ def set_must_pass(*, actor: Actor, problem: Problem, must_pass: bool) -> Problem
             action = "problem.marked_must_pass" if must_pass else "problem.unmarked_must_pass"
             record_event(actor, action, problem, before=before, after=_state(problem))
     return problem
-
-
-def note_sightings(actor: Actor, shown: Iterable[Problem]) -> None:
-    """Call it wherever a problem's text is put before a person."""
-    if isinstance(actor, User):
-        sightings = [Sighting(user=actor, problem=problem) for problem in shown if problem.in_test]
-        Sighting.objects.bulk_create(sightings, ignore_conflicts=True)
-
-
-def store_problem(scenario: Scenario, example: Example, *, origin: Problem.Origin) -> Problem:
-    """A new one is in no split. Needs the scenario's lock."""
-    example = Example(storable(example.input), storable(example.expected), example.extra)
-    if not example.input.strip():
-        raise Invalid("Give an input.")
-    return scenario.problems.get_or_create(digest=example.digest, defaults=asdict(example) | {"origin": origin})[0]
 
 
 def _put_to_use(scenario: Scenario, example: Example, splits: list[Split], origin: Problem.Origin) -> Problem:

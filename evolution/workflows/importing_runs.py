@@ -14,9 +14,9 @@ from evolution.queries.access import require
 from evolution.queries.deployments import declined_ids, live_variant
 from evolution.queries.evidence import project
 from evolution.workflows.audit import record_event
-from evolution.workflows.curating import store_problem
 from evolution.workflows.evaluations import store_evaluations
 from evolution.workflows.locking import locked
+from evolution.workflows.problems import store_problem
 from evolution.workflows.proposals import open_proposal
 from evolution.workflows.runs import end_run, stored_setup
 from evolution.workflows.variants import is_name_taken, store_variant

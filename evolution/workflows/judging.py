@@ -18,7 +18,7 @@ from evolution.models import SYSTEM, Judgement, Scenario, Trace
 from evolution.queries.rounds import DAY
 from evolution.queries.served import example_of
 from evolution.workflows.locking import locked
-from evolution.workflows.traces import record_scores
+from evolution.workflows.scores import record_scores
 
 TRACES_AT_ONCE, THREADS = 32, 8
 

@@ -10,8 +10,8 @@ from evolution.queries.access import require
 from evolution.queries.named_models import model_named
 from evolution.queries.plans import Plan, plan_evaluation
 from evolution.queries.reviews import require_open
-from evolution.workflows.curating import store_problem
 from evolution.workflows.locking import locked
+from evolution.workflows.problems import store_problem
 from evolution.workflows.runs import queue_evaluation, queue_run
 
 MOST_SAMPLES = 20

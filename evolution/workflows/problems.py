@@ -1,7 +1,10 @@
-"""Brings a scenario's problems in line with its data files."""
+"""Stores problems, and brings them in line with a scenario's data files."""
 
+from dataclasses import asdict
+
+from evolution.core.errors import Invalid
 from evolution.core.examples import Example, Split, Splits, deal
-from evolution.core.text import counted
+from evolution.core.text import counted, storable
 from evolution.models import Problem, Scenario
 from evolution.models.problems import SPLIT_FIELDS
 
@@ -42,3 +45,11 @@ def replace_problems(scenario: Scenario, splits: Splits) -> tuple[bool, list[str
     scenario.problems.filter(is_curated=True, input__in=sealed).update(in_train=False, in_validation=False)
     warning = f"{counted(unsealed, 'test problem')} served in an earlier search, so the test is not fully sealed."
     return bool(moved or new), [warning] if unsealed else []
+
+
+def store_problem(scenario: Scenario, example: Example, *, origin: Problem.Origin) -> Problem:
+    """A new one is in no split. Needs the scenario's lock."""
+    example = Example(storable(example.input), storable(example.expected), example.extra)
+    if not example.input.strip():
+        raise Invalid("Give an input.")
+    return scenario.problems.get_or_create(digest=example.digest, defaults=asdict(example) | {"origin": origin})[0]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from django.db.models import QuerySet
 
-from evolution.agents.reflection import write_revision_request
+from evolution.agents.briefs import write_revision_request
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale, suggestion
 from evolution.core.roles import Permission

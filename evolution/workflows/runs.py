@@ -14,8 +14,8 @@ from evolution.models.runs import UNFINISHED
 from evolution.queries.access import require
 from evolution.queries.plans import Plan, plan_evaluation, plan_offline_tuning, plan_search
 from evolution.workflows.audit import record_event
-from evolution.workflows.curating import store_problem
 from evolution.workflows.locking import locked
+from evolution.workflows.problems import store_problem
 from evolution.workflows.waking import wake
 
 # These runs go on with the model and problems that they were ordered with.

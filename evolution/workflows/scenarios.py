@@ -1,4 +1,4 @@
-"""Creating and updating a scenario from its file."""
+"""Creating a scenario, and updating it from its file."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,18 +12,18 @@ from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
 from evolution.core.examples import Example, Split, tidy
 from evolution.core.roles import Permission, Role
-from evolution.core.settings import Review, Settings
+from evolution.core.settings import Settings
 from evolution.core.text import storable
 from evolution.formats.scenario_file import SPLIT_KEYS, ScenarioFile, read_scenario_file
 from evolution.models import Actor, Deployment, Proposal, Scenario, User, Variant
 from evolution.queries.access import require, require_may_create
 from evolution.queries.deployments import live_variant
-from evolution.queries.preconditions import require_reason
 from evolution.workflows.audit import record_event
 from evolution.workflows.checkpoints import look_again
 from evolution.workflows.deployments import deploy
 from evolution.workflows.locking import locked
 from evolution.workflows.people import grant_role
+from evolution.workflows.policy import policy_after_apply
 from evolution.workflows.problems import deal_into_splits, replace_problems
 from evolution.workflows.proposals import propose_content
 from evolution.workflows.traces import redaction_hook
@@ -64,7 +64,7 @@ def apply_scenario(*, actor: Actor, file: ScenarioFile, source: str) -> Applied:
         if not created:
             require(actor, Permission.PROPOSE, scenario)
         last_applied, before = scenario.applied, _state(scenario)
-        review = _review_policy(actor, scenario, file.settings.review)
+        review = policy_after_apply(actor, scenario, file.settings.review)
         scenario.stored_settings = file.settings.model_copy(update={"review": review}).model_dump()
         scenario.stored_applied = asdict(file.content)
         scenario.save()
@@ -107,29 +107,6 @@ def create_scenario(*, actor: User, name: str, prompt: str, examples: list[Examp
     applied = apply_scenario(actor=actor, file=file, source="a page")
     grant_role(actor, actor, Role.ADMIN, applied.scenario)
     return applied
-
-
-def set_review_policy(*, actor: Actor, scenario: Scenario, review: Review, reason: str) -> None:
-    require(actor, Permission.MANAGE, scenario)
-    with locked(scenario):
-        reason, earlier = require_reason(reason), scenario.settings.review
-        if review == earlier:
-            raise Invalid("Nothing was changed.")
-        scenario.applied_review = scenario.applied_review or earlier.model_dump()
-        scenario.stored_settings = scenario.stored_settings | {"review": review.model_dump()}
-        scenario.save()
-        before, after = earlier.model_dump(), review.model_dump()
-        record_event(actor, "policy.changed", scenario, reason=reason, before=before, after=after)
-
-
-def _review_policy(actor: Actor, scenario: Scenario, in_file: Review) -> Review:
-    """An admin's policy stands until the file's own changes."""
-    if scenario.applied_review and Review(**scenario.applied_review) == in_file:
-        return scenario.settings.review
-    if in_file != scenario.settings.review:
-        require(actor, Permission.MANAGE, scenario)
-    scenario.applied_review = {}
-    return in_file
 
 
 def _store_problems(scenario: Scenario, file: ScenarioFile) -> tuple[bool, list[str]]:

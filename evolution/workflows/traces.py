@@ -1,4 +1,4 @@
-"""Taking in traces and late scores, and erasing what customers wrote."""
+"""Taking in traces, and erasing what customers wrote."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from evolution.core.redaction import Hook, Report, redact
 from evolution.core.roles import Permission
 from evolution.core.settings import Settings
 from evolution.core.text import shorten, storable
-from evolution.core.traces import UNTAGGED, ScoreReport, TraceReport, first_fault, outcome
-from evolution.models import Actor, Judgement, Scenario, Session, Trace
+from evolution.core.traces import UNTAGGED, TraceReport, first_fault, outcome
+from evolution.models import Actor, Scenario, Session, Trace
 from evolution.queries.access import require
 from evolution.queries.preconditions import require_reason
 from evolution.workflows.audit import record_event
@@ -72,28 +72,6 @@ def record_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
             else:
                 advice = " Number the attempts with `iteration`." if report.iteration is None else ""
                 receipt.reject(index, f"This session already has a different {stored}.{advice}")
-        ledger.save()
-    receipt.rejected.sort(key=lambda rejection: rejection.index)
-    return receipt
-
-
-def record_scores(*, actor: Actor, scenario: Scenario, reports: Sequence[object]) -> Receipt:
-    """Gives outcomes to traces that were stored without one."""
-    require(actor, Permission.REPORT, scenario)
-    receipt = Receipt()
-    valid = [(index, redacted) for index, _, redacted in read_reports(ScoreReport, reports, scenario.settings, receipt)]
-    with locked(scenario):
-        named = _traces_by_id(scenario, {score.trace_id for _, score in valid if score.trace_id})
-        keys = {key for places in named.values() for key, _ in places}
-        ledger = Ledger(scenario, keys | {score.session for _, score in valid if score.session})
-        for index, score in valid:
-            try:
-                is_new = _give_outcome(ledger, score, *_trace_meant(ledger, score, named))
-            except Invalid as refusal:
-                receipt.reject(index, str(refusal))
-            else:
-                receipt.accepted += is_new
-                receipt.duplicates += not is_new
         ledger.save()
     receipt.rejected.sort(key=lambda rejection: rejection.index)
     return receipt
@@ -168,49 +146,3 @@ def traces_with_ids(scenario: Scenario, ids: Collection[str]) -> list[Trace]:
     traces = Trace.objects.filter(trace_id__in=ids).exclude(trace_id="").select_related("session")
     # The scenario is checked here, or SQLite would walk its sessions and not the index of ids.
     return [trace for trace in traces if trace.session.scenario_id == scenario.pk]
-
-
-def _traces_by_id(scenario: Scenario, ids: set[str]) -> dict[str, list[tuple[str, int]]]:
-    found: dict[str, list[tuple[str, int]]] = {}
-    for trace in traces_with_ids(scenario, ids):
-        found.setdefault(trace.trace_id, []).append((trace.session.key, trace.iteration))
-    return found
-
-
-def _trace_meant(ledger: Ledger, score: ScoreReport, named: dict[str, list[tuple[str, int]]]) -> tuple[str, Trace]:
-    if score.trace_id:
-        places = [
-            (key, number)
-            for key, number in named.get(score.trace_id, [])
-            if score.session in (None, key) and score.iteration in (None, number)
-        ]
-        if len(places) > 1:
-            raise Invalid("Several traces have this trace_id. Name the session and the iteration.")
-    else:
-        key = score.session or ""
-        numbers = list(ledger.traces(key))
-        number = score.iteration if score.iteration is not None else numbers[0] if len(numbers) == 1 else 1
-        places = [(key, number)] if number in numbers else []
-    if not places:
-        raise Invalid("There is no such trace. Send its score once the trace has been accepted.")
-    key, number = places[0]
-    return key, ledger.traces(key)[number]
-
-
-def _give_outcome(ledger: Ledger, score: ScoreReport, key: str, trace: Trace) -> bool:
-    """Returns False for the outcome that it has already."""
-    passed = outcome(passed=score.passed, score=score.score, threshold=ledger.scenario.settings.pass_threshold)
-    if trace.passed is not None:
-        if trace.passed == passed and score.score in (None, trace.score):
-            return False
-        # The judge's word gives way to a real outcome.
-        if not Judgement.objects.filter(trace=trace, is_its_outcome=True).update(is_its_outcome=False):
-            raise Invalid("This trace already has a different outcome.")
-    session = ledger.touch(key)
-    trace.passed, trace.score, trace.scored_at = passed, score.score, ledger.now
-    changed = ["passed", "score", "scored_at"]
-    if score.feedback and not session.erased_at:
-        trace.feedback = score.feedback
-        changed.append("feedback")
-    trace.save(update_fields=changed)
-    return True

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evolution.agents.briefs import Brief, Case, write_request
 from evolution.agents.chat import Outage, Reply, Unanswerable
-from evolution.agents.reflection import Brief, Case, reflect, write_request
+from evolution.agents.reflection import reflect
 from evolution.agents.replies import fenced, unfenced
 from tests.agents.fakes import Scripted
 

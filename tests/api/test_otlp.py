@@ -6,8 +6,9 @@ import pytest
 from django.db import transaction
 
 from evolution.models import Trace
+from evolution.workflows.scores import record_scores
 from evolution.workflows.tokens import issue_token
-from evolution.workflows.traces import erase_session, record_scores
+from evolution.workflows.traces import erase_session
 
 TRACE = "5b8efff798038103d269b633813fc60c"
 START = 1_700_000_000 * 10**9

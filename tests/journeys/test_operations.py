@@ -15,21 +15,12 @@ from tests.support.installation import Installation, eventually, spare_database
 from tests.support.scenarios import write_scenario
 
 KEY = "sk-live-4f9a8b7c6d5e"
-COUNT_ROWS = """
-from django.apps import apps
-tables = apps.get_app_config("evolution").get_models()
-print({table.__name__: table.objects.count() for table in tables if table.__name__ != "Heartbeat"})
-"""
 TALKATIVE_HOOK = """
 import logging, os
 def grade(task, output):
     logging.error("Sent %s", os.environ["MODEL_KEY"])
     raise ValueError(os.environ["MODEL_KEY"])
 """
-
-
-def rows_of(installation):
-    return installation.run("shell", "--no-imports", "--command", COUNT_ROWS)
 
 
 @pytest.fixture
@@ -63,7 +54,7 @@ def test_a_backup_taken_while_the_server_writes_is_whole(installation, second, t
     second.serve()
     [metrics] = second.call(token, "scenarios/quiz/metrics")["variants"]
     assert 20 * before <= metrics["sessions"] <= 20 * len(sent)
-    assert f"'Trace': {metrics['sessions']}," in rows_of(second)
+    assert second.count_rows()["Trace"] == metrics["sessions"]
     assert second.call(token, "scenarios/quiz/traces", {"traces": [{"session": "new"}]})["accepted"] == 1
     with pytest.raises(AssertionError, match="in use"):
         second.run("restore", tmp_path / "copy")
@@ -75,7 +66,7 @@ def test_a_move_from_sqlite_keeps_every_row_and_goes_on(installation, second, se
     installation.run("apply", write_scenario(tmp_path, url=served_quiz.url, gepa={"max_reflection_calls": 2}))
     installation.run("optimize", "quiz")
     second.run("restore", tmp_path / "data/db.sqlite3")
-    assert rows_of(second) == rows_of(installation)
+    assert second.count_rows() == installation.count_rows()
     assert [second.run(*each) for each in (["verify_audit"], ["export", "quiz"])] == [
         installation.run(*each) for each in (["verify_audit"], ["export", "quiz"])
     ]

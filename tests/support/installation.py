@@ -18,6 +18,11 @@ import requests
 from tests.support.servers import spare_port
 
 PATIENCE_SECONDS = 120
+COUNT_ROWS = """
+import json
+from django.apps import apps
+print(json.dumps({table.__name__: table.objects.count() for table in apps.get_app_config("evolution").get_models()}))
+"""
 
 
 def eventually(check):
@@ -67,6 +72,9 @@ class Installation:
         eventually(lambda: "Ctrl-C" in server.log.read_text() or server.poll() is not None)
         assert server.poll() is None, server.log.read_text()
         return server
+
+    def count_rows(self):
+        return json.loads(self.run("shell", "--no-imports", "--command", COUNT_ROWS))
 
     def add_user(self, name, role):
         """Returns the path at which to set a password, and an API token."""

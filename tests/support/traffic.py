@@ -7,7 +7,8 @@ from evolution.queries.deployments import current_deployment
 from evolution.queries.guard import guard_document
 from evolution.queries.traffic import traffic_of
 from evolution.workflows.guard import check_rollout, due_rollouts
-from evolution.workflows.traces import record_scores, record_traces
+from evolution.workflows.scores import record_scores
+from evolution.workflows.traces import record_traces
 
 NUMBERS = count()
 

@@ -13,7 +13,7 @@ from evolution.models import AuditEvent, Token, User
 from evolution.queries.audit import verify_chain
 from evolution.workflows.invitations import withdraw_invitation
 from evolution.workflows.people import add_user, remove_user, set_role
-from evolution.workflows.scenarios import set_review_policy
+from evolution.workflows.policy import set_review_policy
 from evolution.workflows.tokens import issue_token, revoke_token
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider
 from tests.support.scenarios import approve, propose

@@ -7,8 +7,9 @@ from evolution.queries.deployments import live_variant
 from evolution.queries.discussions import threads_of
 from evolution.queries.evidence import evidence_for
 from evolution.queries.lineage import parents_of
-from evolution.workflows.comments import add_comment, lock_passage, resolve_thread
+from evolution.workflows.comments import add_comment, resolve_thread
 from evolution.workflows.decisions import reject_proposal
+from evolution.workflows.passages import lock_passage
 from evolution.workflows.reopening import propose_again
 from evolution.workflows.revisions import edit_proposal, request_changes
 from tests.support.quiz import SEED_PROMPT

@@ -12,13 +12,14 @@ from evolution.queries.deployments import live_variant
 from evolution.queries.outcomes import outcome_of
 from evolution.queries.rounds import round_obstacle
 from evolution.queries.traffic import traffic_of
-from evolution.workflows.curating import problems_from_traces
 from evolution.workflows.decisions import reject_proposal
 from evolution.workflows.guard import check_rollout
+from evolution.workflows.harvesting import problems_from_traces
 from evolution.workflows.judging import judge_traffic
 from evolution.workflows.rounds import search_if_due
 from evolution.workflows.runs import pause_run, resume_run, start_search
-from evolution.workflows.traces import record_scores, record_traces
+from evolution.workflows.scores import record_scores
+from evolution.workflows.traces import record_traces
 from tests.support.quiz import problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 

@@ -8,7 +8,7 @@ from evolution.management.base import ProductCommand
 from evolution.models import SYSTEM
 from evolution.queries.access import scenario_for
 from evolution.queries.address import public_address
-from evolution.queries.documents import run_document
+from evolution.queries.run_documents import run_document
 from evolution.workflows.importing_runs import import_run
 
 

@@ -8,10 +8,10 @@ from evolution.management.foreground import search_in_foreground
 from evolution.models import SYSTEM, Run
 from evolution.queries.access import scenario_for
 from evolution.queries.address import public_address
-from evolution.queries.documents import run_document
 from evolution.queries.evidence import evidence_for
 from evolution.queries.outcomes import outcome_of
 from evolution.queries.plans import Plan, plan_search
+from evolution.queries.run_documents import run_document
 
 
 class Command(ProductCommand):

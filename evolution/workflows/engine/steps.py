@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evolution.agents.reflection import Case, write_request
+from evolution.agents.briefs import Case, write_request
 from evolution.core.content import Content
 from evolution.core.search import IDLE_STEP_LIMIT, next_component
 from evolution.models import Problem, Run, Step, Trace, Variant
@@ -10,8 +10,8 @@ from evolution.queries.archive import evaluations_of, last_component, scores_of
 from evolution.queries.deployments import declined_ids, live_variant
 from evolution.queries.lessons import brief_for, lessons_for
 from evolution.queries.served import example_of, served_case, served_score, unused_traces
-from evolution.workflows.curating import store_problem
 from evolution.workflows.engine.passes import require_pass
+from evolution.workflows.problems import store_problem
 from evolution.workflows.variants import store_variant
 
 

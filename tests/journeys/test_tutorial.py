@@ -1,0 +1,48 @@
+import re
+import subprocess
+from pathlib import Path
+
+from django.utils.text import slugify
+
+from tests.support.installation import PATIENCE_SECONDS
+from tests.support.servers import spare_port
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_tutorials_commands_do_what_it_says(installation, tmp_path):
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = installation.environment | {"PORT": str(spare_port())}
+    with (tmp_path / "said").open("w") as said:
+        shell = subprocess.Popen(
+            ["bash", "-e", "-o", "pipefail", "-c", script],
+            cwd=tmp_path,
+            env=environment,
+            stdout=said,
+            stderr=said,
+            start_new_session=True,
+        )
+    installation.processes.append(shell)
+    assert shell.wait(PATIENCE_SECONDS) == 0, (tmp_path / "said").read_text()
+    for part in (
+        "Test (simulated)",
+        '"status": "approved"',
+        '"accepted": 1',
+        '"state": "collecting"',
+        '"kind": "rollback"',
+    ):
+        assert part in (tmp_path / "said").read_text()
+    assert "goes to" in (tmp_path / "pulled/rules").read_text()
+
+
+def test_every_link_in_the_manual_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (
+                anchor and anchor not in map(slugify, re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE))
+            ):
+                broken.append((page.name, path, anchor))
+    assert broken == []

@@ -1,0 +1,49 @@
+"""Programs and data from every recorded release must keep working. A record is never edited."""
+
+import json
+import re
+import shutil
+from functools import partial
+
+import pytest
+
+from tests.releases.record import HERE, surface
+
+RELEASES = pytest.mark.parametrize(
+    "release", sorted(path.parent for path in HERE.glob("*/surface.txt")), ids=lambda path: path.name
+)
+
+
+@RELEASES
+def test_nothing_is_taken_away_and_nothing_old_demands_more(release):
+    then, now = set((release / "surface.txt").read_text().splitlines()), set(surface())
+    assert {line for line in then - now if not line.endswith("(required)")} == set()
+    demands = {line.removesuffix(" (required)") for line in now - then if line.endswith("(required)")}
+    # A new key may demand keys of its own, and a new command or route arguments of its own.
+    assert {
+        line for line in demands if line in then or re.sub(r"(\.| takes | )\w+( at \d+)?$", "", line) in then
+    } == set()
+
+
+def is_within(then, now):
+    if isinstance(then, dict):
+        return all(key in now and is_within(value, now[key]) for key, value in then.items())
+    if isinstance(then, list):
+        return len(then) == len(now) and all(map(is_within, then, now))
+    return then == (pytest.approx(now) if isinstance(now, float) else now)
+
+
+@RELEASES
+def test_its_data_opens_whole_and_can_be_built_on(release, installation):
+    recorded = json.loads((release / "answers.json").read_text())
+    if installation.environment["DATABASE_URL"]:
+        installation.run("restore", release / "data/db.sqlite3")
+    else:
+        shutil.copytree(release / "data", installation.folder / "data")
+    assert "is whole" in installation.run("verify_audit")
+    assert is_within(recorded["rows"], installation.count_rows())
+    installation.serve()
+    call = partial(installation.call, recorded["token"])
+    assert [route for route, answer in recorded["api"].items() if not is_within(answer, call(route))] == []
+    assert call("proposals/2/approve", {"deployment": 3, "override": "A test."})["status"] == "approved"
+    assert json.loads(installation.run("optimize", "kept", "--json"))["status"] == "succeeded"
