@@ -18,6 +18,8 @@ NUMBER = re.compile(
 BOXED = re.compile(r"\\boxed\{([^{}]*)\}")
 LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 LONGEST_NUMBER = 1000
+# An accountant's negative, or a spreadsheet's error.
+NOT_AS_IT_READS = re.compile(r"\A\(.*\)\Z|\d-\Z|\A#[A-Z]")
 # Chinese and Japanese put no space between words, so their letters do not join a label to its neighbour.
 JOINING_LETTER = r"[^\W\u3040-\u9fff]"
 
@@ -114,7 +116,7 @@ def complaint(example: Example, options: Scoring) -> str | None:
         return None
     if not expected:
         return f"It has no expected answer, which the {options.name} scorer needs."
-    if options.name == "number" and len(_numbers(expected)) != 1:
+    if options.name == "number" and (len(_numbers(expected)) != 1 or NOT_AS_IT_READS.search(expected)):
         return f"The number scorer needs one number such as 1234.5, and expected is {expected!r}."
     if options.labels and expected.casefold() not in map(str.casefold, options.labels):
         return f"Its expected answer {expected!r} is not one of the scorer's labels."

@@ -14,6 +14,7 @@ from evolution.core.text import as_text, storable_json
 from evolution.formats.files import UserFile
 from evolution.formats.row_files import read_rows
 from evolution.formats.rows import TOO_DEEP, BadRow, KeyColumn, Row, column_key
+from evolution.formats.tables import SUMMARY_ROW
 
 Check = Callable[[Example], str | None]
 
@@ -59,6 +60,9 @@ def to_examples(rows: Iterable[Row | BadRow], reading: Reading) -> list[Example]
             others = f" Its other fields are: {', '.join(example.extra)}." if example.extra else ""
             raise Invalid(f"{row.place}: {complaint}{'' if example.expected else others}")
         examples.append(example)
+        last = row
+    if examples and last.from_table and reading.expects_numbers and SUMMARY_ROW.fullmatch(examples[-1].input.strip()):
+        raise Invalid(f"{last.place}: It looks like a spreadsheet's summary, and not a problem. Remove it.")
     return examples
 
 
@@ -78,13 +82,13 @@ def _to_example(row: Row, columns: Columns, advice: str) -> Example:
 
 
 def _with_a_decimal_point(number: str, row: Row) -> str:
-    if row.decimal_mark == "." or not re.fullmatch(r"-?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?", number.strip()):
+    if row.decimal_mark == "." or not re.fullmatch(r"-?(\d+|\d{1,3}([.\s]\d{3})+)(,\d+)?", number.strip()):
         return number
     if row.decimal_mark is None and "," in number:
         raise Invalid(
             f"{row.place}: {number} can be read in two ways. Write it with a decimal point, or with no comma."
         )
-    return number.replace(".", "").replace(",", ".") if row.decimal_mark else number
+    return re.sub(r"[.\s]", "", number).replace(",", ".") if row.decimal_mark else number
 
 
 def _storable(fields: dict[str, Any], place: str) -> Any:

@@ -1,5 +1,6 @@
 """What CSV files and workbooks share: a header, and rows of cells under it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice, zip_longest
@@ -8,6 +9,7 @@ from evolution.formats.files import OtherKindOfFile, Unreadable, UserFile
 from evolution.formats.rows import KeyColumn, column_key
 
 HEADER_WITHIN_ROWS = 50
+SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
 def find_header(rows: Iterable[Sequence[str]], key: KeyColumn) -> tuple[int, Sequence[str]] | None:

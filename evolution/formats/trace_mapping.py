@@ -1,6 +1,5 @@
 """A row of a user's log as a trace."""
 
-import re
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -13,13 +12,13 @@ from evolution.formats.cells import is_blank, to_number, to_parts, to_structure,
 from evolution.formats.dates import to_moment
 from evolution.formats.records import Record
 from evolution.formats.rows import TOO_DEEP, BadRow, KeyColumn, Row
+from evolution.formats.tables import SUMMARY_ROW
 
 RENAME_SESSION = "If that field goes by another name, give the name under traces.fields.session."
 NO_SESSION = f"It has no session. {RENAME_SESSION}"
 NOT_AN_OBJECT = "It should be an object with named fields."
 LABELS = frozenset({"session", "trace_id", "variant", "environment", "segment", "model"})
 WHOLE_NUMBERS = frozenset({"iteration", "deployment", "tokens"})
-SUMMARY_ROW = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 OWN_NAMES: FieldMap = {field: [field] for field in TraceReport.model_fields}
 
 

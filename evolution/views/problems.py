@@ -87,7 +87,7 @@ def problem_detail(request: PageRequest, pk: int) -> HttpResponse:
         with refusals_on(form):
             reason = form.cleaned_data["reason"]
             return redirect(correct_problem(actor=request.user, problem=problem, example=form.example(), reason=reason))
-    evaluations = problem.evaluations.select_related("variant").defer("transcript").order_by("-id")
+    evaluations = problem.evaluations.select_related("variant", "setup").defer("transcript").order_by("-id")
     return scenario_page(
         request,
         "problems/detail.html",

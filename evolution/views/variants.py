@@ -39,7 +39,9 @@ def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpRe
     scenario = scenario_for(request.user, name)
     variant = variant_named(scenario, variant_name)
     parents = parents_of(variant)
-    evaluations = variant.evaluations.filter(problem__in_test=False).select_related("problem").defer("transcript")
+    evaluations = (
+        variant.evaluations.filter(problem__in_test=False).select_related("problem", "setup").defer("transcript")
+    )
     return scenario_page(
         request,
         "variants/detail.html",

@@ -1,12 +1,15 @@
 import csv
 import io
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evolution.agents.scorers import complaint
 from evolution.core.errors import Invalid
+from evolution.core.evolution import Scoring
 from evolution.core.examples import Example
 from evolution.formats.datasets import Columns, Reading, read_examples
 
@@ -37,3 +40,11 @@ def test_answers_with_decimal_commas_are_the_same_numbers():
 def test_an_answer_that_could_be_either_is_named():
     with pytest.raises(Invalid, match="line 2: 1,250 can be read in two ways"):
         read("rows.csv", "input;expected\na;1,250\n", expects_numbers=True)
+
+
+@pytest.mark.parametrize("row", ["b,(0.75)", "b,0.75-", "b,#DIV/0!", "Total,12"])
+def test_what_a_spreadsheet_adds_is_not_taken_for_an_answer(tmp_path, row):
+    (tmp_path / "rows.csv").write_text(f"input,expected\na,12\n{row}\n")
+    reading = Reading(Columns(), partial(complaint, options=Scoring(name="number")), expects_numbers=True)
+    with pytest.raises(Invalid, match="line 3"):
+        read_examples(tmp_path / "rows.csv", reading)

@@ -128,3 +128,12 @@ def test_a_run_that_is_left_and_taken_up_again_ends_as_an_unbroken_one(lean):
     while run.is_active:
         drive(run, keep_going=partial(next, iter([True] * 3), False))
     assert list(run.steps.values_list("outcome", "child__components", "calls_before")) == unbroken
+
+
+@pytest.mark.parametrize(("broken", "status"), [("question 3 ", "succeeded"), ("question", "failed")])
+def test_a_problem_that_cannot_be_scored_is_passed_over_unless_all_are_so(lean, tmp_path, broken, status):
+    (tmp_path / "hooks.py").write_text(
+        f"def grade(task, output):\n    return None if {broken!r} in task else output == task.expected"
+    )
+    run = search(lean(evolution={"evaluate": "hooks:grade"}))
+    assert (run.status, run.end) == (status, "no_failures" if status == "succeeded" else "")

@@ -5,11 +5,10 @@ from dataclasses import asdict
 from itertools import accumulate
 
 from evolution.core import lean
-from evolution.core.errors import Invalid
 from evolution.core.examples import Split
 from evolution.core.search import paired_sums, rng_for
 from evolution.core.text import counted
-from evolution.models import Problem, Run, Step, Variant
+from evolution.models import SYSTEM, Problem, Run, Step, Variant
 from evolution.queries.archive import evaluations_of, not_yet_evaluated, scores_of
 from evolution.queries.evidence import Comparison, pairs_of
 from evolution.queries.incumbents import standing_of
@@ -22,6 +21,7 @@ from evolution.workflows.engine.steps import (
     served_to,
     take_served_traces,
 )
+from evolution.workflows.runs import end_run
 
 MOST_IN_POOL = 2000
 
@@ -67,7 +67,12 @@ def _begin_step(run: Run) -> Run.End | None:
     if _calls_to_spend(run) < 2 * run.search.minibatch_size + 2 * lean.PROBES_EACH_WAY:
         raise OutOfBudget
     rng = rng_for(run.search.seed, "scouting", run.steps_before + taken)
-    order = lean.scouting_order(run.problems(Split.TRAIN), standing.beliefs, standing.shown, rng)
+    errors = dict(standing.incumbent.evaluations.filter(run=run).exclude(error="").values_list("problem", "error"))
+    if errors and not standing.beliefs.scores:
+        end_run(SYSTEM, run, Run.Status.FAILED, cause=f"No training problem could be scored. {errors.popitem()[1]}")
+        return None
+    train = [problem for problem in run.problems(Split.TRAIN) if problem not in errors]
+    order = lean.scouting_order(train, standing.beliefs, standing.shown, rng)
     served = served_to(run, standing.incumbent)
     if not (order or served):
         return Run.End.NO_FAILURES
@@ -99,10 +104,9 @@ def _find_failures(run: Run, step: Step) -> None:
             elif (score := results.get(problem)) is not None and score < run.search.perfect_score:
                 failures.append(problem)
         require_pass(run, [incumbent], wanted)
-        if results and all(score is None for score in results.values()):
-            raise Invalid(f"No problem could be scored. {evaluations_of(run, incumbent, order)[0].error}")
         if not failures:
-            step.outcome = Step.Outcome.PERFECT
+            is_scored = any(score is not None for score in results.values())
+            step.outcome = Step.Outcome.PERFECT if is_scored else Step.Outcome.UNSCORED
             return
         step.minibatch = failures
     del step.race["scouting"][:]
