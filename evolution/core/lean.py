@@ -1,5 +1,4 @@
 """The rules of a lean search: which problems to reflect on, and how a child is raced against the incumbent.
-from typing import NamedTuple
 
 A race adds up the child's lead, in problems mended less problems broken. The constants were chosen on simulations.
 """
