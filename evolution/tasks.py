@@ -28,8 +28,8 @@ crews: list[Crew] = []
 guarding, sending, judging, tuning, trimming = (BoundedSemaphore() for _ in range(5))
 
 
-@shared_task(name="evolution.drive_run")
-def drive_run(run_id: int) -> None:
+@shared_task(name="evolution.join_runs")
+def join_runs() -> None:
     for crew in crews:
         crew.woken.set()
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 def prepare(folder: Path) -> Path:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in ("broker/queue", "broker/control", "locks"):
+        for name in ("broker/queue", "locks"):
             (folder / name).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         message = f"The data folder {folder} cannot be used: {error.strerror}. Set GEPA_DATA_DIR to another."

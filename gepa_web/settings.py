@@ -134,10 +134,10 @@ DEFAULT_FROM_EMAIL = env.str("GEPA_EMAIL_FROM", "gepa-web@localhost")
 
 CELERY_BROKER_URL = env.str("CELERY_BROKER_URL", "") or "filesystem://localhost"
 if CELERY_BROKER_URL.startswith("filesystem:"):
+    CELERY_BROKER_TRANSPORT = "gepa_web.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "data_folder_in": str(DATA_DIR / "broker/queue"),
         "data_folder_out": str(DATA_DIR / "broker/queue"),
-        "control_folder": str(DATA_DIR / "broker/control"),
         "polling_interval": 0.05,
     }
 else:

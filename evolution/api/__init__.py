@@ -3,14 +3,26 @@
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from ninja import NinjaAPI
 from ninja.errors import HttpError
+from ninja.parser import Parser
+from ninja.types import DictStrAny
 
 from evolution.api import proposals, rollouts, runs, scenarios, traffic
 from evolution.api.base import TokenAuth, retry_headers
 from evolution.core.errors import Invalid
+from evolution.formats.request_sizes import check_json
 from evolution.queries.faults import refusal_for
 
+
+class _WithinLimits(Parser):
+    def parse_body(self, request: HttpRequest) -> DictStrAny:
+        check_json(request.body)
+        return super().parse_body(request)
+
+
 # No docs page, since it would load its scripts from a CDN. The description is at openapi.json.
-api = NinjaAPI(title="gepa-web", version="1", auth=TokenAuth(), docs_url=None, urls_namespace="api")
+api = NinjaAPI(
+    title="gepa-web", version="1", auth=TokenAuth(), parser=_WithinLimits(), docs_url=None, urls_namespace="api"
+)
 for module in (scenarios, traffic, proposals, rollouts, runs):
     api.add_router("", module.router)
 

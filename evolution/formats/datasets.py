@@ -18,6 +18,7 @@ from evolution.formats.tables import SUMMARY_ROW
 
 Check = Callable[[Example], str | None]
 
+MOST_PROBLEMS = 200_000
 RENAME_INPUT = "If that field goes by another name, give the name under evolution.columns."
 
 
@@ -59,6 +60,8 @@ def to_examples(rows: Iterable[Row | BadRow], reading: Reading) -> list[Example]
         if complaint := reading.check(example):
             others = f" Its other fields are: {', '.join(example.extra)}." if example.extra else ""
             raise Invalid(f"{row.place}: {complaint}{'' if example.expected else others}")
+        if len(examples) == MOST_PROBLEMS:
+            raise Invalid(f"{row.place}: A data set may have {MOST_PROBLEMS:,} problems. A search needs only a sample.")
         examples.append(example)
         last = row
     if examples and last.from_table and reading.expects_numbers and SUMMARY_ROW.fullmatch(examples[-1].input.strip()):

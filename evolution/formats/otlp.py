@@ -20,6 +20,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from evolution.core.errors import Invalid, TooLarge
 from evolution.core.spans import SpanFacts
+from evolution.formats.request_sizes import check_json, check_protobuf
 from evolution.formats.span_conventions import facts_of
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
@@ -42,8 +43,10 @@ def read_spans(body: bytes, content_type: str) -> Iterator[SpanFacts]:
     request = ExportTraceServiceRequest()
     try:
         if content_type == PROTOBUF:
+            check_protobuf(body, request.DESCRIPTOR)
             request.ParseFromString(body)
         else:
+            check_json(body)
             json_format.ParseDict(
                 dict(json.loads(body, object_hook=_ids_as_base64)), request, ignore_unknown_fields=True
             )
@@ -56,7 +59,7 @@ def read_spans(body: bytes, content_type: str) -> Iterator[SpanFacts]:
                 shared | _attributes(span.attributes),
                 trace_id=span.trace_id.hex(),
                 span_id=span.span_id.hex(),
-                is_root=not span.parent_span_id,
+                is_root=not any(span.parent_span_id),
                 start_ns=span.start_time_unix_nano,
                 end_ns=span.end_time_unix_nano,
             )

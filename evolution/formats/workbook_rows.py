@@ -16,7 +16,7 @@ from evolution.formats.rows import KeyColumn, Row
 from evolution.formats.tables import Header, find_header, no_header
 
 # Sheets are streamed, but a workbook's shared texts and styles are held in memory.
-MAX_SHARED_MEGABYTES = 100
+MAX_SHARED_MEGABYTES, MAX_MEGABYTES = 100, 1000
 
 
 def read_workbook(file: UserFile, key: KeyColumn) -> Iterator[Row]:
@@ -36,9 +36,13 @@ def read_workbook(file: UserFile, key: KeyColumn) -> Iterator[Row]:
 
 def _check_size(file: UserFile, stream: IO[bytes]) -> None:
     with zipfile.ZipFile(stream) as archive:
-        parts = [part for part in archive.infolist() if not part.filename.startswith(("xl/worksheets/", "xl/media/"))]
-    if sum(part.file_size for part in parts) > MAX_SHARED_MEGABYTES * 10**6:
-        raise Unreadable(file.name, f"This workbook holds over {MAX_SHARED_MEGABYTES} MB of text. Save it as CSV.")
+        sizes = {part.filename: part.file_size / 10**6 for part in archive.infolist()}
+    shared = sum(size for name, size in sizes.items() if not name.startswith(("xl/worksheets/", "xl/media/")))
+    if shared > MAX_SHARED_MEGABYTES or sum(sizes.values()) > MAX_MEGABYTES:
+        cause = (
+            f"A workbook may unpack to {MAX_MEGABYTES:,} MB, with {MAX_SHARED_MEGABYTES} MB of text. Save it as CSV."
+        )
+        raise Unreadable(file.name, cause)
 
 
 def _rows_of_sheets(file: UserFile, sheets: list[Any], key: KeyColumn) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.text import storable
@@ -34,6 +34,8 @@ class YamlDocument:
             raise Invalid(f"{path}: It has over {LONGEST_FILE:,} characters. Put long lists of problems in data files.")
         try:
             self.root: Node | None = YAML(typ="safe", pure=True).compose(text)
+            if _size(self.root, {}) > MAX_VALUES:
+                raise Invalid(f"{path}: It holds over {MAX_VALUES:,} values, once its aliases are followed.")
             self.loaded = YAML(typ="safe", pure=True).load(text)
         except MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1
@@ -41,7 +43,7 @@ class YamlDocument:
                 raise Invalid(f"{path}, line {line}: A text that begins with {{{{ needs quotes round it.") from None
             raise Invalid(f"{path}, line {line}: This is not valid YAML ({error.problem or error.context}).") from None
         except RecursionError:
-            raise Invalid(f"{path}: It is nested too deeply.") from None
+            raise Invalid(f"{path}: It is nested too deeply, or an alias holds itself.") from None
         except (YAMLError, ValueError, TypeError) as error:
             raise Invalid(f"{path}: This is not valid YAML ({str(error).splitlines()[0]}).") from None
 
@@ -60,18 +62,13 @@ class YamlDocument:
 
     def parse(self, schema: type[Schema], *, verbatim: frozenset[str]) -> Schema:
         """Reads ${NAME} from the environment, except in lists of rows and under the `verbatim` keys."""
-        self.values_left = MAX_VALUES
         try:
             return schema.model_validate(self._plain(self.loaded, (), verbatim, expand=True))
-        except RecursionError:
-            raise self.error((), "It is nested too deeply, or an alias holds itself.") from None
         except ValidationError as error:
             raise self._first_fault(error, schema) from None
 
     def _plain(self, value: Any, keys: Keys, verbatim: frozenset[str], *, expand: bool) -> Any:
-        self.values_left -= 1
-        if self.values_left < 0:
-            raise self.error((), f"It holds over {MAX_VALUES:,} values, once its aliases are followed.")
+
         match value:
             case dict():
                 return {
@@ -111,10 +108,19 @@ class YamlDocument:
         return self.error(keys, cause if cause.endswith((".", "?")) else f"{cause}.")
 
 
+def _size(node: Node | None, known: dict[Node | None, int]) -> int:
+    """Before anything is built, since merging aliases can take forever. A long text counts as many values."""
+    if node not in known:
+        inner = [each for _, key, value in _children(node) for each in {key, value}]
+        text = len(node.value) if isinstance(node, ScalarNode) else 0
+        known[node] = 1 + text // 100 + sum(_size(each, known) for each in inner)
+    return known[node]
+
+
 def _children(node: Node | None) -> Iterator[tuple[str, Node, Node]]:
     """Each child's name, the node at which it starts, and its value."""
     if isinstance(node, MappingNode):
-        yield from ((str(key.value), key, value) for key, value in node.value)
+        yield from ((key.value if isinstance(key, ScalarNode) else "", key, value) for key, value in node.value)
     elif isinstance(node, SequenceNode):
         yield from ((str(number), item, item) for number, item in enumerate(node.value))
 

@@ -26,6 +26,12 @@ class Migration(migrations.Migration):
                         default=dict, help_text="The runs that were turned away, and when each last asked."
                     ),
                 ),
+                (
+                    "loans",
+                    evolution.models.fields.OrderedJSONField(
+                        default=dict, help_text="Calls outside any run: how many each holder has, and until when."
+                    ),
+                ),
             ],
         ),
         migrations.AddField(

@@ -51,6 +51,7 @@ class Gate(models.Model):
     key = models.CharField(max_length=16, primary_key=True)
     next_call_at = models.FloatField(default=0, help_text="In seconds since 1970, by the database's clock.")
     queue = OrderedJSONField(default=dict, help_text="The runs that were turned away, and when each last asked.")
+    loans = OrderedJSONField(default=dict, help_text="Calls outside any run: how many each holder has, and until when.")
 
     def __str__(self) -> str:
         return self.key

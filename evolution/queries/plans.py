@@ -33,6 +33,10 @@ class Plan:
         return self.settings.rewritable(self.live.components)
 
     @property
+    def is_lean(self) -> bool:
+        return self.settings.evolution.gepa.strategy == "lean"
+
+    @property
     def models(self) -> dict[str, Endpoint]:
         return self.settings.evolution.endpoints
 
@@ -45,10 +49,11 @@ class Plan:
         keys = {endpoint.api_key_env for endpoint in self.models.values() if endpoint.api_key_env}
         warnings = [f"The environment variable {key} is not set." for key in sorted(keys) if not os.environ.get(key)]
         if self.budget.children < FEW_CHILDREN:
+            verb, cure = ("race", "") if self.is_lean else ("validate", ", or use a smaller validation split")
             warnings.append(
-                f"This budget can validate {counted(self.budget.children, 'child', 'children')} at most, and a "
+                f"This budget can {verb} {counted(self.budget.children, 'child', 'children')} at most, and a "
                 f"search needs {FEW_CHILDREN} or more. Raise max_metric_calls to at least "
-                f"{self.budget.calls_for(FEW_CHILDREN):,}, or use a smaller validation split."
+                f"{self.budget.calls_for(FEW_CHILDREN):,}{cure}."
             )
         elif self.children < FEW_CHILDREN:
             warnings.append(f"max_reflection_calls allows only {counted(self.children, 'child', 'children')}.")
@@ -73,9 +78,9 @@ class Plan:
             **({"Cap on tokens": f"{search.max_run_tokens:,}"} if search.max_run_tokens else {}),
             **({"Cap on cost": f"{search.max_cost:g}"} if search.max_cost else {}),
             "Strategy": search.strategy,
-            "Can race" if search.strategy == "lean" else "Can validate": (
+            "Can race" if self.is_lean else "Can validate": (
                 f"About {counted(self.children, 'child', 'children')}, at {self.budget.per_child:,} calls each, "
-                f"after {self.budget.baseline:,} for the {'evidence' if search.strategy == 'lean' else 'live variant'}"
+                f"after {self.budget.baseline:,} for the {'evidence' if self.is_lean else 'live variant'}"
             ),
             "Test": sealed,
         }

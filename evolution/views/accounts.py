@@ -71,7 +71,8 @@ def sso(request: HttpRequest) -> HttpResponse:
 @login_not_required
 def sso_callback(request: HttpRequest) -> HttpResponse:
     with _provider() as provider:
-        checks = {"iss": {"essential": True, "value": provider.load_server_metadata()["issuer"]}}
+        expected = {"iss": provider.load_server_metadata()["issuer"], "aud": settings.OIDC_CLIENT_ID}
+        checks = {claim: {"essential": True, "values": [value]} for claim, value in expected.items()}
         claims = provider.authorize_access_token(request, claims_options=checks)["userinfo"]
     name = claims.get("preferred_username") or claims.get("email") or claims["sub"]
     role = Role(settings.OIDC_ROLE) if settings.OIDC_ROLE else None

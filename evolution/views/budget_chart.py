@@ -1,7 +1,6 @@
-"""A search's best validation score against the calls that it had spent."""
+"""A search's best validation score, or a lean one's leads added up, against the calls that it had spent."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 
 from evolution.models import Run, Step
 from evolution.views.plotting import Frame, Tick, polyline
@@ -24,23 +23,19 @@ class BudgetChart:
 
 
 def budget_chart(run: Run) -> BudgetChart | None:
-    steps = list(run.steps.values_list("calls_before", "validation_score", "child__name"))
+    steps = list(
+        run.steps.values_list("calls_before", "validation_score", "lead", "outcome", "child__name", named=True)
+    )
     start = 0 if run.is_lean else run.start_score
     if start is None or not steps:
         return None
-    if run.is_lean:
-        leads = [
-            lead if outcome == Step.Outcome.KEPT else None for lead, outcome in run.steps.values_list("lead", "outcome")
-        ]
-        sums = accumulate(lead or 0 for lead in leads)
-        steps = [
-            (calls, lead and total, name) for (calls, _, name), lead, total in zip(steps, leads, sums, strict=True)
-        ]
-    spent = [*(calls for calls, _, _ in steps), run.metric_calls]
+    spent = [*(step.calls_before for step in steps), run.metric_calls]
     scored = [(spent[0], start, run.start.name)]
-    scored += [
-        (calls, score, name) for calls, (_, score, name) in zip(spent[1:], steps, strict=True) if score is not None
-    ]
+    for calls, step in zip(spent[1:], steps, strict=True):
+        if step.validation_score is not None:
+            scored.append((calls, step.validation_score, step.child__name))
+        elif step.lead is not None and step.outcome == Step.Outcome.KEPT:
+            scored.append((calls, scored[-1][1] + step.lead, step.child__name))
     frame = Frame(width=760, height=240)
     x, y = frame.across([0, run.max_metric_calls], whole=True), frame.up(score for _, score, _ in scored)
     corners, best = [], start

@@ -102,7 +102,7 @@ def problem_detail(request: PageRequest, pk: int) -> HttpResponse:
 def new_problem(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.PROPOSE)
     tried = request.GET.get("from", "")
-    kept = scenario.problems.filter(pk=tried, in_test=False).first() if tried.isdecimal() else None
+    kept = scenario.problems.filter(pk=tried, in_test=False).first() if tried.isdecimal() and len(tried) < 15 else None
     initial = {"input": kept.input, "expected": kept.expected} if kept else None
     form = NewProblemForm(request.POST or None, initial=initial, label_suffix="")
     if form.is_valid():

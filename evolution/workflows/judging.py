@@ -5,18 +5,21 @@ from contextlib import closing
 from datetime import timedelta
 from threading import Event
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from evolution.agents import connections
 from evolution.agents.chat import Outage, Unanswerable
 from evolution.agents.judge import judge
 from evolution.agents.scorers import Verdict
+from evolution.core.evolution import Endpoint
 from evolution.core.text import storable
 from evolution.core.trace_settings import TrafficJudging
 from evolution.core.traces import PRODUCTION
 from evolution.models import SYSTEM, Judgement, Scenario, Trace
 from evolution.queries.rounds import DAY
 from evolution.queries.served import example_of
+from evolution.workflows.engine.gates import turn_at
 from evolution.workflows.locking import locked
 from evolution.workflows.scores import record_scores
 
@@ -24,11 +27,20 @@ TRACES_AT_ONCE, THREADS = 32, 8
 
 
 def judge_traffic(scenario: Scenario) -> None:
-    settings = scenario.settings
-    if settings.traces.judge is None or not (claims := _claim(scenario, settings.traces.judge)):
+    wanted = scenario.settings.traces.judge
+    if wanted is None or not (due := _due(scenario, wanted).count()):
         return
-    wanted, rubric = settings.traces.judge, settings.traces.judge.rubric or settings.evolution.evaluate.rubric
-    endpoint = settings.evolution.require_models().for_judging.model_copy(update={"retries": 1})
+    endpoint = scenario.settings.evolution.require_models().for_judging.model_copy(update={"retries": 1})
+    with turn_at(endpoint, wanted=due) as admitted:
+        with locked(scenario):
+            traces = _due(scenario, wanted)[:admitted]
+            claims = Judgement.objects.bulk_create(Judgement(scenario=scenario, trace=trace) for trace in traces)
+        verdicts = _ask(endpoint, claims, rubric=wanted.rubric or scenario.settings.evolution.evaluate.rubric)
+    _record(scenario, dict(zip(claims, verdicts, strict=True)), pass_at=wanted.pass_at)
+
+
+def _ask(endpoint: Endpoint, claims: list[Judgement], *, rubric: str) -> list[Verdict | None]:
+    """A claim that gets no verdict gets the cause."""
     with closing(connections.connect(endpoint, stop=Event())) as model, ThreadPoolExecutor(THREADS) as threads:
 
         def ask(claim: Judgement) -> Verdict | None:
@@ -38,29 +50,30 @@ def judge_traffic(scenario: Scenario) -> None:
                 claim.error = storable(str(error))
                 return None
 
-        verdicts = list(threads.map(ask, claims))
+        return list(threads.map(ask, claims))
+
+
+def _record(scenario: Scenario, verdicts: dict[Judgement, Verdict | None], *, pass_at: float) -> None:
     scores = {
         claim: {
             "session": claim.trace.session.key,
             "iteration": claim.trace.iteration,
-            "passed": verdict.score >= wanted.pass_at,
+            "passed": verdict.score >= pass_at,
             "score": verdict.score,
             "feedback": verdict.feedback,
         }
-        for claim, verdict in zip(claims, verdicts, strict=True)
+        for claim, verdict in verdicts.items()
         if verdict
     }
     with locked(scenario):
-        refused = {
-            each.index
-            for each in record_scores(actor=SYSTEM, scenario=scenario, reports=list(scores.values())).rejected
-        }
+        receipt = record_scores(actor=SYSTEM, scenario=scenario, reports=list(scores.values()))
+        refused = {each.index for each in receipt.rejected}
         for index, claim in enumerate(scores):
             claim.is_its_outcome = index not in refused
-        Judgement.objects.bulk_update(claims, ["is_its_outcome", "error"])
+        Judgement.objects.bulk_update(verdicts, ["is_its_outcome", "error"])
 
 
-def _claim(scenario: Scenario, wanted: TrafficJudging) -> list[Judgement]:
+def _due(scenario: Scenario, wanted: TrafficJudging) -> QuerySet[Trace]:
     """Whole sessions are drawn, by their keys, once their own outcome has had time to come."""
     now = timezone.now()
     today = scenario.judgements.filter(created_at__gt=now - DAY)
@@ -68,7 +81,7 @@ def _claim(scenario: Scenario, wanted: TrafficJudging) -> list[Judgement]:
     # While the judge is failing, one trace a minute finds out whether it is back.
     is_failing = latest is not None and bool(latest.error)
     if latest and is_failing and now - latest.created_at < timedelta(minutes=1):
-        return []
+        return Trace.objects.none()
     waiting = Trace.objects.filter(
         session__scenario=scenario,
         session__started_at__gt=now - DAY,
@@ -78,7 +91,5 @@ def _claim(scenario: Scenario, wanted: TrafficJudging) -> list[Judgement]:
         passed=None,
         judgement=None,
     ).exclude(input="")
-    with locked(scenario):
-        room = min(max(wanted.daily_calls - today.count(), 0), 1 if is_failing else TRACES_AT_ONCE)
-        traces = waiting.exclude(output="").select_related("session").order_by("session__started_at")[:room]
-        return Judgement.objects.bulk_create(Judgement(scenario=scenario, trace=trace) for trace in traces)
+    room = min(max(wanted.daily_calls - today.count(), 0), 1 if is_failing else TRACES_AT_ONCE)
+    return waiting.exclude(output="").select_related("session").order_by("session__started_at")[:room]

@@ -41,7 +41,7 @@ def start_search(*, actor: Actor, scenario: Scenario, seed: int | None = None, f
 def queue_search(actor: Actor, plan: Plan, *, foreground: bool = False, reports_seen: int | None = None) -> Run:
     """Needs the scenario's lock."""
     scenario = plan.live.scenario
-    phase = Run.Phase.SEARCH if plan.settings.evolution.gepa.strategy == "lean" else Run.Phase.BASELINE
+    phase = Run.Phase.SEARCH if plan.is_lean else Run.Phase.BASELINE
     run = Run(kind=Run.Kind.REFLECT, phase=phase, best=plan.live, reports_seen=reports_seen)
     run.warnings, run.steps_before = plan.warnings, Step.objects.filter(run__scenario=scenario).count()
     if plan.served:
@@ -86,7 +86,7 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False) -> Run:
             return _replace(actor, run, foreground=foreground)
         _change_status(actor, run, Run.Status.QUEUED, action="run.resumed")
         if not foreground:
-            wake("drive_run", run.pk)
+            wake("join_runs")
     return run
 
 
@@ -115,7 +115,7 @@ def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool) -> Run:
     after = {"kind": run.kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
     record_event(actor, "run.started", run, after=after)
     if not foreground:
-        wake("drive_run", run.pk)
+        wake("join_runs")
     return run
 
 
@@ -129,7 +129,7 @@ def _take_todays_settings(run: Run) -> bool:
         run.setup = stored_setup(plan.setup)
     elif run.setup is None or digest(plan.setup) != run.setup.digest or splits != run.splits:
         return False
-    if plan.settings.evolution.gepa.strategy != run.search.strategy and run.kind == Run.Kind.REFLECT:
+    if plan.is_lean != run.is_lean and run.kind == Run.Kind.REFLECT:
         return False
     if run.reports_seen is not None:
         return True

@@ -13,7 +13,6 @@ from evolution.workflows.traces import Receipt, read_reports, traces_with_ids
 
 
 def record_scores(*, actor: Actor, scenario: Scenario, reports: Sequence[object]) -> Receipt:
-    """Gives outcomes to traces that were stored without one."""
     require(actor, Permission.REPORT, scenario)
     receipt = Receipt()
     valid = [(index, redacted) for index, _, redacted in read_reports(ScoreReport, reports, scenario.settings, receipt)]

@@ -19,7 +19,7 @@ from evolution.workflows.ledger import Ledger
 from evolution.workflows.locking import locked
 from evolution.workflows.traces import UNTAGGED_WARNING, redaction_hook, to_trace, traces_with_ids
 
-MOST_SPANS = 100_000
+MOST_SPANS, MOST_TRACES = 100_000, 10_000
 ID = re.compile("(?!0+$)[0-9a-f]+")
 
 
@@ -46,12 +46,12 @@ def record_spans(*, actor: Actor, scenario: Scenario, spans: Iterable[SpanFacts]
     require(actor, Permission.REPORT, scenario)
     receipt, by_trace = SpanReceipt(), defaultdict(list)
     for count, span in enumerate(spans, 1):
-        if count > MOST_SPANS:
-            raise TooLarge(f"A request may hold {MOST_SPANS:,} spans. Send smaller batches.")
         if (len(span.trace_id), len(span.span_id)) == (32, 16) and ID.fullmatch(span.trace_id):
             by_trace[span.trace_id].append(span)
         else:
             receipt.reject(1, "A span has no valid trace id and span id.")
+        if count > MOST_SPANS or len(by_trace) > MOST_TRACES:
+            raise TooLarge(f"A request may hold {MOST_SPANS:,} spans, of {MOST_TRACES:,} traces. Send smaller batches.")
     with locked(scenario):
         stored = {trace.trace_id: trace for trace in traces_with_ids(scenario, by_trace) if trace.spans}
         hook = redaction_hook(scenario.settings)

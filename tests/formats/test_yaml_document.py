@@ -68,3 +68,14 @@ def test_aliases_that_multiply_are_refused(parse):
     levels = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 10)}]" for n in range(1, 10)]
     with pytest.raises(Invalid, match="over 1,000,000 values"):
         parse("\n".join(["k0: &k0 1", *levels]))
+
+
+@pytest.mark.parametrize("link", ["{{<<: [*k{0}, *k{0}, *k{0}], b{0}: 1}}", "{{? [*k{0}, *k{0}, *k{0}] : 1}}"])
+def test_aliases_that_multiply_in_merges_or_keys_are_refused(parse, link):
+    with pytest.raises(Invalid):
+        parse("\n".join(["k0: &k0 {a: 1}", *(f"k{n + 1}: &k{n + 1} {link.format(n)}" for n in range(30))]))
+
+
+def test_a_long_text_counts_each_time_that_an_alias_repeats_it(parse):
+    with pytest.raises(Invalid, match="aliases"):
+        parse(f"a: &a {'x' * 200_000}\nb: &b [{'*a,' * 100}]\nc: [{'*b,' * 100}]")

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import psutil
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
@@ -153,3 +154,21 @@ def test_schemathesis_finds_no_server_error(installation, tmp_path):
     ]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cap on memory is set by Linux's prlimit.")
+def test_past_a_limit_a_server_with_little_memory_refuses_and_goes_on(installation, tmp_path):
+    installation.run("apply", write_scenario(tmp_path, evolution={"models": None}))
+    _, token = installation.add_user("agent", "agent")
+    server, headers = installation.serve(), {"Authorization": f"Bearer {token}", "X-Gepa-Scenario": "quiz"}
+    for process in psutil.Process(server.pid).children(recursive=True):
+        process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + 400 * 2**20,) * 2)
+    packed = {"Content-Encoding": "gzip", "Content-Type": "application/x-protobuf"}
+    for path, body, more in (
+        ("api/v1/scenarios/quiz/traces", b'{"traces": [%b{}]}' % (b"{}," * 10**7), {}),
+        ("v1/traces", gzip.compress(b"\n\0" * 3 * 10**7), packed),
+        ("v1/traces", gzip.compress(bytes(2**20)) * 2000, packed),
+        ("v1/traces", gzip.compress(b"[" + b"[]," * 2 * 10**7), packed | {"Content-Type": "application/json"}),
+    ):
+        assert requests.post(f"{installation.url}/{path}", body, headers=headers | more, timeout=120).status_code == 413
+    assert installation.call(token, "scenarios/quiz/traces", {"traces": [{"session": 1}]})["accepted"] == 1

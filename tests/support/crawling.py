@@ -3,12 +3,13 @@ import re
 from urllib.parse import urljoin
 
 
-def crawl(client, start="/"):
-    """Follows every link, to one page of each shape. Returns each page's text by its address."""
-    found, shapes, waiting = {}, set(), [start]
+def crawl(client, *starts):
+    """Follows every link, to one page of each shape and all `starts`. Returns each page's text by its address."""
+    found, shapes, waiting = {}, set(), ["/", *starts]
     while waiting:
         address = waiting.pop(0)
-        if (shape := re.sub(r"\d+", "0", address)) in shapes or address.startswith("/static/"):
+        shape = address if address in starts else re.sub(r"\d+", "0", address)
+        if shape in shapes or address.startswith("/static/"):
             continue
         shapes.add(shape)
         response = client.get(address, follow=True)

@@ -153,7 +153,14 @@ def test_a_callback_that_was_denied_or_is_anothers_signs_nobody_in(provider, cli
 
 
 @pytest.mark.parametrize(
-    "forgery", [{"aud": "another-app"}, {"iss": "http://elsewhere.invalid"}, {"nonce": "old"}, {"exp": 1000}, None]
+    "forgery",
+    [
+        {"aud": "another-app", "azp": CLIENT_ID},
+        {"iss": "http://elsewhere.invalid"},
+        {"nonce": "old"},
+        {"exp": 1000},
+        None,
+    ],
 )
 def test_a_token_that_was_not_made_for_this_sign_in_is_refused(provider, client, forgery):
     if forgery:

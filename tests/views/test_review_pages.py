@@ -1,7 +1,18 @@
 from pytest_django.asserts import assertContains, assertNotContains
 
+from evolution.core.examples import Example
+from evolution.core.roles import Role
+from evolution.formats.archives import ArchiveFile, Candidate
 from evolution.queries.deployments import live_variant
+from evolution.workflows.comments import add_comment
+from evolution.workflows.curating import correct_problem
+from evolution.workflows.decisions import reject_proposal
+from evolution.workflows.importing_runs import import_run
+from evolution.workflows.invitations import invite
+from evolution.workflows.measuring import try_input
+from evolution.workflows.passages import lock_passage
 from evolution.workflows.runs import start_search
+from evolution.workflows.tokens import issue_agent_token
 from tests.support.crawling import crawl
 from tests.support.quiz import answer, problems, teach_one_topic
 from tests.support.scenarios import approve, finish, propose, search
@@ -14,16 +25,29 @@ def test_pages_need_a_login(scenario, client):
     assert client.get("/healthz").status_code == 200
 
 
-def test_every_link_works_markup_stays_text_and_simulated_is_said(apply, quiz, pages, reviewer):
+def test_every_link_works_markup_stays_text_and_simulated_is_said(apply, quiz, pages, reviewer, admin):
     quiz.answer = lambda prompt, question: answer(prompt, question).replace("no idea", MARKUP)
     quiz.rewrite = lambda request: MARKUP + teach_one_topic(request)
     test = [row | {"input": MARKUP + row["input"]} for row in problems("test", 6)]
     scenario = apply(
         components={"rules": MARKUP}, description=MARKUP, simulated=True, evolution={"test": test}
     ).scenario
-    approve(search(scenario).proposal, reviewer, reason=MARKUP)
+    first = search(scenario).proposal
+    thread = add_comment(actor=reviewer, proposal=first, text=MARKUP, passage=MARKUP).pk
+    add_comment(actor=admin, proposal=first, text=MARKUP, thread=thread)
+    lock_passage(actor=reviewer, variant=first.variant, passage=MARKUP, reason=MARKUP)
+    finish(try_input(actor=reviewer, proposal=first, example=Example(MARKUP, MARKUP)))
+    approve(first, reviewer, reason=MARKUP)
+    correct_problem(actor=reviewer, problem=scenario.problems.first(), example=Example(MARKUP, MARKUP), reason=MARKUP)
+    invite(actor=admin, scenario=scenario, invitee=MARKUP, role=Role.VIEWER)
+    issue_agent_token(actor=admin, scenario=scenario, name=MARKUP)
+    archive = ArchiveFile(candidates=[Candidate(id=MARKUP, texts={"rules": MARKUP * 2})])
+    import_run(actor=admin, scenario=scenario, archive=archive, source=MARKUP)
+    reject_proposal(actor=reviewer, proposal=propose(scenario, MARKUP * 3), reason=MARKUP)
 
-    found = crawl(pages(reviewer))
+    found = crawl(
+        pages(admin), *(each.get_absolute_url() for each in [*scenario.runs.all(), *scenario.proposals.all()])
+    )
     assert len(found) > 15
     assert [address for address, text in found.items() if MARKUP in text] == []
     of_scenario = [text for text in found.values() if "scenario-header" in text]

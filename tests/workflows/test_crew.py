@@ -8,6 +8,7 @@ from evolution.agents.evaluator import Result
 from evolution.models import SYSTEM, Gate, Run
 from evolution.workflows.engine.advancing import advance
 from evolution.workflows.engine.crew import Crew
+from evolution.workflows.engine.gates import turn_at
 from evolution.workflows.engine.leases import claim, record, runs_to_join
 from evolution.workflows.runs import start_search
 from tests.support.installation import eventually
@@ -60,3 +61,10 @@ def test_with_one_slot_a_long_run_does_not_starve_a_short_one(committed, apply, 
     for driver in drivers:
         driver.join()
     assert 0 < Run.objects.get(pk=long.pk).metric_calls < 3000
+
+
+def test_calls_outside_a_run_share_the_models_limit(apply):
+    run, lease = waiting_run(apply, "one", max_in_flight=3)
+    with turn_at(run.settings.evolution.models.task, wanted=2) as admitted:
+        assert (admitted, len(claim(run, lease, most=9))) == (2, 1)
+    assert len(claim(run, lease, most=9)) == 2

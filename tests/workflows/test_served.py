@@ -163,6 +163,14 @@ def test_the_judge_keeps_to_its_calls_and_gives_way_to_a_real_outcome(judged, qu
     assert traffic_of(scenario)["baseline-v0"].estimates["pass_rate"].value == 0.5
 
 
+def test_the_judge_keeps_to_its_models_limit(judged, apply, quiz):
+    models = {"task": {"url": UNUSED_URL, "model": "quiz", "max_in_flight": 2}}
+    scenario = apply(traces={"judge": {"share": 1}}, settle_seconds=0, evolution={"models": models}).scenario
+    serve(scenario, problems("unscored", 5), passed=None)
+    judge_traffic(scenario)
+    assert len(quiz.questions) == 2
+
+
 def test_a_verdict_that_cannot_be_read_leaves_the_trace_unscored(judged, quiz, pages, viewer):
     scenario, quiz.answer = judged(share=1), lambda prompt, case: "Quite nice."
     serve(scenario, problems("unscored", 1), passed=None)

@@ -77,7 +77,7 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     endpoints = [
         each for role, each in run.settings.evolution.endpoints.items() if (role == "reflection") == bool(calls[0].step)
     ]
-    calls = calls[: admit(run, endpoints, len(calls))]
+    calls = calls[: admit(str(run.pk), endpoints, len(calls))]
     keys = " ".join(endpoint.key for endpoint in endpoints)
     Call.objects.filter(pk__in=[call.pk for call in calls]).update(lease=lease, models_used=keys)
     return calls
