@@ -1,16 +1,19 @@
 """Times a classic run and the choice of a parent, beside upstream: python benchmarks/timing.py SIMULATOR
 
-The model is simulated. It answers over HTTP in 100 ms, and both sides call it with the openai package.
+The model is simulated, and answers over HTTP in 100 ms. Upstream's own workers need the litellm package.
 """
 
 import json
+import os
 import random
 import re
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count
+from importlib import import_module
+from itertools import count, product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -28,11 +31,11 @@ from processes import simulated_model
 from evolution.agents.chat import Reply
 from evolution.core.fronts import fronts, pick_parent
 
-BUDGET, WORKERS, ROUNDS = 600, 16, 3
+BUDGET, WORKERS, ROUNDS = 600, 16, 5
 
 
 class Threaded(DefaultAdapter):
-    """Upstream with 16 workers. Its own way to that is LiteLLM, which adds time to each call."""
+    """Faster than upstream as it ships: 16 bare threads that call the openai package, with no LiteLLM between."""
 
     def evaluate(self, batch: Any, candidate: Any, capture_traces: bool = False) -> Any:
         one = partial(super().evaluate, candidate=candidate, capture_traces=capture_traces)
@@ -42,7 +45,14 @@ class Threaded(DefaultAdapter):
         return EvaluationBatch([part.outputs[0] for part in parts], [part.scores[0] for part in parts], traces)
 
 
-def upstream(url: str, data: Path, adapter: type[DefaultAdapter]) -> tuple[float, int]:
+def with_workers(url: str, _task: Callable[..., str]) -> DefaultAdapter:
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+    import_module("litellm").suppress_debug_info = True
+    address = {"api_base": url, "api_key": "none"}
+    return DefaultAdapter("openai/task", max_litellm_workers=WORKERS, litellm_batch_completion_kwargs=address)
+
+
+def upstream(url: str, data: Path, adapter: Callable[..., DefaultAdapter]) -> tuple[float, int]:
     client = openai.OpenAI(base_url=url, api_key="none")
 
     def ask(model: str, messages: Any) -> str:
@@ -117,13 +127,19 @@ if __name__ == "__main__":
     with simulated_model(Path(sys.argv[1]), latency=0.1) as (url, data):
         sides = {
             "ours": partial(ours, url, data),
-            "upstream, 16 workers": partial(upstream, url, data, Threaded),
+            "upstream, 16 workers": partial(upstream, url, data, partial(with_workers, url)),
+            "upstream, 16 bare threads": partial(upstream, url, data, Threaded),
             "upstream, serial": partial(upstream, url, data, DefaultAdapter),
             "ours, with an instant model": partial(own_cost, data),
         }
-        for name, side in sides.items():
-            runs = [side() for _ in range(1 if "serial" in name else ROUNDS)]
-            seconds, per_call = median(each for each, _ in runs), median(each / calls * 1000 for each, calls in runs)
-            print(
-                f"{name}: {seconds:.2f} s, {per_call:.2f} ms a call, calls {[calls for _, calls in runs]}", flush=True
-            )
+        results: dict[str, list[tuple[float, int]]] = {name: [] for name in sides}
+        # In turn, so that a slow minute of the machine's falls on every side.
+        for number, name in product(range(ROUNDS), sides):
+            if number == 0 or "serial" not in name:
+                results[name].append(sides[name]())
+    for name, runs in results.items():
+        seconds, per_call = sorted(each for each, _ in runs), median(each / calls * 1000 for each, calls in runs)
+        print(
+            f"{name}: {median(seconds):.1f} s ({seconds[0]:.1f} to {seconds[-1]:.1f}), "
+            f"{median(calls for _, calls in runs):.0f} calls, {per_call:.1f} ms a call"
+        )

@@ -95,7 +95,8 @@ def _progress_bar(run: Run) -> Iterator[Callable[[], bool]]:
 def _describe(step: Step) -> str:
     line = f"Step {step.number}: {step.get_outcome_display().lower()}"
     if step.child_sum is not None:
-        line += f", {step.parent} {step.parent_sum:g} → {step.child} {step.child_sum:g} on the minibatch"
+        rival = "the incumbent" if step.is_detour else step.parent
+        line += f", {rival} {step.parent_sum:g} → {step.child} {step.child_sum:g} on the minibatch"
     if step.lead is not None:
         line += f", with a lead of {step.lead:+.1f}"
     if step.validation_score is not None:

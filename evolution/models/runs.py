@@ -213,3 +213,8 @@ class Step(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("step", args=[self.run_id, self.number])
+
+    @property
+    def is_detour(self) -> bool:
+        """In a lean search, a loser may be the parent. `parent_sum` is then the incumbent's."""
+        return bool(self.race.get("incumbent", self.parent_id) != self.parent_id)

@@ -50,7 +50,7 @@ def outcome_of(run: Run) -> Outcome:
         return Outcome(ended, [])
     if run.proposal_id:
         merit = "won its races" if run.is_lean else "beats the live variant on validation"
-        return Outcome(f"It found {run.best}, which {merit}. {ended}", _to_go_on(run))
+        return Outcome(f"It found {run.best}, which {merit}. {ended}", _to_waste_less(run) + _to_go_on(run))
     summary = run.cause or "It found nothing better than the live variant."
     return Outcome(f"{summary} {ended}", _to_find_something(run) + _to_go_on(run))
 
@@ -59,6 +59,13 @@ def _to_go_on(run: Run) -> list[str]:
     if run.end in (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS):
         return [f"To search further, run again or raise {run.end}. What was scored is not paid for twice."]
     return []
+
+
+def _to_waste_less(run: Run) -> list[str]:
+    causes = Counter(run.steps.filter(outcome=Step.Outcome.UNUSABLE).values_list("note", flat=True))
+    if causes.total() * 4 <= run.reflection_calls:
+        return []
+    return [f"{causes.total()} of {run.reflection_calls} reflections could not be used. {causes.most_common(1)[0][0]}"]
 
 
 def _to_find_something(run: Run) -> list[str]:

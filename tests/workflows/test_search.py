@@ -1,3 +1,5 @@
+from itertools import cycle
+
 import pytest
 
 from evolution.core.examples import Split
@@ -5,7 +7,7 @@ from evolution.models import Evaluation, Run, Step
 from evolution.queries.deployments import live_variant
 from evolution.queries.outcomes import outcome_of
 from evolution.workflows.decisions import reject_proposal
-from tests.support.quiz import SEED_PROMPT, TOPICS, problems, quoted_text
+from tests.support.quiz import SEED_PROMPT, TOPICS, problems, quoted_text, teach_one_topic
 from tests.support.scenarios import approve, search
 
 
@@ -165,3 +167,11 @@ def test_a_problem_in_both_train_and_validation_is_paid_for_once(apply, quiz):
     run = search(apply(evolution={"train": rows, "tasks": rows}).scenario)
     assert run.problems(Split.TRAIN) == run.problems(Split.VALIDATION)
     assert len(set(quiz.questions)) == len(quiz.questions)
+
+
+def test_a_run_that_found_something_still_says_why_many_reflections_were_wasted(scenario, quiz):
+    replies = cycle([teach_one_topic, lambda request: ""])
+    quiz.rewrite = lambda request: next(replies)(request)
+    run = search(scenario)
+    assert run.proposal
+    assert "could not be used. The reply held no new text." in outcome_of(run).advice[0]
