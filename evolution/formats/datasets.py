@@ -50,7 +50,7 @@ def read_examples(source: Path | IO[bytes], reading: Reading) -> list[Example]:
 
 
 def to_examples(rows: Iterable[Row | BadRow], reading: Reading) -> list[Example]:
-    examples = []
+    examples: list[Example] = []
     for row in rows:
         if isinstance(row, BadRow):
             raise Invalid(str(row))

@@ -23,9 +23,7 @@ class BudgetChart:
 
 
 def budget_chart(run: Run) -> BudgetChart | None:
-    steps = list(
-        run.steps.values_list("calls_before", "validation_score", "lead", "outcome", "child__name", named=True)
-    )
+    steps = run.steps.values_list("calls_before", "validation_score", "lead", "outcome", "child__name", named=True)
     start = 0 if run.is_lean else run.start_score
     if start is None or not steps:
         return None

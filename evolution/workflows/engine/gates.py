@@ -69,7 +69,7 @@ def _room(gate: Gate, endpoint: Endpoint, holder: str, now: float) -> int:
     gate.loans = {key: (calls, until) for key, (calls, until) in gate.loans.items() if until > now}
     if next(iter(gate.queue)) != holder:
         return 0
-    rooms = []
+    rooms: list[int] = []
     if endpoint.max_in_flight:
         leased = Call.objects.filter(models_used__contains=gate.key).exclude(lease=None).count()
         rooms.append(endpoint.max_in_flight - leased - sum(calls for calls, _ in gate.loans.values()))
