@@ -143,6 +143,8 @@ if CELERY_BROKER_URL.startswith("filesystem:"):
 else:
     # With no time limits, a request that wakes a worker would hang on a Redis that has gone silent.
     CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2, "socket_timeout": 5, "socket_keepalive": True}
+    # Each worker would otherwise join its first run a second late. The embedded one saves the memory instead.
+    CELERY_IMPORTS = ["evolution.agents.openai_model"]
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False

@@ -107,6 +107,10 @@ class _Driver:
 
     def take_turn(self, answers: list[tuple[Call, Result | Rewrite]], *, claiming: bool) -> bool:
         """Returns whether the run moved on."""
+        if not answers and leases.is_all_taken(self.run):
+            # Those with answers to record should not queue for the lock behind those with nothing to do.
+            self.run.refresh_from_db(fields=["status"])
+            return False
         run, room = self.run, (self.slots.share() if self.slots else self.run.search.concurrency) - len(self.in_flight)
         fault, has_moved, calls = None, False, []
         with locked(run.scenario, run):

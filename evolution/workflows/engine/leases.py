@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Count, Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 from filelock import FileLock, Timeout
 
@@ -55,6 +55,12 @@ def runs_to_join() -> QuerySet[Run]:
         leases.filter(is_foreground=True)
     )
     return Run.objects.filter(~Exists(leases) | is_short_of_hands, status__in=ACTIVE).order_by("id")
+
+
+def is_all_taken(run: Run) -> bool:
+    """Whether the run waits for calls, and each has a holder."""
+    counts = run.calls.aggregate(ordered=Count("pk"), taken=Count("lease"))
+    return bool(0 < counts["ordered"] == counts["taken"])
 
 
 def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
