@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import closing
 from io import StringIO
 
 import pytest
@@ -126,12 +127,30 @@ def command(db):
     return run
 
 
-@pytest.fixture
-def installation(tmp_path):
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
     with spare_database() as database_url:
-        installed = Installation(tmp_path, database_url)
+        installed = Installation(tmp_path_factory.mktemp("migrated"), database_url)
+        installed.run("migrate")
         yield installed
-        installed.stop()
+
+
+@pytest.fixture
+def new_installation(tmp_path):
+    """It has never been started."""
+    with spare_database() as database_url, closing(Installation(tmp_path, database_url)) as installed:
+        yield installed
+
+
+@pytest.fixture
+def installation(tmp_path, migrated):
+    """It starts from a copy of empty tables, since migrating takes seconds."""
+    shutil.copytree(migrated.folder / "data", tmp_path / "data")
+    with (
+        spare_database(copy_of=migrated.environment["DATABASE_URL"]) as database_url,
+        closing(Installation(tmp_path, database_url)) as installed,
+    ):
+        yield installed
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import re
 from playwright.sync_api import expect
 
 
-def test_the_demo_leads_a_newcomer_to_an_open_proposal(installation, browser):
-    printed = installation.serve("demo").log.read_text()
+def test_the_demo_leads_a_newcomer_to_an_open_proposal(new_installation, browser):
+    printed = new_installation.serve("demo").log.read_text()
     name, password = re.search(r"user: (\S+) +password: (\S+)", printed).groups()
 
     page = browser.new_page()
@@ -18,10 +18,10 @@ def test_the_demo_leads_a_newcomer_to_an_open_proposal(installation, browser):
     expect(page.locator("ins").last).to_contain_text("goes to")
 
 
-def test_the_demo_can_search_on_a_model_of_ones_own(installation, served_quiz):
+def test_the_demo_can_search_on_a_model_of_ones_own(new_installation, served_quiz):
     served_quiz.answer = lambda prompt, ticket: "trust" if "Know about" in prompt else "no idea"
     served_quiz.rewrite = lambda request: "Know about trust."
-    printed = installation.serve("demo", "--model-url", served_quiz.url, "--model", "quiz").log.read_text()
+    printed = new_installation.serve("demo", "--model-url", served_quiz.url, "--model", "quiz").log.read_text()
 
-    proposal = installation.call(re.search(r"gepa_\S+", printed)[0], "proposals/1")
+    proposal = new_installation.call(re.search(r"gepa_\S+", printed)[0], "proposals/1")
     assert (proposal["components"], proposal["simulated"]) == ({"rules": "Know about trust."}, False)

@@ -36,7 +36,7 @@ def servers(installation):
     broker.start()
     installation.environment |= {"DATABASE_URL": database.url, "CELERY_BROKER_URL": broker.url}
     yield {"database": database, "broker": broker}
-    installation.stop()
+    installation.close()
     broker.stop()
     database.remove()
 

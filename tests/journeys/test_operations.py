@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Event
 
 import psutil
@@ -27,10 +28,8 @@ def grade(task, output):
 @pytest.fixture
 def second(tmp_path):
     (tmp_path / "second").mkdir()
-    with spare_database() as url:
-        installed = Installation(tmp_path / "second", url)
+    with spare_database() as url, closing(Installation(tmp_path / "second", url)) as installed:
         yield installed
-        installed.stop()
 
 
 def test_a_backup_taken_while_the_server_writes_is_whole(installation, second, tmp_path):

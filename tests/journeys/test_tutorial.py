@@ -10,10 +10,10 @@ from tests.support.servers import spare_port
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_tutorials_commands_do_what_it_says(installation, tmp_path):
+def test_the_tutorials_commands_do_what_it_says(new_installation, tmp_path):
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    environment = installation.environment | {"PORT": str(spare_port())}
+    environment = new_installation.environment | {"PORT": str(spare_port())}
     with (tmp_path / "said").open("w") as said:
         shell = subprocess.Popen(
             ["bash", "-e", "-o", "pipefail", "-c", script],
@@ -23,7 +23,7 @@ def test_the_tutorials_commands_do_what_it_says(installation, tmp_path):
             stderr=said,
             start_new_session=True,
         )
-    installation.processes.append(shell)
+    new_installation.processes.append(shell)
     assert shell.wait(PATIENCE_SECONDS) == 0, (tmp_path / "said").read_text()
     for part in (
         "Test (simulated)",

@@ -4,14 +4,15 @@ from urllib.parse import urljoin
 
 
 def crawl(client, *starts):
-    """Follows every link, to one page of each shape and all `starts`. Returns each page's text by its address."""
-    found, shapes, waiting = {}, set(), ["/", *starts]
+    """Follows links until each shape of page has been seen with each option. Returns each text by its address."""
+    found, seen, waiting = {}, set(), ["/", *starts]
     while waiting:
         address = waiting.pop(0)
-        shape = address if address in starts else re.sub(r"\d+", "0", address)
-        if shape in shapes or address.startswith("/static/"):
+        path, _, query = re.sub(r"\d+", "0", address).partition("?")
+        shapes = {address} if address in starts else {(path, option) for option in query.split("&")}
+        if shapes <= seen or address.startswith("/static/"):
             continue
-        shapes.add(shape)
+        seen |= shapes
         response = client.get(address, follow=True)
         assert response.status_code == 200, address
         if response["Content-Type"].startswith("text/html"):

@@ -92,7 +92,7 @@ class Installation:
         assert response.ok, response.text
         return response.json()
 
-    def stop(self):
+    def close(self):
         for process in self.processes:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -103,14 +103,14 @@ class Installation:
 
 
 @contextmanager
-def spare_database():
-    """An empty database on the PostgreSQL under test. With none, SQLite needs no address."""
+def spare_database(copy_of="/template1"):
+    """A new database on the PostgreSQL under test. With none, SQLite needs no address."""
     if not (server := os.environ.get("DATABASE_URL")):
         yield ""
         return
     name = f"gepa_{uuid.uuid4().hex}"
     with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {urlsplit(copy_of).path.lstrip('/')}")
         try:
             yield urlsplit(server)._replace(path=name).geturl()
         finally:

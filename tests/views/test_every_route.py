@@ -136,9 +136,10 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
         user = add_user(name=f"one-{role}", role=Role(role), scenario=scenario)
     headers = {"Authorization": f"Bearer {issue_token(user=user, name='test')}"} if user else {}
     headers["X-Gepa-Scenario"] = "quiz"
-    by_name, wrong = dict(routes()), []
+    client, by_name, wrong = Client(headers=headers), dict(routes()), []
     for (method, name), who in ALLOWED.items():
-        client, address, is_api = Client(headers=headers), addresses(by_name[name]), name.startswith("api:")
+        address, is_api = addresses(by_name[name]), name.startswith("api:")
+        client.cookies.clear()
         with transaction.atomic():
             if user and not is_api:
                 client.force_login(user)

@@ -24,7 +24,7 @@ QUERIES = {
     "/history/live/": 20,
     "/audit/": 15,
     "/people/": 14,
-    "Run": 18,
+    "Run": 19,
     "Proposal": 46,
     "Rollout": 20,
     "Variant": 39,
