@@ -34,16 +34,16 @@ def is_within(then, now):
 
 
 @RELEASES
-def test_its_data_opens_whole_and_can_be_built_on(release, installation):
+def test_its_data_opens_whole_and_can_be_built_on(release, new_installation):
     recorded = json.loads((release / "answers.json").read_text())
-    if installation.environment["DATABASE_URL"]:
-        installation.run("restore", release / "data/db.sqlite3")
+    if new_installation.environment["DATABASE_URL"]:
+        new_installation.run("restore", release / "data/db.sqlite3")
     else:
-        shutil.copytree(release / "data", installation.folder / "data")
-    assert "is whole" in installation.run("verify_audit")
-    assert is_within(recorded["rows"], installation.count_rows())
-    installation.serve()
-    call = partial(installation.call, recorded["token"])
+        shutil.copytree(release / "data", new_installation.folder / "data")
+    assert "is whole" in new_installation.run("verify_audit")
+    assert is_within(recorded["rows"], new_installation.count_rows())
+    new_installation.serve()
+    call = partial(new_installation.call, recorded["token"])
     assert [route for route, answer in recorded["api"].items() if not is_within(answer, call(route))] == []
     assert call("proposals/2/approve", {"deployment": 3, "override": "A test."})["status"] == "approved"
-    assert json.loads(installation.run("optimize", "kept", "--json"))["status"] == "succeeded"
+    assert json.loads(new_installation.run("optimize", "kept", "--json"))["status"] == "succeeded"

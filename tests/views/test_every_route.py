@@ -1,6 +1,7 @@
 """Who may use each route. A route that is not in RULES fails the first test."""
 
 import re
+from functools import cache
 
 import pytest
 from django.db import transaction
@@ -113,6 +114,7 @@ def addresses(scenario, reviewer, admin):
     return address
 
 
+@cache
 def body_for(name):
     """The least that the route's schema accepts."""
     values = FORM | {"traces": [], "scores": []}
