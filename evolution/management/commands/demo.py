@@ -73,10 +73,8 @@ class Command(ProductCommand):
         is_only_a_demo = not Scenario.objects.exclude(name__startswith="demo-").exists()
         for name, role in LOGINS.items():
             password = secrets.token_hex(6)
-            user = add_user(name=name, role=role, scenario=scenario, password=password)
-            add_user(name=name, role=role, scenario=agent)
-            if is_only_a_demo:
-                add_user(name=name, role=role)
+            for scope in [None] if is_only_a_demo else [scenario, agent]:
+                user = add_user(name=name, role=role, scenario=scope, password=password)
             lines.append(f"  user: {name:15} password: {password}")
         lines.append(f"To watch a guarded rollout, go on to {public_address()}{agent.get_absolute_url()}")
         lines += [f"API token of {user}: {issue_token(user=user, name='demo')}", "Ctrl-C stops the demo."]
