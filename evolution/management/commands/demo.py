@@ -71,9 +71,10 @@ class Command(ProductCommand):
         lines = ["", f"Open {public_address()}{page.get_absolute_url()} and sign in:"]
         # Beside a team's own scenarios, the demo's logins reach the demo's alone.
         is_only_a_demo = not Scenario.objects.exclude(name__startswith="demo-").exists()
+        scopes: list[Scenario | None] = [None] if is_only_a_demo else [scenario, agent]
         for name, role in LOGINS.items():
             password = secrets.token_hex(6)
-            for scope in [None] if is_only_a_demo else [scenario, agent]:
+            for scope in scopes:
                 user = add_user(name=name, role=role, scenario=scope, password=password)
             lines.append(f"  user: {name:15} password: {password}")
         lines.append(f"To watch a guarded rollout, go on to {public_address()}{agent.get_absolute_url()}")
