@@ -44,9 +44,11 @@ def servers(installation):
 def test_no_fault_loses_doubles_overspends_or_serves_the_unapproved(installation, served_quiz, servers):
     def slow_answer(prompt, question):
         time.sleep(0.01)
+        # No rewrite may be perfect, even by luck, or later searches would have no work to do.
+        if "question 0 " in question:
+            return "no"
         return random.Random(prompt + question).choice([question.split()[-1], "no", "no", "no"])
 
-    # No rewrite is ever perfect, so there is always a search with work to do.
     served_quiz.answer, served_quiz.rewrite = slow_answer, lambda request: f"Try {uuid.uuid4()}."
     drill = Drill(installation, served_quiz, seed=int(os.environ.get("GEPA_DRILL_SEED", 0)), **servers)
     drill.run(faults=int(os.environ.get("GEPA_DRILL_FAULTS", 6)))
