@@ -1,0 +1,2 @@
+def answer(variant: object, task: str) -> str:
+    return task
