@@ -52,15 +52,19 @@ def test_with_one_slot_a_long_run_does_not_starve_a_short_one(committed, apply, 
             name="long", evolution={"tasks": problems("validation", 3000)}, gepa={"max_metric_calls": 9000}
         ).scenario,
     )
-    short = propose(apply(name="short").scenario).evidence_run
+    waiting = apply(name="short").scenario
     crew = Crew(slots=1, most_runs=6)
+    crew.join_runs()
+    eventually(lambda: Run.objects.get(pk=long.pk).metric_calls)
+    short = propose(waiting).evidence_run
     crew.join_runs()
     drivers = list(crew.drivers.values())
     eventually(lambda: Run.objects.get(pk=short.pk).is_finished)
     crew.stop()
     for driver in drivers:
         driver.join()
-    assert 0 < Run.objects.get(pk=long.pk).metric_calls < 3000
+    assert Run.objects.get(pk=short.pk).status == Run.Status.SUCCEEDED
+    assert Run.objects.get(pk=long.pk).metric_calls < 3000
 
 
 def test_calls_outside_a_run_share_the_models_limit(apply):
