@@ -1,14 +1,22 @@
 import gzip
 import json
+from contextlib import closing
 from itertools import permutations
 
+import openai
 import pytest
 from django.db import transaction
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from evolution.models import Trace
 from evolution.workflows.scores import record_scores
 from evolution.workflows.tokens import issue_token
 from evolution.workflows.traces import erase_session
+from tests.agents.fakes import Server, completion
 
 TRACE = "5b8efff798038103d269b633813fc60c"
 START = 1_700_000_000 * 10**9
@@ -72,6 +80,26 @@ def test_spans_give_the_same_trace_in_any_order_and_however_often(send, scenario
             assert (scenario.sessions.get().key, trace.trace_id, trace.passed) == ("order-7", TRACE, True)
             assert (totals.variant, totals.model, totals.sessions, totals.iterations) == ("mine", "small", 1, 1)
             transaction.set_rollback(True)
+
+
+def test_the_genai_instrumentation_of_openai_gives_a_whole_trace(send, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "span_only")
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where is it?"}]
+    OpenAIInstrumentor().instrument(tracer_provider=provider)
+    try:
+        with closing(Server(completion("In Leeds.", usage={"prompt_tokens": 8, "completion_tokens": 2}))) as model:
+            openai.OpenAI(base_url=model.url, api_key="none").chat.completions.create(model="small", messages=messages)
+    finally:
+        OpenAIInstrumentor().uninstrument()
+    send(body=encode_spans(exporter.get_finished_spans()).SerializeToString(), kind="application/x-protobuf")
+    assert Trace.objects.values_list("input", "output", "model", "tokens").get() == (
+        "Where is it?",
+        "In Leeds.",
+        "small",
+        10,
+    )
 
 
 def test_a_trace_with_no_session_is_its_own_and_a_sessions_traces_are_numbered(send, scenario):
