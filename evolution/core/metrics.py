@@ -72,8 +72,11 @@ def tally(iterations: Sequence[Iteration]) -> Tally:
         Metric.TOKENS: [each.tokens for each in iterations],
         Metric.COST: [each.cost for each in iterations],
     }
-    known = {metric: [value for value in values if value is not None] for metric, values in reports.items()}
-    return {metric: (math.fsum(values), len(values)) for metric, values in known.items() if values}
+    return {
+        metric: (math.fsum(filter(None, values)), count)
+        for metric, values in reports.items()
+        if (count := len(values) - values.count(None))
+    }
 
 
 @dataclass(frozen=True)

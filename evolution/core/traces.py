@@ -33,7 +33,7 @@ class Reported(BaseModel):
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
         if isinstance(given, dict):
-            return storable_json({name: value for name, value in given.items() if value is not None})
+            return {name: storable_json(value) for name, value in given.items() if value is not None}
         return given
 
 

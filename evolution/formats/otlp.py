@@ -90,7 +90,7 @@ def _ids_as_base64(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: _value(pair.value) for pair in pairs}
+    return {pair.key: pair.value.string_value or _value(pair.value) for pair in pairs}
 
 
 def _value(given: AnyValue) -> Any:

@@ -1,11 +1,32 @@
-"""Inserting many plain rows. Django's bulk_create spends several times as long on each value as the database does."""
+"""Making and inserting many plain rows. Django spends several times as long on each value as the database does."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import connections, models
+from django.db.models.base import ModelState
+
+Row = TypeVar("Row", bound=models.Model)
+
+
+def new_row(model: type[Row], /, **values: Any) -> Row:
+    """As `model(**values)`, but it sends no signal, and takes a foreign key only by its id."""
+    fixed, factories = _defaults(model)
+    row = model.__new__(model)
+    row.__dict__ = fixed | {name: make() for name, make in factories.items() if name not in values} | values
+    if len(row.__dict__) > len(fixed):
+        raise TypeError(f"{model.__name__} has no {', '.join(values.keys() - fixed.keys())}.")
+    row._state = ModelState()
+    return row
+
+
+@cache
+def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], dict[str, Callable[[], Any]]]:
+    fields = model._meta.fields
+    factories = {field.attname: field.default for field in fields if field.has_default() and callable(field.default)}
+    return {field.attname: field.get_default() for field in fields}, factories
 
 
 def insert_rows(rows: Sequence[models.Model]) -> None:
@@ -14,17 +35,16 @@ def insert_rows(rows: Sequence[models.Model]) -> None:
         return
     connection, options = connections["default"], rows[0]._meta
     fields = [field for field in options.fields if not field.primary_key]
-    converters: list[tuple[int, Callable[[Any], Any]]] = [
-        (place, partial(field.get_db_prep_value, connection=connection, prepared=True))
-        for place, field in enumerate(fields)
-        if isinstance(field, models.JSONField | models.DateTimeField)
-    ]
-    values = [list(row) for row in map(attrgetter(*(field.attname for field in fields)), rows)]
-    for row in values:
-        for place, convert in converters:
-            row[place] = convert(row[place])
+    columns = list(zip(*map(attrgetter(*(field.attname for field in fields)), rows), strict=True))
+    for place, field in enumerate(fields):
+        convert = partial(field.get_db_prep_value, connection=connection, prepared=True)
+        if isinstance(field, models.JSONField):
+            columns[place] = tuple(map(convert, columns[place]))
+        elif isinstance(field, models.DateTimeField):
+            # Most of a batch's times are alike, or missing.
+            columns[place] = tuple(map(cache(convert), columns[place]))
     with connection.cursor() as cursor:
-        cursor.executemany(insert_statement(type(rows[0]), fields), values)
+        cursor.executemany(insert_statement(type(rows[0]), fields), list(zip(*columns, strict=True)))
 
 
 def insert_statement(model: type[models.Model], fields: Sequence["models.Field[Any, Any]"]) -> str:

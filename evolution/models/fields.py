@@ -17,7 +17,7 @@ class OrderedJSONField(models.JSONField):
         return "text"
 
     def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> str:
-        return ENCODER.encode(value)
+        return "{}" if value == {} else ENCODER.encode(value)
 
 
 def one_of(field: str, values: Iterable[str], *, name: str) -> models.CheckConstraint:

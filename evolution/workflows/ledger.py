@@ -12,7 +12,7 @@ from django.utils import timezone
 from evolution.core.metrics import Metric, Moments, Tally, tally
 from evolution.core.traces import MIXED, PRODUCTION
 from evolution.models import Scenario, Session, Totals, Trace
-from evolution.models.bulk import insert_rows
+from evolution.models.bulk import insert_rows, new_row
 from evolution.models.traces import LABEL_LENGTH
 from evolution.queries.attribution import Timeline
 from evolution.workflows.checkpoints import note_changed_sessions
@@ -54,8 +54,9 @@ class Ledger:
     def __init__(self, scenario: Scenario, keys: Collection[str]) -> None:
         self.scenario, self.timeline, self.now = scenario, Timeline(scenario), timezone.now()
         by_id = {session.pk: Entry(session) for session in scenario.sessions.filter(key__in=keys)}
-        for trace in Trace.objects.filter(session__in=list(by_id)).defer("phases", "spans", *Trace.BODY):
-            by_id[trace.session_id].traces[trace.iteration] = trace
+        if by_id:
+            for trace in Trace.objects.filter(session__in=list(by_id)).defer("phases", "spans", *Trace.BODY):
+                by_id[trace.session_id].traces[trace.iteration] = trace
         self.entries = {entry.session.key: entry for entry in by_id.values()}
         self.touched: dict[str, Entry] = {}
         self.added: list[tuple[Session, Trace]] = []
@@ -65,7 +66,8 @@ class Ledger:
 
     def touch(self, key: str) -> Session:
         if key not in self.entries:
-            self.entries[key] = self.touched[key] = Entry(Session(scenario_id=self.scenario.pk, key=key, lot=_lot(key)))
+            session = new_row(Session, scenario_id=self.scenario.pk, key=key, lot=_lot(key))
+            self.entries[key] = self.touched[key] = Entry(session)
         entry = self.entries[key]
         if key not in self.touched:
             entry.counted, self.touched[key] = _parts(entry.traces), entry

@@ -14,6 +14,7 @@ from evolution.core.settings import Settings
 from evolution.core.text import shorten, storable
 from evolution.core.traces import UNTAGGED, TraceReport, first_fault, outcome
 from evolution.models import Actor, Scenario, Session, Trace
+from evolution.models.bulk import new_row
 from evolution.queries.access import require
 from evolution.queries.preconditions import require_reason
 from evolution.workflows.audit import record_event
@@ -116,7 +117,8 @@ def read_reports(
 
 def to_trace(report: TraceReport, digest: str, ledger: Ledger, settings: Settings) -> Trace:
     at = report.at or ledger.now
-    return Trace(
+    return new_row(
+        Trace,
         iteration=1 if report.iteration is None else report.iteration,
         final=report.final or report.iteration is None,
         trace_id=report.trace_id,
