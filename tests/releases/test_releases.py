@@ -16,10 +16,20 @@ RELEASES = pytest.mark.parametrize(
 )
 
 
+def is_announced_as_removed(line):
+    """An entry under Removed in the changelog begins with its names, each in backticks, and then a colon."""
+    sections = re.findall(r"^### Removed\n(.*?)^#", (HERE.parents[1] / "CHANGELOG.md").read_text(), re.M | re.S)
+    entries = re.findall(r"^- ((?:`[^`]+`(?:, | and )?)+):", "".join(sections), re.M)
+    names = [name.replace(": ", " = ") for name in re.findall(r"`([^`]+)`", "".join(entries))]
+    return any(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", line) for name in names)
+
+
 @RELEASES
-def test_nothing_is_taken_away_and_nothing_old_demands_more(release):
+def test_nothing_is_taken_away_unannounced_and_nothing_old_demands_more(release):
     then, now = set((release / "surface.txt").read_text().splitlines()), set(surface())
-    assert {line for line in then - now if not line.endswith("(required)")} == set()
+    assert {
+        line for line in then - now if not line.endswith("(required)") and not is_announced_as_removed(line)
+    } == set()
     demands = {line.removesuffix(" (required)") for line in now - then if line.endswith("(required)")}
     # A new key may demand keys of its own, and a new command or route arguments of its own.
     assert {
