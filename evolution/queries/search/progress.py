@@ -6,6 +6,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from evolution.core.components import ComponentKind
 from evolution.core.content import Content
+from evolution.core.example_outputs import example_output
 from evolution.core.inputs import turns_of
 from evolution.core.problems import Example, Split
 from evolution.core.review.diffs import altered_passages
@@ -189,12 +190,13 @@ def _answers(run: Run, train: Sequence[int], *, until: int) -> dict[int, str]:
         setup=run.setup_key, problem__in=problems, score__gte=run.search.perfect_score, sample=0, pk__lte=until
     ).filter(Q(variant=run.first_parent) | Q(variant__in=run.steps.values("parent")))
     outputs = {} if scorers <= LITERAL else dict(passes.order_by("variant").values_list("problem", "output"))
-    answers = {}
+    answers, components = {}, run.start.components
     for problem in sorted((problems[pk] for pk in train if pk in problems), key=lambda each: not _is_corrected(each)):
         expected = acceptable(problem.expected)[0] if scorers <= ANY_OF else problem.expected.strip()
         is_reply = scorers <= LITERAL or (scorers <= {*LITERAL, "judge"} and _is_corrected(problem))
-        if answer := expected if is_reply and expected else outputs.get(problem.pk, "").strip():
-            answers[problem.pk] = answer
+        answer = expected if is_reply and expected else outputs.get(problem.pk, "").strip()
+        if answer and (output := example_output(answer, components, run.settings.kinds_of(components))):
+            answers[problem.pk] = output
     return answers
 
 
