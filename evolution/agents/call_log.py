@@ -1,4 +1,4 @@
-"""What happens inside a run's calls besides their answers: retries, time-outs, adjustments and extra spending."""
+"""What happens inside a run's calls besides their answers: retries, time-outs, adjustments and charges."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from threading import Lock, get_ident
 from typing import ParamSpec, TypeVar
 
-from evolution.agents.chat import total
+from evolution.core.spending import Charge
 from evolution.core.text import counted
 
 Arguments = ParamSpec("Arguments")
@@ -21,8 +21,7 @@ class Incidents:
     retries: int = 0
     timeouts: int = 0
     warnings: list[str] = field(default_factory=list)
-    tokens: int | None = None
-    cost: float | None = None
+    charges: list[Charge] = field(default_factory=list)
 
 
 class CallLog:
@@ -56,11 +55,9 @@ class CallLog:
         with self._lock:
             self._incidents.timeouts += 1
 
-    def note_spending(self, tokens: int | None, cost: float | None) -> None:
-        """Counts a paid call that no evaluation or step will record."""
+    def note_charge(self, charge: Charge) -> None:
         with self._lock:
-            spent = self._incidents
-            spent.tokens, spent.cost = total(spent.tokens, tokens), total(spent.cost, cost)
+            self._incidents.charges.append(charge)
 
     def warn(self, warning: str) -> None:
         with self._lock:

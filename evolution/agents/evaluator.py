@@ -1,4 +1,4 @@
-"""Runs a variant on one problem and scores what it says."""
+"""Runs a variant on one problem, and scores the episode. Each half can be done without the other."""
 
 import math
 import os
@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any, SupportsFloat, TypeGuard
 
-from evolution.agents.call_log import current_log
 from evolution.agents.chat import Interrupted, MaybeOutage, Message, Model, Outage, Refused, RequestFailed, total
 from evolution.agents.hooks import Hook, Output, Task, load_hook
 from evolution.agents.judge import judge
+from evolution.agents.meters import Meter, MeteredModel
 from evolution.agents.runners import RUNNERS
 from evolution.agents.runners.episodes import Episode, abridged
 from evolution.core.content import Content
@@ -26,6 +26,7 @@ from evolution.core.scorers.base import Grade
 from evolution.core.scorers.weighting import combined, unanswered
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
+from evolution.core.spending import Role
 from evolution.core.text import as_text, keys_in, shorten, storable, without_keys
 
 
@@ -47,10 +48,6 @@ class Result:
     """Unlike `tokens` and `cost`, these two leave out the judge's."""
     input_tokens: int | None = None
     cached_tokens: int | None = None
-
-    @property
-    def judge_cost(self) -> float | None:
-        return None if self.cost is None or self.cost == self.agent_cost else self.cost - (self.agent_cost or 0)
 
 
 class Unanswered(MaybeOutage):
@@ -116,8 +113,11 @@ class Evaluator:
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event | None = None) -> None:
         evolution = settings.evolution
         self.scoring, self.hooks = evolution.evaluate, load_hooks(settings)
-        self.runner = RUNNERS[evolution.runner.name](settings, connect, stop or Event())
-        self.judge = connect(evolution.require_models().for_judging) if self.scoring.uses_judge else None
+        self.runner = RUNNERS[evolution.runner.name](
+            settings, lambda endpoint: MeteredModel(connect(endpoint), Role.AGENT, endpoint), stop or Event()
+        )
+        judging = evolution.require_models().for_judging if self.scoring.uses_judge else None
+        self.judge = MeteredModel(connect(judging), Role.JUDGE, judging) if judging else None
         self.settings, endpoints = settings, [*evolution.endpoints.values(), *settings.alternatives.values()]
         named = {evolution.runner.api_key_env, *(each.api_key_env for each in endpoints)}
         self.keys = keys_in(os.environ, named=named)
@@ -130,29 +130,48 @@ class Evaluator:
                     folders.enter_context(TemporaryDirectory(prefix="gepa-episode-", ignore_cleanup_errors=True))
                 )
 
-            started, asked = time.monotonic(), {"role": "user", "content": example.input}
             try:
-                episode = self.runner.run(content, example, scratch)
+                episode = self.run(content, example, scratch)
             except RequestFailed as error:
-                return Result([asked], error=self._kept(str(error)))
+                return Result([_question(example)], error=self._kept(str(error)))
             except Outage as outage:
-                raise self._interruption(outage, Result([asked])) from None
-            cost = _cost_of(episode, self.settings.task_model(content))
-            result = Result(
-                transcript=self._kept_json(_whole_transcript(asked, episode)),
-                output=self._kept(episode.output),
-                tokens=episode.tokens,
-                cost=cost,
-                agent_tokens=episode.tokens,
-                agent_cost=cost,
-                input_tokens=episode.input_tokens,
-                cached_tokens=episode.cached_tokens,
-                latency_ms=episode.latency_ms or (time.monotonic() - started) * 1000,
-            )
-            if episode.failure:
-                zeros = combined([(each, unanswered(each, example)) for each in self.scoring.scorers]).scores
-                return replace(result, score=0, scores=self._kept_json(zeros), feedback=self._kept(episode.failure))
-            return self._scored(result, example, episode)
+                raise self._interruption(outage, Result([_question(example)])) from None
+            return self.score(example, episode)
+
+    def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
+        """Runs the agent, and scores nothing. It raises as a `Runner` does."""
+        started = time.monotonic()
+        if self.runner.reports_its_usage:
+            with self._meter_for(content).watching():
+                episode = self.charged(content, self.runner.run(content, example, scratch))
+        else:
+            episode = self.runner.run(content, example, scratch)
+        return replace(episode, latency_ms=episode.latency_ms or (time.monotonic() - started) * 1000)
+
+    def charged(self, content: Content, episode: Episode) -> Episode:
+        """Charges an episode whose agent called its own model, and returns it with its cost."""
+        return replace(episode, cost=self._meter_for(content).charge(episode, has_failed=bool(episode.failure)))
+
+    def score(self, example: Example, episode: Episode) -> Result:
+        """Scores an episode, wherever it was run. It calls no agent."""
+        result = Result(
+            transcript=self._kept_json(_whole_transcript(_question(example), episode)),
+            output=self._kept(episode.output),
+            tokens=episode.tokens,
+            cost=episode.cost,
+            agent_tokens=episode.tokens,
+            agent_cost=episode.cost,
+            input_tokens=episode.input_tokens,
+            cached_tokens=episode.cached_tokens,
+            latency_ms=episode.latency_ms,
+        )
+        if episode.failure:
+            zeros = combined([(each, unanswered(each, example)) for each in self.scoring.scorers]).scores
+            return replace(result, score=0, scores=self._kept_json(zeros), feedback=self._kept(episode.failure))
+        return self._scored(result, example, episode)
+
+    def _meter_for(self, content: Content) -> Meter:
+        return Meter(Role.AGENT, self.settings.task_model(content))
 
     def _scored(self, result: Result, example: Example, episode: Episode) -> Result:
         output = Output.of(result.output, result.transcript, episode.folder)
@@ -223,13 +242,8 @@ class Evaluator:
         return self._kept(value) if isinstance(value, str) else value
 
 
-def _cost_of(episode: Episode, model: Endpoint | None) -> float | None:
-    """Returns the cost that an episode reports, or else its tokens at its model's price."""
-    if episode.cost is not None or episode.tokens is None or model is None or model.price is None:
-        return episode.cost
-    if episode.input_tokens is None:
-        current_log().warn("The agent reports no input_tokens, so all its tokens are priced as output.")
-    return model.price.of_call(episode.tokens, read=episode.input_tokens, cached=episode.cached_tokens)
+def _question(example: Example) -> Message:
+    return {"role": "user", "content": example.input}
 
 
 def _whole_transcript(asked: Message, episode: Episode) -> list[Message]:

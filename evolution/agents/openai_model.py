@@ -6,19 +6,21 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from threading import Event
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import httpx2
 import openai
-from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
+from pydantic import BaseModel, Field, ValidationError
 
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refused, Reply, RequestFailed, text_of
+from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.provider_errors import ProviderError
 from evolution.agents.transport import TimedOut, TooLong, Transient, is_transient_status, read_body, with_retries
-from evolution.core.settings.models import Endpoint, Price
+from evolution.core.settings.models import Endpoint
 from evolution.core.text import as_text, shorten, storable, storable_json, without_keys
 
 LONGEST_REPLY_BYTES = 32 * 2**20
@@ -85,29 +87,22 @@ class _Usage(BaseModel):
             return self.prompt_tokens + self.completion_tokens
         return self.total_tokens
 
-    def cost(self, price: Price | None) -> float | None:
-        if price is None or self.total is None:
-            return None
-        if self.cached and price.cached_input is None:
-            current_log().warn(
-                "Some input came from the provider's cache, and was priced in full. Set price.cached_input."
-            )
-        return price.of_call(self.total, read=self.prompt_tokens, cached=self.cached)
+    @classmethod
+    def of(cls, document: object) -> "_Usage":
+        """Reads the usage apart from the rest, since a reply that cannot be read is billed all the same."""
+        try:
+            return cls.model_validate(document.get("usage") if isinstance(document, dict) else None)
+        except ValidationError:
+            return cls()
+
+    def as_reply(self) -> Reply:
+        return Reply("", tokens=self.total, input_tokens=self.prompt_tokens, cached_tokens=self.cached)
 
 
 class _Completion(BaseModel):
-    """A chat completion, validated here because a 200 can contain HTML, no choices or no usage."""
+    """A chat completion, validated here because a 200 can contain HTML, or no choices."""
 
     choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage = _Usage()
-
-    @field_validator("usage", mode="wrap")
-    @classmethod
-    def _unknown_if_unreadable(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return read(given)
-        except ValidationError:
-            return _Usage()
 
 
 class OpenAIModel:
@@ -149,6 +144,15 @@ class OpenAIModel:
         )
 
     def _attempt(self, request: dict[str, Any]) -> Reply:
+        billed: list[Reply] = []
+        try:
+            return self._send(request, billed)
+        except Exception:
+            charge_failed_attempt(billed[-1] if billed else None)
+            raise
+
+    def _send(self, request: dict[str, Any], billed: list[Reply]) -> Reply:
+        """Sends the request, and adds the usage that the provider reports to `billed`."""
         sent = {name: value for name, value in request.items() if (request["model"], name) not in self.refused_options}
         if "max_tokens" in request and "max_tokens" not in sent:
             sent["max_completion_tokens"] = request["max_tokens"]
@@ -177,19 +181,20 @@ class OpenAIModel:
             if error.status_code == 404 and error.request.url.path == "/chat/completions":
                 # Other tools take a provider's address without its version.
                 self.client.base_url = httpx2.URL(f"{self.endpoint.url}/v1")
-                return self._attempt(request)
+                return self._send(request, billed)
             failure, headers = ProviderError.read(error.body, status=error.status_code), error.response.headers
         else:
             said = body.decode(errors="replace")
             document = _parsed(said)
+            billed.append(_Usage.of(document).as_reply())
             if not (inner := _error_inside(document)):
-                return self._reply(document, said, latency_ms=(time.monotonic() - started) * 1000)
+                return self._reply(document, said, billed[-1], latency_ms=(time.monotonic() - started) * 1000)
             failure, headers = ProviderError.read(inner), response.headers
         if self._drop_refused_options(failure, sent):
-            return self._attempt(request)
+            return self._send(request, billed)
         raise self._classified(failure, headers)
 
-    def _reply(self, document: object, said: str, *, latency_ms: float) -> Reply:
+    def _reply(self, document: object, said: str, usage: Reply, *, latency_ms: float) -> Reply:
         try:
             completion = _Completion.model_validate(document)
         except ValidationError:
@@ -200,13 +205,10 @@ class OpenAIModel:
         if not (choice.message or choice.refusal or choice.finish_reason == "length"):
             raise Transient(f"answered with no message ({self._quoted(said)})")
         calls = (choice.message.tool_calls if choice.message else None) or []
-        return Reply(
+        return replace(
+            usage,
             tool_calls=[call.to_send_back(number) for number, call in enumerate(calls, 1)],
             text=storable(text_of(choice.message.content)) if choice.message else "",
-            tokens=completion.usage.total,
-            input_tokens=completion.usage.prompt_tokens,
-            cached_tokens=completion.usage.cached,
-            cost=completion.usage.cost(self.endpoint.price),
             latency_ms=latency_ms,
             cut_off=choice.finish_reason == "length",
             refusal=self._quoted(choice.refusal),

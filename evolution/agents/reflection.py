@@ -54,7 +54,6 @@ class Reflector:
             return rewrite
         self.failures += 1
         if self.failures >= self.most_failures:
-            current_log().note_spending(rewrite.tokens, rewrite.cost)
             raise Outage(f"{self.failures} reflections in a row got no answer. {rewrite.defect}")
         return rewrite
 
@@ -86,10 +85,9 @@ class Reflector:
             return False
         try:
             with single_attempts():
-                reply = self.model.ask([{"role": "user", "content": probe}])
+                self.model.ask([{"role": "user", "content": probe}])
         except (Outage, RequestFailed):
             return False
-        current_log().note_spending(reply.tokens, reply.cost)
         return True
 
 

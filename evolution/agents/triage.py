@@ -49,7 +49,6 @@ class Triage:
         except Unanswered as failure:
             if (example.input, failure.result.error) in self.bad_rows:
                 return failure.result
-            current_log().note_spending(failure.result.tokens, failure.result.cost)
             self._require_a_working_model(failure, failed_at=next(self.clock))
         else:
             if _overran(result):
@@ -126,12 +125,9 @@ class Triage:
         if self.stop.is_set():
             raise Interrupted
         try:
-            result = self.evaluator.evaluate(self.control, example)
-            weight = _weight_of(result)
+            return _weight_of(self.evaluator.evaluate(self.control, example))
         except Unanswered as failure:
-            result, weight = failure.result, SILENT if failure.was_retried else FAILED
-        current_log().note_spending(result.tokens, result.cost)
-        return weight
+            return SILENT if failure.was_retried else FAILED
 
 
 def _overran(result: Result) -> bool:

@@ -10,23 +10,10 @@ from evolution.core.settings.models import Endpoint
 from tests.agents.fakes import Waits, completion, failure
 
 QUESTION = [{"role": "user", "content": "Hi"}]
-PRICE = {"input": 2, "output": 10}
 
 
 def model_at(url, **settings):
     return closing(connect(Endpoint(url=f"{url}/v1", model="small", retries=0, **settings), stop=Waits()))
-
-
-@pytest.mark.parametrize(
-    ("cached", "cached_price", "millionths", "is_warned"),
-    [(800, 0.5, 900, False), (800, 0, 500, False), (800, None, 2100, True), ("many", 0.5, 2100, False)],
-)
-def test_cached_input_has_its_own_price(serve, cached, cached_price, millionths, is_warned):
-    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": cached}}
-    log = CallLog()
-    with model_at(serve(completion(usage=usage)).url, price=PRICE | {"cached_input": cached_price}) as model:
-        assert log.watch(model.ask, QUESTION).cost == pytest.approx(millionths / 1e6)
-    assert ("Set price.cached_input" in repr(log.take())) == is_warned
 
 
 @pytest.fixture

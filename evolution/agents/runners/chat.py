@@ -6,8 +6,7 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Any
 
-from evolution.agents.call_log import current_log
-from evolution.agents.chat import Interrupted, Message, Model, Outage, Reply, RequestFailed, total
+from evolution.agents.chat import Message, Model, Reply, RequestFailed, total
 from evolution.agents.runners.episodes import Episode, Runner
 from evolution.core.components import STRUCTURED
 from evolution.core.content import Content
@@ -29,6 +28,8 @@ _why_malformed = lru_cache(maxsize=32)(why_malformed)
 
 
 class ChatRunner(Runner):
+    reports_its_usage = False
+
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
         super().__init__(settings, connect, stop)
         self.models, self.connect, self.connecting = settings.evolution.require_models(), connect, Lock()
@@ -44,7 +45,9 @@ class ChatRunner(Runner):
         replies: list[Reply] = []
         made: list[dict[str, Any]] = []
         while True:
-            replies.append(reply := self._ask(model, messages, options, earlier=replies))
+            replies.append(reply := model.ask(messages, **options))
+            if reply.refusal:
+                raise reply.refused_by("The task model")
             messages = [*messages, _turn(reply)]
             made += (calls := calls_in(messages[-1]))
             can_go_on = bool(calls) and not reply.cut_off and all(call["name"] in results for call in calls)
@@ -83,17 +86,6 @@ class ChatRunner(Runner):
         for name, kind in self.settings.kinds_of(content.components).items():
             if kind in STRUCTURED and (cause := _why_malformed(content.components[name], kind)):
                 raise RequestFailed(f"{name} is not a valid {kind} component. {cause}")
-
-    def _ask(self, model: Model, messages: list[Message], options: dict[str, Any], *, earlier: list[Reply]) -> Reply:
-        try:
-            reply = model.ask(messages, **options)
-            if reply.refusal:
-                raise reply.refused_by("The task model")
-        except (Outage, RequestFailed, Interrupted):
-            for paid in earlier:
-                current_log().note_spending(paid.tokens, paid.cost)
-            raise
-        return reply
 
 
 def _turn(reply: Reply) -> Message:

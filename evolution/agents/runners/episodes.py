@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -12,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import Message, Model, RequestFailed
+from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.transport import with_retries
 from evolution.core.content import Content
 from evolution.core.inputs import calls_in
@@ -51,6 +53,9 @@ class Runner(ABC):
     Raises Outage if a model is unavailable, and RequestFailed if only this problem failed.
     """
 
+    reports_its_usage = True
+    """Whether its episodes are all that the ledger sees. Calls made through `connect` are charged one by one."""
+
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
         self.settings, self.options, self.stop = settings, settings.evolution.runner, stop
 
@@ -72,13 +77,16 @@ class Runner(ABC):
         return with_retries(attempt, subject="The agent", retries=self.options.retries, stop=self.stop)
 
 
-class _Answer(BaseModel, allow_inf_nan=False):
-    output: Any
-    transcript: str | list[dict[str, Any] | str] | None = None
+class _Usage(BaseModel, allow_inf_nan=False):
     tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     input_tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     cached_tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     cost: Annotated[float, Field(ge=0)] | None = None
+
+
+class _Answer(_Usage):
+    output: Any
+    transcript: str | list[dict[str, Any] | str] | None = None
 
 
 def episode_from(answer: object) -> Episode:
@@ -88,13 +96,15 @@ def episode_from(answer: object) -> Episode:
     try:
         given = _Answer.model_validate(answer)
     except ValidationError as error:
+        with suppress(ValidationError):
+            charge_failed_attempt(_Usage.model_validate(answer))
         raise RequestFailed(
             f"The agent's answer should be a text, or an object with an output. {first_error(error)}"
         ) from None
     entries = [given.transcript] if isinstance(given.transcript, str) else given.transcript or []
     output = "" if given.output is None else as_text(given.output)
     calls = [call for entry in entries if isinstance(entry, dict) for call in calls_in(entry)]
-    usage = given.model_dump(include={"tokens", "input_tokens", "cached_tokens", "cost"})
+    usage = given.model_dump(include=set(_Usage.model_fields))
     return Episode(output, list(map(_message, entries)), tool_calls=calls, **usage)
 
 

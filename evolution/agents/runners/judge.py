@@ -16,6 +16,8 @@ from evolution.core.text import as_text
 
 
 class JudgeRunner(Runner):
+    reports_its_usage = False
+
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
         super().__init__(settings, connect, stop)
         self.model = connect(settings.evolution.require_models().task)

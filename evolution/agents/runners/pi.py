@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refused, text_of
+from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.provider_errors import ProviderError
 from evolution.agents.runners.command import CommandRunner, write_files
 from evolution.agents.runners.episodes import Episode
@@ -52,10 +53,9 @@ class PiRunner(CommandRunner):
         )
         messages = _session_messages(session)
         replies = [message for message in messages if message["role"] == "assistant"]
-        _require_an_answering_model(replies, ended, endpoint)
         tokens, written, cached = (sum(each.get("usage", {}).get(name, 0) for each in replies) for name in USAGE)
-        return Episode(
-            output=text_of(replies[-1]["content"]).strip() if replies else "",
+        episode = Episode(
+            output=text_of(replies[-1].get("content")).strip() if replies else "",
             transcript=[entry for message in messages for entry in _entries(message)],
             failure=ended.failure,
             tokens=tokens or None,
@@ -65,10 +65,16 @@ class PiRunner(CommandRunner):
             tool_calls=[
                 {"name": part.get("name", ""), "arguments": part.get("arguments", {})}
                 for reply in replies
-                for part in (reply["content"] if isinstance(reply["content"], list) else [])
+                for part in (reply["content"] if isinstance(reply.get("content"), list) else [])
                 if part.get("type") == "toolCall"
             ],
         )
+        try:
+            _require_an_answering_model(replies, ended, endpoint)
+        except (Outage, Overflow):
+            charge_failed_attempt(episode)
+            raise
+        return episode
 
     def _files(self, content: Content, endpoint: Endpoint) -> dict[str, str]:
         files: dict[str, str] = {}

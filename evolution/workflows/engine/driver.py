@@ -16,12 +16,14 @@ from evolution.agents import connections
 from evolution.agents.call_log import CallLog
 from evolution.agents.chat import Interrupted, Model, Outage
 from evolution.agents.evaluator import Evaluator, Result, describe_setup
+from evolution.agents.meters import MeteredModel
 from evolution.agents.reflection import Reflector, Rewrite
 from evolution.agents.triage import MOST_PROBES, Triage
 from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.problems import Example, Split
 from evolution.core.settings.models import TASK, Endpoint
 from evolution.core.settings.parameters import MODEL
+from evolution.core.spending import Role
 from evolution.core.text import digest
 from evolution.formats.scenarios.archives import keep_copy
 from evolution.models import SYSTEM, Call, Lease, Run, Variant
@@ -90,7 +92,8 @@ class _Driver:
 
     @cached_property
     def reflector(self) -> Reflector:
-        model = self.connect(self.run.settings.evolution.require_models().for_reflection)
+        endpoint = self.run.settings.evolution.require_models().for_reflection
+        model = MeteredModel(self.connect(endpoint), Role.REFLECTION, endpoint)
         return Reflector(model, prompt=self.run.search.reflection_prompt)
 
     def triage_for(self, variant: Variant) -> Triage:
@@ -109,7 +112,6 @@ class _Driver:
         claiming, busy_at = True, time.monotonic()
         while claiming or self.in_flight:
             answers = self.collect()
-            self.store_incidents()
             claiming = claiming and keep_going() and not self.halted.is_set() and not stop.is_set()
             has_moved = self.take_turn(answers, claiming=claiming)
             if stop.is_set() or not self.run.is_active or not self.holds_lease():
@@ -123,13 +125,18 @@ class _Driver:
 
     def take_turn(self, answers: list[tuple[Call, Result | Rewrite]], *, claiming: bool) -> bool:
         """Records answers, advances the run and claims calls. Returns whether the run advanced."""
-        if not answers and leases.is_all_taken(self.run):
+        incidents = self.log.take()
+        if not (answers or incidents) and leases.is_all_taken(self.run):
             # Those with answers to record should not queue for the lock behind those with nothing to do.
             self.run.refresh_from_db(fields=["status"])
             return False
         run, room = self.run, (self.slots.share() if self.slots else self.run.search.concurrency) - len(self.in_flight)
         fault, has_moved, calls = None, False, []
         with locked(run.scenario, run):
+            if incidents:
+                leases.record_incidents(run, incidents)
+            if incidents and incidents.retries:
+                leases.renew(self.lease, delay=self.log.delay)
             if answers:
                 leases.record(run, self.lease, answers)
             try:
@@ -145,12 +152,6 @@ class _Driver:
         if has_moved:
             self.copy_archive()
         return has_moved
-
-    def store_incidents(self) -> None:
-        if incidents := self.log.take():
-            with locked(self.run.scenario, self.run):
-                leases.record_incidents(self.run, incidents)
-                leases.renew(self.lease, delay=self.log.delay)
 
     def holds_lease(self) -> bool:
         if time.monotonic() - self.checked_at < CHECK_SECONDS:

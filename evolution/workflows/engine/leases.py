@@ -19,6 +19,7 @@ from evolution.agents.chat import total
 from evolution.agents.evaluator import Result
 from evolution.agents.reflection import Rewrite
 from evolution.core.settings.models import Endpoint
+from evolution.core.spending import Charge, Role
 from evolution.models import Call, Evaluation, Lease, Run
 from evolution.models.runs import ACTIVE
 from evolution.workflows.engine.rate_limits import admit
@@ -124,33 +125,32 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
             subject = {"variant_id": call.variant_id, "problem_id": call.problem_id, "sample": call.sample}
             evaluations.append(Evaluation(run=run, setup_id=run.setup_key, **subject, **vars(answer)))
             run.test_calls, run.metric_calls = run.test_calls + call.sealed, run.metric_calls + (not call.sealed)
-            run.judge_cost = total(run.judge_cost, answer.judge_cost)
-            run.assumed_cost = total(run.assumed_cost, _assumed_cost(run, answer))
-        run.tokens, run.cost = total(run.tokens, answer.tokens), total(run.cost, answer.cost)
     store_evaluations(evaluations)
     # Other runs that wait for these scores now have them.
     scored = {(each.variant_id, each.problem_id, each.sample) for each in evaluations if each.score is not None}
     others = _calls_of(run.scenario_id, waiting=True, but_for=run.pk)
     needless = [each.pk for each in others if each.setup_id == run.setup_id and each.subject in scored]
     Call.objects.filter(pk__in=[*needless, *(call.pk for call, _ in answers if call.pk in held)]).delete()
-    spent = ["tokens", "cost", "judge_cost", "assumed_cost"]
-    run.save(update_fields=["metric_calls", "test_calls", "reflection_calls", *spent])
+    run.save(update_fields=["metric_calls", "test_calls", "reflection_calls"])
 
 
-def _assumed_cost(run: Run, result: Result) -> float | None:
+def _assumed_cost(run: Run, charge: Charge) -> float | None:
     """Prices a call to an unpriced model as the task model's. It is never shown, and only keeps `max_cost` in force."""
     task = run.settings.evolution.endpoints.get("task")
-    if result.agent_cost is None and result.agent_tokens and task and task.price:
-        return task.price.of_call(result.agent_tokens, read=result.input_tokens, cached=result.cached_tokens)
+    if charge.cost is None and charge.tokens and task and task.price:
+        return task.price.of_call(charge.tokens, read=charge.input_tokens, cached=charge.cached_tokens)
     return None
 
 
 def record_incidents(run: Run, incidents: Incidents) -> None:
     """Adds what calls reported besides their results to the run. Needs the scenario's lock."""
     run.retries, run.timeouts = run.retries + incidents.retries, run.timeouts + incidents.timeouts
-    run.tokens, run.cost = total(run.tokens, incidents.tokens), total(run.cost, incidents.cost)
+    for charge in incidents.charges:
+        run.tokens, run.cost = total(run.tokens, charge.tokens), total(run.cost, charge.cost)
+        run.judge_cost = total(run.judge_cost, charge.cost if charge.role == Role.JUDGE else None)
+        run.assumed_cost = total(run.assumed_cost, _assumed_cost(run, charge))
     run.warnings = list(dict.fromkeys([*run.warnings, *incidents.warnings]))
-    run.save(update_fields=["retries", "timeouts", "tokens", "cost", "warnings"])
+    run.save(update_fields=["retries", "timeouts", "tokens", "cost", "judge_cost", "assumed_cost", "warnings"])
 
 
 class _CallRow(NamedTuple):

@@ -1,0 +1,25 @@
+"""What the ledger records of a call to a model."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    """The part that a model played."""
+
+    AGENT = "agent"
+    JUDGE = "judge"
+    REFLECTION = "reflection"
+
+
+@dataclass(frozen=True)
+class Charge:
+    """One attempt to call a model, or one episode of an agent that calls its own."""
+
+    role: Role
+    model: str
+    tokens: int | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost: float | None = None
+    has_failed: bool = False
