@@ -1,13 +1,17 @@
 """The interface to a language model, and the errors that a call can raise."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 from evolution.core.inputs import text_of as text_of
 from evolution.core.text import shorten
 
 Message = dict[str, Any]
 Amount = TypeVar("Amount", int, float)
+
+SCHEMA_REFUSED = re.compile(r"answered (400|422|501)\b|response.format|json.schema|structured.output", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,25 @@ class Overflow(RequestFailed):
 
 class Interrupted(Exception):
     """The caller stopped waiting between two attempts."""
+
+
+_refusing_schemas: WeakSet[Model] = WeakSet()
+
+
+def ask_with_schema(model: Model, messages: list[Message], response_format: dict[str, Any]) -> Reply:
+    """Asks for structured output, unless this model has refused it and then answered without it.
+
+    So the messages must describe the format too, and the reply must be read leniently.
+    """
+    if model not in _refusing_schemas:
+        try:
+            return model.ask(messages, response_format=response_format)
+        except Outage as error:
+            if isinstance(error, Refused) or not SCHEMA_REFUSED.search(str(error)):
+                raise
+    reply = model.ask(messages)
+    _refusing_schemas.add(model)
+    return reply
 
 
 def total(*amounts: Amount | None) -> Amount | None:

@@ -3,33 +3,41 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from weakref import WeakSet
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from evolution.agents.chat import Message, Model, Outage, Refused, Reply, RequestFailed
+from evolution.agents.chat import Message, Model, Outage, Reply, RequestFailed, ask_with_schema
 from evolution.core.problems import Example
 from evolution.core.replies import SPOKEN_REFUSAL, after_reasoning, outermost_json, parsed, unfenced
 from evolution.core.scorers.base import Grade
 from evolution.core.scorers.rubrics import VERDICT_FORMAT, Material, judge_messages, material_for
+from evolution.core.scorers.scales import Scale, may_ask_for, scale_of
 from evolution.core.text import as_text, shorten
 
-FORMAT_REFUSED = re.compile(r"answered (400|422|501)\b|response.format|json.schema|structured.output", re.IGNORECASE)
 
-_without_structured_output: WeakSet[Model] = WeakSet()
-
-
-class _Verdict(BaseModel):
-    score: float = Field(ge=0, le=1)
+class _Verdict(BaseModel, allow_inf_nan=False):
+    score: float
     feedback: object = None
 
 
+class OffScale(RequestFailed):
+    def __init__(self, score: float, scale: Scale) -> None:
+        super().__init__(f"The judge's verdict cannot be read: {score:g} is not from {scale.worst} to {scale.best}.")
+        self.score = score
+
+
 def judge(model: Model, example: Example, reply: str, *, rubric: str, transcript: Sequence[Message] = ()) -> Grade:
-    return grade_material(model, material_for(example, reply, transcript), rubric=rubric)
+    try:
+        return grade_material(model, material_for(example, reply, transcript), rubric=rubric)
+    except OffScale as error:
+        if not may_ask_for(rubric, error.score):
+            raise
+        # If the rubric has a scale that was not recognised, then the scores that can be read are misread.
+        raise Outage(f'{error} State the scale in the rubric, as in "Score it from 1 to 5."') from None
 
 
 def grade_material(model: Model, material: Material, *, rubric: str) -> Grade:
-    answer = _ask(model, judge_messages(rubric, material))
+    answer = ask_with_schema(model, judge_messages(rubric, material), VERDICT_FORMAT)
     if answer.refusal:
         raise answer.refused_by("The judge")
     try:
@@ -40,21 +48,11 @@ def grade_material(model: Model, material: Material, *, rubric: str) -> Grade:
         advice = " It was cut off, so raise the judge's max_tokens." if answer.cut_off else ""
         said = shorten(answer.text, 300)
         raise RequestFailed(f"The judge's verdict cannot be read: {said!r}.{advice}") from None
-    feedback = as_text(verdict.feedback or f"The judge gave it {verdict.score:g}.")
-    return Grade(verdict.score, feedback, answer.tokens, answer.cost)
-
-
-def _ask(model: Model, messages: list[Message]) -> Reply:
-    """Asks for structured output, unless this model has refused it and then answered without it."""
-    if model not in _without_structured_output:
-        try:
-            return model.ask(messages, response_format=VERDICT_FORMAT)
-        except Outage as error:
-            if isinstance(error, Refused) or not FORMAT_REFUSED.search(str(error)):
-                raise
-    answer = model.ask(messages)
-    _without_structured_output.add(model)
-    return answer
+    scale = scale_of(rubric)
+    if (score := scale.share(verdict.score)) is None:
+        raise OffScale(verdict.score, scale)
+    feedback = as_text(verdict.feedback or f"The judge gave it {score:g}.")
+    return Grade(score, feedback, answer.tokens, answer.cost)
 
 
 def _own_verdict(answer: Reply, *, material: list[str]) -> object:

@@ -6,9 +6,22 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-REASONING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(?:</\1>|\Z)", re.DOTALL)
+# How models open and close their reasoning.
+REASONING_MARKS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "thoughts", "reasoning", "seed:think")},
+    "[think]": "[/think]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|start_thinking|>": "<|end_thinking|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+}
+OPENING, CLOSING = ("|".join(map(re.escape, marks)) for marks in (REASONING_MARKS, REASONING_MARKS.values()))
+BLOCKS = "|".join(rf"{re.escape(start)}.*?(?:{re.escape(end)}|\Z)" for start, end in REASONING_MARKS.items())
+REASONING = re.compile(rf"\A(?:\s*+(?>{BLOCKS}))++", re.DOTALL | re.IGNORECASE)
 # Some chat templates put the opening tag in the prompt, so that the reply holds only the closing one.
-UNOPENED_REASONING = re.compile(r"\A(?:(?!<think>).)*?^</think>$", re.DOTALL | re.MULTILINE)
+UNOPENED_REASONING = re.compile(rf"\A(?:(?!{OPENING}).)*?^(?:{CLOSING})$", re.DOTALL | re.MULTILINE | re.IGNORECASE)
+CLOSING_TAG = re.compile(rf"(?<![`\"'])(?:{CLOSING})", re.IGNORECASE)
 # A fence can open after other text on its line, and close straight after the text.
 OPENING_FENCE = re.compile(r"((?<!`)`{3,}+|^~{3,}+)[ \t]*+[\w+.-]*+[ \t]*+\n", re.MULTILINE)
 INLINE_BLOCK = re.compile(r"```([^`\n].*?)```", re.DOTALL)
@@ -17,7 +30,6 @@ SPOKEN_REFUSAL = re.compile(
     r"|(Unfortunately, |As an AI[^,]*, )?I( can.?t| cannot| won.t|(.m| am) (unable|not able))",
     re.IGNORECASE,
 )
-CLOSING_TAG = re.compile(r"(?<![`\"'])</(?:think|thinking|reasoning)>")
 
 ANSWER_WORDS = ("answer", "réponse", "respuesta", "resposta", "risposta", "antwort", "ответ")
 LABEL_WORDS = ("label", "category", "classification", "verdict", "intent", "sentiment", "prediction", "conclusion")
@@ -61,7 +73,7 @@ class Statement(NamedTuple):
 
 
 def without_reasoning(reply: str) -> str:
-    """Drops a leading reasoning block. If it never ends, nothing is left."""
+    """Drops the reasoning that a reply opens with. If that never ends, nothing is left."""
     reasoning = REASONING.match(reply) or UNOPENED_REASONING.match(reply)
     return reply[reasoning.end() :].lstrip() if reasoning else reply
 
@@ -88,7 +100,7 @@ def after_reasoning(reply: str) -> str:
     """Drops reasoning as `without_reasoning` does, and also where its closing tag stands alone within a line."""
     reply = without_reasoning(reply)
     closing = CLOSING_TAG.search(reply)
-    if closing is None or closing[0].replace("/", "") in reply[: closing.start()]:
+    if closing is None or re.search(OPENING, reply[: closing.start()], re.IGNORECASE):
         return reply
     with suppress(ValueError, RecursionError):
         json.loads(reply)

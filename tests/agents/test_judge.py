@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import pytest
@@ -71,3 +72,46 @@ def test_structured_output_is_asked_for_until_the_model_refuses_it():
 def test_an_outage_is_not_taken_for_a_refusal_of_structured_output():
     with pytest.raises(Outage, match="401"):
         ask_twice(failure(401, "Bad key."), completion(PASS))
+
+
+@pytest.mark.parametrize(
+    ("rubric", "scores"),
+    [
+        ("Rate the reply from 1 (useless) to 5 (excellent).", {5: 1, 4: 0.75, 1: 0}),
+        ("Score helpfulness on a 1-10 scale.", {10: 1, 1: 0}),
+        ("Give a score between 0 and 100, where 100 is perfect.", {100: 1, 1: 0.01}),
+        ("Mark it out of 10.", {7: 0.7, 1: 0.1}),
+        ("Use a 5-point Likert scale.", {5: 1, 1: 0}),
+        ("5 = excellent\n3 = fair\n1 = useless", {3: 0.5, 1: 0}),
+        ("Score 1: off topic\nScore 2: vague\nScore 3: exact", {3: 1, 1: 0}),
+        ("Give 2 if it is right, 1 if it is partly right, and 0 otherwise.", {2: 1, 1: 0.5}),
+        ("Rate it from 1 (best) to 5 (worst).", {1: 1, 5: 0}),
+        ("Rate it from 5 (excellent) down: 5 to 1.", {1: 0, 5: 1}),
+        ("Rate the tone from -2 to 2.", {0: 0.5, 1: 0.75}),
+        ("Bewerte die Antwort von 1 bis 5.", {1: 0, 5: 1}),
+        ("Score 1 if it has 1 to 3 sentences and names 2 out of 3 causes.", {1: 1, 0: 0}),
+        ("Grade these:\n1. It is polite.\n2. It quotes 1-2 days.\n3. It says 24/7.", {1: 1, 0.5: 0.5}),
+        ("Rate the tone 1-5 and the facts 1-5, then give a score from 0 to 1.", {1: 1}),
+    ],
+)
+def test_a_rubrics_own_scale_is_asked_for_and_converted(rubric, scores):
+    for given, score in scores.items():
+        model = Scripted(f'{{"feedback": "So.", "score": {given}}}')
+        assert judge(model, FILM, "Dune", rubric=rubric).score == pytest.approx(score)
+        assert (f"to {given} (meets" in model.asked[0][0][0]["content"]) == (score == 1)
+
+
+def test_a_scale_that_is_not_understood_stops_the_judging():
+    with pytest.raises(Outage, match="State the scale"):
+        judge(Scripted('{"score": 4}'), FILM, "Dune", rubric="Facts are worth 3 points, and tone adds up to 5 in all.")
+
+
+def test_the_judge_sees_the_image_and_not_the_reasoning():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    turns = [{"role": "user", "content": [{"type": "text", "text": "Total?"}, image]}]
+    for example in (Example(json.dumps(turns)), Example("Total?", extra={"history": turns})):
+        judge(model := Scripted(PASS), example, "<thought>Hm.</thought>12.40", rubric="")
+        text, *attached = model.asked[0][0][1]["content"]
+        assert attached == [image]
+        assert "12.40" in text["text"]
+        assert not any(each in text["text"] for each in ("AAAA", "Hm."))

@@ -8,6 +8,7 @@ from evolution.agents.chat import Model
 from evolution.agents.judge import grade_material
 from evolution.agents.runners.episodes import Episode, Runner
 from evolution.core.content import Content
+from evolution.core.inputs import words_of
 from evolution.core.problems import Example
 from evolution.core.scorers.rubrics import RUBRIC, judge_messages, material_in
 from evolution.core.settings.models import Endpoint
@@ -26,4 +27,5 @@ class JudgeRunner(Runner):
         rubric, material = content.components.get(RUBRIC, ""), material_in(example.input)
         grade = grade_material(self.model, material, rubric=rubric)
         verdict = as_text({"feedback": grade.feedback, "score": grade.score})
-        return Episode(verdict, judge_messages(rubric, material), tokens=grade.tokens, cost=grade.cost)
+        transcript = [message | {"content": words_of(message)} for message in judge_messages(rubric, material)]
+        return Episode(verdict, transcript, tokens=grade.tokens, cost=grade.cost)

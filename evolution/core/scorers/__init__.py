@@ -9,9 +9,10 @@ from pydantic import ConfigDict, Field, RootModel, model_validator
 from evolution.core.errors import suggestion
 from evolution.core.patterns import why_invalid
 from evolution.core.problems import Example
-from evolution.core.scorers import labels, matching, numbers, rubrics, structures
+from evolution.core.scorers import labels, matching, numbers, rubrics, structures, tool_calls
 from evolution.core.scorers.answers import acceptable
 from evolution.core.scorers.base import Scorer, ScorerOptions
+from evolution.core.scorers.scales import Scale, scale_of
 from evolution.core.settings.base import check_hook_name
 
 # A form lists them in this order, and offers the first by default.
@@ -55,10 +56,11 @@ SCORERS = {
         allows_blank=True,
     ),
     "tool_call": Scorer(
-        "Tool call: the first call has the expected name and arguments",
-        structures.tool_call,
-        check_expected=structures.check_tool_call,
+        "Tool call: the calls have the expected names and arguments",
+        tool_calls.tool_call,
+        check_expected=tool_calls.check_tool_call,
         allows_blank=True,
+        version=2,
     ),
     "judge": Scorer(
         "Judge: the reflection model grades the reply by a rubric", None, options=("rubric", "sees"), version=2
@@ -117,7 +119,8 @@ class Scoring(ScorerOptions):
     def identity(self) -> dict[str, Any]:
         """What determines its scores. A `min` only judges them."""
         version = {"version": self.scorer.version} if self.scorer and self.scorer.version > 1 else {}
-        return {"name": self.name, **self.model_dump(exclude_defaults=True, exclude={"min"}), **version}
+        scale = {"scale": list(own)} if (own := scale_of(self.rubric)) != Scale() else {}
+        return {"name": self.name, **self.model_dump(exclude_defaults=True, exclude={"min"}), **version, **scale}
 
     @property
     def scorer(self) -> Scorer | None:

@@ -6,20 +6,20 @@ import regex as unicode_regex
 
 from evolution.core import patterns
 from evolution.core.problems import Example
-from evolution.core.replies import after_reasoning
+from evolution.core.replies import CLOSING_TAG, after_reasoning
 from evolution.core.scorers.answers import acceptable, folded, in_words, right, whole_word
 from evolution.core.scorers.base import Grade, ScorerOptions
 
 
 def exact(example: Example, reply: str, options: ScorerOptions) -> Grade:
     # A list's own JSON passes too, for a problem whose answer is that very text.
-    if _answer(example, reply) in map(folded, [example.expected, *acceptable(example.expected)]):
+    if folded(_answer(example.expected, reply)) in map(folded, [example.expected, *acceptable(example.expected)]):
         return right(in_words(example.expected))
     return Grade(0, f"Wrong. The reply should be exactly: {in_words(example.expected)}")
 
 
 def contains(example: Example, reply: str, options: ScorerOptions) -> Grade:
-    given, wanted = _answer(example, reply), map(folded, acceptable(example.expected))
+    given, wanted = folded(_answer(example.expected, reply)), map(folded, acceptable(example.expected))
     if any(unicode_regex.search(whole_word(each), given) if options.whole_words else each in given for each in wanted):
         return right(in_words(example.expected))
     how = ", as whole words" if options.whole_words else ""
@@ -29,7 +29,7 @@ def contains(example: Example, reply: str, options: ScorerOptions) -> Grade:
 def regex(example: Example, reply: str, options: ScorerOptions) -> Grade:
     pattern = options.pattern or example.expected
     find = patterns.search_last if options.last else patterns.search
-    match = find(_between_words(pattern) if options.whole_words else pattern, reply)
+    match = find(_between_words(pattern) if options.whole_words else pattern, _answer(pattern, reply))
     if match is None:
         answer = f" The answer is {example.expected}." if options.pattern and example.expected else ""
         return Grade(0, f"Wrong.{answer} The reply should match the pattern {pattern}")
@@ -54,5 +54,6 @@ def _between_words(pattern: str) -> str:
     return rf"{flags}(?<!\w)(?:{pattern.removeprefix(flags)}{end})(?!\w)"
 
 
-def _answer(example: Example, reply: str) -> str:
-    return folded(reply if "</think" in example.expected else after_reasoning(reply))
+def _answer(wanted: str, reply: str) -> str:
+    """Drops the reasoning, unless its tags are a part of what is looked for."""
+    return reply if CLOSING_TAG.search(wanted.replace("\\", "")) else after_reasoning(reply)

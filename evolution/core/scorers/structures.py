@@ -1,10 +1,10 @@
-"""The scorers of structured answers: `json`, `set` and `tool_call`."""
+"""The scorers of structured answers: `json` and `set`."""
 
 import json
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from evolution.core.problems import Example
 from evolution.core.replies import after_reasoning, final_json, stated_answers, unfenced
@@ -21,14 +21,6 @@ WRAPPING = " \t\"'`*.[]“”"
 NOTHING = {"", "none", "null", "n/a", "nothing"}
 
 
-class Call(NamedTuple):
-    name: str
-    arguments: Any
-
-    def __str__(self) -> str:
-        return self.name if self.arguments is None else f"{self.name} with {shorten(as_text(self.arguments), 1000)}"
-
-
 def json_fields(example: Example, reply: str, options: ScorerOptions) -> Grade:
     expected = json.loads(example.expected)
     fields = expected if isinstance(expected, dict) else {}
@@ -38,10 +30,10 @@ def json_fields(example: Example, reply: str, options: ScorerOptions) -> Grade:
     except ValueError as error:
         return Grade(0, f"Wrong. {error} It should be: {example.expected}", scores=failed)
     if not (fields and isinstance(given, dict)):
-        if _same(given, expected):
+        if is_same(given, expected):
             return right(example.expected)
         return Grade(0, f"Wrong. It should be: {example.expected}", scores=failed)
-    faults = _faults(given, fields)
+    faults = faults_in(given, fields)
     grade = Grade(1 - len(faults) / len(fields), f"Wrong: {'; '.join(faults.values())}.")
     scores = {name: float(name not in faults) for name in fields}
     return replace(grade if faults else right(example.expected), scores=scores)
@@ -65,29 +57,6 @@ def same_set(example: Example, reply: str, options: ScorerOptions) -> Grade:
     return Grade(f1, f"Wrong. The reply {faults}. The answer is {answer}")
 
 
-def tool_call(example: Example, reply: str, options: ScorerOptions) -> Grade:
-    expected, given = _expected_call(example.expected), None
-    with suppress(ValueError, RecursionError):
-        given = _first_call(json.loads(unfenced(reply) if reply.lstrip().startswith("```") else reply))
-    # A reply such as {"name": "Ada"} is an answer, and no call.
-    given = given if given and given.arguments is not None else None
-    if expected is None:
-        if given is None:
-            return Grade(1, "Right. No tool should be called.")
-        return Grade(0, f"Wrong. It called {given}, and no tool should be called.")
-    if given is None or given.name != expected.name:
-        return Grade(0, f"Wrong. It called {given or 'no tool'}, and should call {expected}.", scores={"name": 0})
-    arguments = given.arguments
-    if expected.arguments is None or _same(arguments, expected.arguments):
-        return Grade(1, f"Right. It should call {expected}.", scores={"name": 1})
-    if not isinstance(arguments, dict):
-        return Grade(0, f"Wrong. Its arguments are no JSON object, and it should call {expected}.", scores={"name": 1})
-    faults = _faults(arguments, expected.arguments)
-    faults |= {name: f"{name} should be left out" for name in arguments if name not in expected.arguments}
-    feedback = f"Wrong. It rightly called {given.name}, but {shorten('; '.join(faults.values()), 2000)}."
-    return Grade(1 - len(faults) / len(arguments | expected.arguments), feedback, scores={"name": 1})
-
-
 def check_json(expected: str, options: ScorerOptions) -> str | None:
     try:
         json.loads(expected)
@@ -102,30 +71,21 @@ def check_set(expected: str, options: ScorerOptions) -> str | None:
     return None
 
 
-def check_tool_call(expected: str, options: ScorerOptions) -> str | None:
-    try:
-        _expected_call(expected)
-    except (ValueError, RecursionError):
-        form = '{"name": ..., "arguments": {...}}, or null for no call'
-        return f"The tool_call scorer needs {form}, and expected is {shorten(expected.strip(), 100)!r}."
-    return None
-
-
-def _faults(given: dict[str, Any], expected: dict[str, Any]) -> dict[str, str]:
+def faults_in(given: dict[str, Any], expected: dict[str, Any]) -> dict[str, str]:
     return {
         name: f"{name} should be {json.dumps(value, ensure_ascii=False)}, "
         + (f"not {json.dumps(given[name], ensure_ascii=False)}" if name in given else "and is missing")
         for name, value in expected.items()
-        if name not in given or not _same(given[name], value)
+        if name not in given or not is_same(given[name], value)
     }
 
 
-def _same(given: Any, expected: Any) -> bool:
+def is_same(given: Any, expected: Any) -> bool:
     """Compares as JSON values, where true is not 1."""
     if isinstance(given, dict) and isinstance(expected, dict):
-        return given.keys() == expected.keys() and all(_same(given[name], expected[name]) for name in given)
+        return given.keys() == expected.keys() and all(is_same(given[name], expected[name]) for name in given)
     if isinstance(given, list) and isinstance(expected, list):
-        return len(given) == len(expected) and all(map(_same, given, expected))
+        return len(given) == len(expected) and all(map(is_same, given, expected))
     return bool(given == expected) and isinstance(given, bool) == isinstance(expected, bool)
 
 
@@ -171,27 +131,3 @@ def _split(text: str, keep: dict[str, Any] | None = None) -> list[str]:
         item = BULLET.sub("", written).strip().replace("\\_", "_")
         items.append(item if folded(item) in (keep or ()) else item.strip(WRAPPING))
     return [item for item in items if item.lower() not in NOTHING or folded(item) in (keep or ())]
-
-
-def _expected_call(expected: str) -> Call | None:
-    value = json.loads(expected.strip() or "null")
-    if value is None or value == []:
-        return None
-    call = _first_call(value)
-    if call is None or not isinstance(call.arguments, dict | None):
-        raise ValueError
-    return call
-
-
-def _first_call(value: Any) -> Call | None:
-    """Reads a call, or the first of a list, in our form or in OpenAI's."""
-    match value:
-        case [first, *_] | {"tool_calls": [first, *_]} | {"function": dict(first)}:
-            return _first_call(first)
-        case {"name": str(name), "arguments": arguments}:
-            with suppress(ValueError, TypeError):
-                arguments = json.loads("{}" if arguments == "" else arguments)
-            return Call(name, arguments)
-        case {"name": str(name)} if len(value) == 1:
-            return Call(name, None)
-    return None
