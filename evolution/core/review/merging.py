@@ -1,20 +1,15 @@
-"""A three-way merge of texts: by line, and then by word within lines that both sides changed."""
+"""A three-way merge of texts by line, as in diff3. It never guesses that two different lines are the same one."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TypeVar
-
-from rapidfuzz import fuzz, process
 
 from evolution.core.review.diffs import LINE, TOKEN, WORD, aligned
 
 Value = TypeVar("Value")
-
-# An old and a new line that are this alike, in percent, are taken for one line that was edited.
-SAME_LINE = 60
-# Pairing lines compares each old one with each new one.
-MOST_PAIRS = 10_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,8 @@ class Edit:
     start: int
     end: int
     tokens: tuple[str, ...]
+    earliest: int = field(compare=False)
+    """Where it may as well have started. Among repeated tokens, a diff cannot tell which were added or removed."""
 
     @property
     def growth(self) -> int:
@@ -80,81 +77,63 @@ def lines_of(text: str) -> list[str]:
 
 def merge_lines(base: str, ours: str, theirs: str) -> list[Region]:
     """Merges two changes to a text. Every line of the result ends in a line feed, until a `Layout` is applied."""
+    old, one, other = map(lines_of, (base, ours, theirs))
+    before, fewest, most = Counter(old), Counter(one) & Counter(other), Counter(one) | Counter(other)
+    # One side took these lines out. If the other has one in a new place, it moved a line that should be gone.
+    disputed = {line for line in before if fewest[line] < before[line] == most[line] and WORD.search(line)}
+    parts = (part for stretch in _stretches(old, one, other) for part in _shared_lines_apart(stretch))
+    return [_merged(part, disputed) for part in parts]
+
+
+def both_changes(base: str, ours: str, theirs: str) -> str | None:
+    """Makes two neighbouring changes to some lines, with theirs first. Gives None if they share a line."""
     old = lines_of(base)
-    edits = line_edits(old, lines_of(ours)), line_edits(old, lines_of(theirs))
-    stretches = list(_stretches(old, *edits, meet=_lines_meet))
-    added = {line for line in set(lines_of(ours)) - set(old) if WORD.search(line)}
-    regions = []
-    for stretch in stretches:
-        if stretch.ours == stretch.base:
-            # A line that both sides added, each in a place of its own, would otherwise be there twice.
-            once = "".join(line for line in lines_of(stretch.theirs) if line not in added)
-            regions.append(Region(stretch.base, once, stretch.theirs))
-        elif stretch.theirs in (stretch.base, stretch.ours):
-            regions.append(Region(stretch.base, stretch.ours, stretch.ours))
-        else:
-            regions.append(_merge_contested(stretch))
-    return regions
+    edits = dict.fromkeys([*line_edits(old, lines_of(theirs)), *line_edits(old, lines_of(ours))])
+    ordered = sorted(edits, key=lambda edit: (edit.start, edit.end))
+    if any(later.earliest < one.end for one, later in pairwise(ordered)):
+        return None
+    return _applied(old, 0, len(old), ordered)
 
 
 def line_edits(old: list[str], new: list[str]) -> list[Edit]:
-    """Lists the edits from one text's lines to another's. An edited line is told apart from lines added beside it."""
-    return [part for edit in _edits(old, new) for part in _paired(old, edit)]
+    """Lists the edits from one list of lines or words to another, each as late in the list as it can be."""
+    edits, limit = list[Edit](), len(old)
+    for before, after in reversed(aligned(old, new)):
+        start, end, added = before.start, before.stop, new[after]
+        if old[before] == added:
+            continue
+        # What is only added or only removed can slide along tokens that repeat it.
+        block = [] if added and start < end else added or old[before]
+        while block and end < limit and old[end] == block[0]:
+            start, end, block = start + 1, end + 1, [*block[1:], block[0]]
+        earliest = start
+        while block and earliest and old[earliest - 1] == block[(earliest - 1 - start) % len(block)]:
+            earliest -= 1
+        while earliest < start and old[earliest].isspace():
+            earliest += 1
+        edits.append(Edit(start, end, tuple(block if added and block else added), earliest))
+        limit = start
+    return edits[::-1]
 
 
-def _edits(old: list[str], new: list[str]) -> list[Edit]:
-    return [
-        Edit(before.start, before.stop, tuple(new[after]))
-        for before, after in aligned(old, new)
-        if old[before] != new[after]
-    ]
-
-
-def _paired(old: list[str], edit: Edit) -> list[Edit]:
-    if (edit.end - edit.start) * len(edit.tokens) > MOST_PAIRS:
-        return [edit]
-    parts, start, rest = [], edit.start, edit.tokens
-    for place in range(edit.start, edit.end):
-        if found := process.extractOne(old[place], rest, scorer=fuzz.ratio, score_cutoff=SAME_LINE):
-            line, _, index = found
-            parts += [Edit(start, place, rest[:index]), Edit(place, place + 1, (line,))]
-            start, rest = place + 1, rest[index + 1 :]
-    return [part for part in (*parts, Edit(start, edit.end, rest)) if part.tokens or part.start < part.end]
-
-
-def _lines_meet(one: Edit, later: Edit, _base: list[str]) -> bool:
-    """Says whether two edits overlap, or both add lines at one place, which leaves their order open."""
-    return later.start < one.end or (later.start == one.end and one.growth > 0 and later.growth > 0)
-
-
-def _words_meet(one: Edit, later: Edit, base: list[str]) -> bool:
-    """Says whether nothing but spaces lies between two edits. Neighbouring words depend on each other."""
-    return all(base[place].isspace() and base[place] != "\n" for place in range(one.end, later.start))
-
-
-def _stretches(
-    base: list[str], ours: list[Edit], theirs: list[Edit], *, meet: Callable[[Edit, Edit, list[str]], bool]
-) -> Iterator[Region]:
-    """Cuts the base into stretches, each either untouched or covered by edits that meet."""
-    groups: list[list[Edit]] = []
-    furthest = None
-    for edit in sorted({*ours, *theirs}):
-        if furthest is None or not meet(furthest, edit, base):
-            groups.append([])
-            furthest = edit
-        groups[-1].append(edit)
-        furthest = max(furthest, edit, key=lambda each: (each.end, each.growth))
-    place, sides = 0, (set(ours), set(theirs))
-    for group in groups:
-        start, end = group[0].start, max(edit.end for edit in group)
+def _stretches(base: list[str], ours: list[str], theirs: list[str]) -> Iterator[Region]:
+    """Cuts the base into stretches, each either untouched or covered by edits with nothing but spaces between them."""
+    sides, spans = (line_edits(base, ours), line_edits(base, theirs)), list[tuple[int, int]]()
+    for start, end in sorted((edit.earliest, edit.end) for edits in sides for edit in edits):
+        if spans and not "".join(base[spans[-1][1] : start]).strip(" \t"):
+            start, reached = spans.pop()
+            end = max(end, reached)
+        spans.append((start, end))
+    place = 0
+    for start, end in spans:
         yield Region(*["".join(base[place:start])] * 3)
-        one, other = (_applied(base, start, end, [edit for edit in group if edit in side]) for side in sides)
-        yield Region("".join(base[start:end]), one, other)
+        texts = (_applied(base, start, end, (edit for edit in edits if start <= edit.start <= end)) for edits in sides)
+        yield Region("".join(base[start:end]), *texts)
         place = end
     yield Region(*["".join(base[place:])] * 3)
 
 
-def _applied(base: list[str], start: int, end: int, edits: Sequence[Edit]) -> str:
+def _applied(base: list[str], start: int, end: int, edits: Iterable[Edit]) -> str:
     tokens: list[str] = []
     for edit in edits:
         tokens += [*base[start : edit.start], *edit.tokens]
@@ -162,19 +141,32 @@ def _applied(base: list[str], start: int, end: int, edits: Sequence[Edit]) -> st
     return "".join([*tokens, *base[start:end]])
 
 
-def _merge_contested(stretch: Region) -> Region:
-    """Merges lines that both sides changed. Words that only one side changed are taken, even beside a clash."""
-    old, ours, theirs = map(lines_of, (stretch.base, stretch.ours, stretch.theirs))
-    remaining = iter(ours)
-    if not old and all(line in remaining for line in theirs):
-        return Region("", stretch.ours, stretch.ours)
-    if not (ours and theirs) or min(len(ours), len(theirs)) > len(old):
+def _shared_lines_apart(stretch: Region) -> list[Region]:
+    """Sets apart the first and last lines that neither side changed, so that a clash holds only what is in dispute."""
+    if not stretch.clashes:
+        return [stretch]
+    sides = [lines_of(text) for text in (stretch.base, stretch.ours, stretch.theirs)]
+    head = tail = ""
+    while all(sides) and len({side[0] for side in sides}) == 1:
+        head, sides = head + sides[0][0], [side[1:] for side in sides]
+    while all(sides) and len({side[-1] for side in sides}) == 1:
+        tail, sides = sides[0][-1] + tail, [side[:-1] for side in sides]
+    return [Region(head, head, head), Region(*map("".join, sides)), Region(tail, tail, tail)]
+
+
+def _merged(stretch: Region, disputed: set[str]) -> Region:
+    """Gives both sides the merged lines. Where they clash, each keeps its own."""
+    base, ours, theirs = texts = stretch.base, stretch.ours, stretch.theirs
+    old, one, other = map(lines_of, texts)
+    if disputed.intersection(Counter(one) - Counter(old) | Counter(other) - Counter(old)):
         return stretch
-    # The last line feed is left out, so that no edit can take it away.
-    base, *sides = (TOKEN.findall(text[:-1]) for text in (stretch.base, stretch.ours, stretch.theirs))
-    words = list(_stretches(base, _edits(base, sides[0]), _edits(base, sides[1]), meet=_words_meet))
-    return Region(
-        stretch.base,
-        "".join(changed_of(each.base, each.ours, each.theirs) for each in words) + "\n",
-        "".join(changed_of(each.base, each.theirs, each.ours) for each in words) + "\n",
-    )
+    if base in (ours, theirs):
+        return Region(base, *[changed_of(*texts)] * 2)
+    shorter, longer = sorted((ours, theirs), key=len)
+    if not base and f"\n{shorter}" in f"\n{longer}":
+        return Region(base, longer, longer)
+    if len(old) == len(one) == len(other) == 1:
+        words = list(_stretches(*map(TOKEN.findall, texts)))
+        if not any(len({each.base, each.ours, each.theirs}) == 3 for each in words):
+            return Region(base, *["".join(changed_of(each.base, each.ours, each.theirs) for each in words)] * 2)
+    return stretch

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Invalid
-from evolution.core.review.diffs import WORD, Row, Span, word_diff
-from evolution.core.review.merging import Layout, changed_of, line_edits, lines_of, merge_lines
+from evolution.core.review.diffs import Row, Span, word_diff
+from evolution.core.review.merging import Layout, both_changes, changed_of, line_edits, lines_of, merge_lines
 from evolution.core.text import counted
 
 
@@ -38,8 +38,17 @@ class Clash:
         return slice(self.line, self.line + str(self.proposed).count("\n"))
 
     @property
+    def is_of_additions(self) -> bool:
+        return self.line is not None and not self.base and self.can_keep_both
+
+    @property
+    def both(self) -> str | None:
+        """The lines with both changes made, if the changes are only neighbours."""
+        return None if self.line is None else both_changes(str(self.base), str(self.proposed), str(self.live))
+
+    @property
     def can_keep_both(self) -> bool:
-        return self.line is not None and not self.base and bool(self.proposed)
+        return self.both not in (None, self.live, self.proposed)
 
     @property
     def diff(self) -> Row:
@@ -58,10 +67,7 @@ class Clash:
             return self.live if side == Side.LIVE else self.proposed
         if not self.can_keep_both:
             raise Invalid(f"In {self.name}, both sides cannot be kept. Choose one, or edit the proposal.")
-        live = lines_of(str(self.live))
-        return "".join(
-            live + [line for line in lines_of(str(self.proposed)) if not (line in live and WORD.search(line))]
-        )
+        return self.both
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,8 @@ class Merged:
 
     def keeping_added_lines(self) -> "Merged":
         """Keeps both sides wherever both added lines. It is meant for a draft that a person will read over."""
-        return self.edited(self.settled([Side.BOTH if each.can_keep_both else Side.PROPOSED for each in self.clashes]))
+        sides = [Side.BOTH if each.is_of_additions else Side.PROPOSED for each in self.clashes]
+        return self.edited(self.settled(sides))
 
     def settled(self, sides: Sequence[Side]) -> Content:
         """Returns the content with the given side of each clash."""
@@ -140,7 +147,7 @@ def _after_edit(clash: Clash, before: Content, after: Content) -> Clash | None:
         return clash
     if clash.line is None or new is None:
         return None
-    if clash.can_keep_both and set(lines_of(str(clash.live))) <= set(lines_of(new)):
+    if clash.is_of_additions and set(lines_of(str(clash.live))) <= set(lines_of(new)):
         return None
     edits = line_edits(lines_of(old), lines_of(new))
     if any(_touch(clash.lines, slice(edit.start, edit.end)) for edit in edits):
