@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Indel, Postfix, Prefix
 
 from evolution.core.components import DESCRIBED, PROSE, ComponentKind
 from evolution.core.review.diffs import TOKEN, aligned
@@ -26,6 +26,7 @@ SENTENCE = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
+LIST_MARKER = re.compile(r"(?:(?:[-*+•>]|\d+[.)])[ \t]+)*")
 # A sentence that keeps more than this share of its words was reworded, and not replaced by another.
 REWORDED = 0.6
 MOST_PAIRS_COMPARED = 10_000
@@ -39,6 +40,8 @@ class Edit:
     start: int
     old: str
     new: str
+    among: "tuple[_Rewrite, int] | None" = field(default=None, compare=False, repr=False)
+    """The run of added and removed passages that it is part of, and its place there."""
 
     @property
     def end(self) -> int:
@@ -103,12 +106,24 @@ def apply_edits(components: Mapping[str, str], edits: Iterable[Edit]) -> dict[st
     Raises ValueError if two overlap, or if one was made to another text.
     """
     texts, limits = dict(components), dict[str, int]()
-    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end))[::-1]:
+    for edit in sorted(_respaced(edits), key=lambda edit: (edit.start, edit.end))[::-1]:
         text = texts.get(edit.component, "")
         if edit.end > limits.get(edit.component, len(text)) or text[edit.start : edit.end] != edit.old:
             raise ValueError(f"An edit does not fit {edit.component} at character {edit.start}.")
         texts[edit.component], limits[edit.component] = text[: edit.start] + edit.new + text[edit.end :], edit.start
     return texts
+
+
+def _respaced(edits: Iterable[Edit]) -> Iterator[Edit]:
+    """Replaces the edits that make only part of a rewrite with one that keeps its lines apart."""
+    groups: dict[object, list[Edit]] = {}
+    for number, edit in enumerate(edits):
+        groups.setdefault(edit.among[0] if edit.among else number, []).append(edit)
+    for rewrite, group in groups.items():
+        if isinstance(rewrite, _Rewrite) and len(group) < len(rewrite.edits):
+            yield rewrite.partly(group)
+        else:
+            yield from group
 
 
 def _counterparts(
@@ -151,6 +166,9 @@ class _Gap(NamedTuple):
     start: int
     spaces: list[str]
     texts: list[str]
+    markers: list[str]
+    """For each passage, the bullet or number that an earlier one in its line holds."""
+    is_last: bool
 
     @classmethod
     def of(cls, text: str, passages: Sequence[Passage], left: int, right: int) -> "_Gap":
@@ -158,7 +176,8 @@ class _Gap(NamedTuple):
         starts = [passages[left].end if left >= 0 else 0, *(each.end for each in inside)]
         ends = [*(each.start for each in inside), passages[right].start if right < len(passages) else len(text)]
         spaces = [text[start:end] for start, end in zip(starts, ends, strict=True)]
-        return cls(starts[0], spaces, [each.text for each in inside])
+        markers = [_marker_before(text, each) for each in inside]
+        return cls(starts[0], spaces, [each.text for each in inside], markers, is_last=right == len(passages))
 
     def pieces(self, *, space_follows: bool) -> list[str]:
         if space_follows:
@@ -166,8 +185,54 @@ class _Gap(NamedTuple):
         return [space + text for space, text in zip(self.spaces, self.texts, strict=False)]
 
 
+def _marker_before(text: str, passage: Passage) -> str:
+    marker = LIST_MARKER.match(text[text.rfind("\n", 0, passage.start) + 1 : passage.start].lstrip())
+    return marker[0] if marker else ""
+
+
+@dataclass(frozen=True, eq=False)
+class _Rewrite:
+    """One gap made into another, by an edit for each old passage and then one for each new."""
+
+    old: _Gap
+    new: _Gap
+    edits: list[Edit]
+
+    def partly(self, chosen: Sequence[Edit]) -> Edit:
+        """Makes some of the edits, as one. A passage that comes to open a line gets the line's break and marker."""
+        old, new, made = self.old, self.new, [edit.among[1] for edit in chosen if edit.among]
+        stay = [place for place in range(len(old.texts)) if place not in made]
+        come = sorted(place - len(old.texts) for place in made if place >= len(old.texts))
+        text, passed = "", list[str]()
+        for gap, places in ((old, stay), (new, come)):
+            for last, place in pairwise([-1, *places]):
+                opens_text = not (gap.start or text)
+                space = gap.spaces[0] if opens_text else _widest(passed + gap.spaces[last + 1 : place + 1])
+                marker = gap.markers[place] if opens_text or "\n" in space else ""
+                text, passed = text + space + marker + gap.texts[place], []
+            # No new passage shared a line with an old one.
+            passed = old.spaces if stay else []
+        gap, last = (new, max(come, default=-1)) if come or not stay else (old, stay[-1])
+        ending = gap.spaces[last + 1 :]
+        text += ending[-1] if gap.is_last or not (gap.start or text) else _widest(ending)
+        was = old.spaces[0] + "".join(old.pieces(space_follows=True))
+        # It leaves the white space around it alone where it can, since edits from another text may be made there.
+        tail = Postfix.similarity(was, text)
+        was, text = was[: len(was) - tail], text[: len(text) - tail]
+        head, shift = Prefix.similarity(was, text), chosen[0].start - self.edits[made[0]].start
+        return Edit(chosen[0].component, old.start + shift + head, was[head:], text[head:])
+
+
+def _widest(spaces: Sequence[str]) -> str:
+    """Picks the white space with the most line breaks, and the indentation of the last that has any."""
+    breaks = [space for space in spaces if "\n" in space]
+    if not breaks:
+        return max(spaces, key=len)
+    return max(breaks, key=lambda space: space.count("\n")).rpartition("\n")[0] + "\n" + breaks[-1].rpartition("\n")[2]
+
+
 def _edits_in_gap(component: str, old: _Gap, new: _Gap) -> list[Edit]:
-    """Makes an edit of each passage. It takes along the white space on one side, so that it can be left out alone."""
+    """Makes an edit of each passage. It takes along the white space on one side, so that together they are exact."""
     same_ending = old.spaces[-1] == new.spaces[-1]
     opens_text = old.start == 0 and all(gap.spaces[-1] for gap in (old, new) if gap.texts)
     space_follows = old.spaces[0] == new.spaces[0] and (opens_text or not same_ending)
@@ -181,4 +246,5 @@ def _edits_in_gap(component: str, old: _Gap, new: _Gap) -> list[Edit]:
     if not (space_follows or same_ending):
         last = edits.pop() if edits else Edit(component, place, "", "")
         edits.append(Edit(component, last.start, last.old + old.spaces[-1], last.new + new.spaces[-1]))
-    return edits
+    rewrite = _Rewrite(old, new, edits)
+    return [replace(edit, among=(rewrite, place)) for place, edit in enumerate(edits)]

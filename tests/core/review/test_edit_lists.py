@@ -1,8 +1,9 @@
 import json
+import re
 from itertools import combinations
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from evolution.core.components import ComponentKind, split_front_matter
@@ -111,6 +112,24 @@ def test_leaving_an_edit_out_undoes_its_words_and_no_others(old, new):
     for edit in listing.edits:
         text = listing.without([edit]).components["rules"]
         assert sorted(text.split() + edit.new.split()) == sorted(new.split() + edit.old.split())
+
+
+@settings(max_examples=200)
+@given(st.lists(st.lists(st.sampled_from(["old", "new", "both"]), min_size=1, max_size=3), max_size=4), st.data())
+def test_leaving_out_near_identical_sentences_keeps_each_other_one_in_its_own_line(lines, data):
+    def text(side):
+        rows = [
+            [f"Rule {row} part {place} applies." for place, where in enumerate(line) if where in (side, "both")]
+            for row, line in enumerate(lines)
+        ]
+        return "\n".join(["# Rules", *(" ".join(row) for row in rows if row), "# End"])
+
+    listing = listed({"rules": text("old")}, {"rules": text("new")})
+    assume(all(edit.action != "change" for edit in listing.edits))
+    left_out = [edit for edit in listing.edits if data.draw(st.booleans())]
+    first, *rows, last = listing.without(left_out).components["rules"].split("\n")
+    assert (first, last) == ("# Rules", "# End")
+    assert all(len(set(re.findall(r"Rule (\d)", row))) == 1 for row in rows)
 
 
 def test_a_component_with_too_many_edits_to_tick_is_taken_whole():

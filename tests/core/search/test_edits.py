@@ -46,8 +46,11 @@ def test_each_sentence_that_is_added_dropped_or_reworded_is_an_edit():
     [
         ("A.", "A.\nB.\nC.", {"A.", "A.\nB.", "A.\nC.", "A.\nB.\nC."}),
         ("C.", "A.\nB.\nC.", {"C.", "A.\nC.", "B.\nC.", "A.\nB.\nC."}),
-        ("A.\n", "A.\nB.\nC.", {"A.\n", "A.\nB.\n", "A.\nC.", "A.\nB.\nC."}),
+        ("A.\n", "A.\nB.\nC.", {"A.\n", "A.\nB.", "A.\nC.", "A.\nB.\nC."}),
         ("A.\nB. C.", "A.\nC.", {"A.\nB. C.", "A.\nC."}),
+        ("# Rules", "# Rules\n- B. C.", {"# Rules", "# Rules\n- B.", "# Rules\n- C.", "# Rules\n- B. C."}),
+        ("# Rules", "B. C.\n# Rules", {"# Rules", "B.\n# Rules", "C.\n# Rules", "B. C.\n# Rules"}),
+        ("A.\r\n  1. B. C.", "A.", {"A.", "A.\r\n  1. B.", "A.\r\n  1. C.", "A.\r\n  1. B. C."}),
         ("A.", "B.\nC.", {"A.", "B.", "A.\nC.", "B.\nC."}),
     ],
 )
