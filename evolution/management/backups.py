@@ -106,4 +106,4 @@ def _copy_tables(source: str, destination: str) -> None:
 
 
 def _tables() -> list[Any]:
-    return list(apps.get_app_config("evolution").get_models())
+    return list(apps.get_app_config("evolution").get_models(include_auto_created=True))

@@ -45,10 +45,12 @@ PASSWORD = "a recorded pass phrase"
 PROSE = {"summary", "notes", "warnings"}
 # These have rows only for a while. A notice would have the test's server send it.
 MAY_BE_EMPTY = {"Call", "FormRecord", "Heartbeat", "Lease", "RateLimiter", "Notice"}
+# Django gives every user these, and nothing here uses them.
+MAY_BE_EMPTY |= {"User_groups", "User_user_permissions"}
 
 
-def make_history(database):
-    """Writes it to this file. Returns how to sign in, what the API answered, and texts that pages must show."""
+def make_history(database=None):
+    """Backs it up to this file. Returns how to sign in, what the API answered, and texts that pages must show."""
     call_command("migrate", verbosity=0)
     reviewer = add_user(name="reviewer", role=Role.REVIEWER)
     with override_settings(PASSWORD_HASHERS=global_settings.PASSWORD_HASHERS):
@@ -57,8 +59,10 @@ def make_history(database):
     for story in (_search_and_rollout, _conversations_and_checks, _ratings, _archived):
         own_routes, own_pages = story(reviewer, admin)
         routes, pages = routes + own_routes, pages | own_pages
-    call_command("backup", database)
-    rows = {table.__name__: table.objects.count() for table in apps.get_app_config("evolution").get_models()}
+    if database:
+        call_command("backup", database)
+    tables = apps.get_app_config("evolution").get_models(include_auto_created=True)
+    rows = {table.__name__: table.objects.count() for table in tables}
     empty = {table for table, count in rows.items() if not count} - MAY_BE_EMPTY
     assert not empty, f"Extend the history, so that these tables have a row: {sorted(empty)}"
     client = Client(SERVER_NAME="localhost", headers={"Authorization": f"Bearer {token}"})
@@ -150,6 +154,7 @@ def _ratings(reviewer, admin):
     assert not record_ratings(actor=reviewer, scenario=scenario, reports=ratings).rejected
     draw = next_draw(actor=admin, scenario=scenario, source=Source.TRAFFIC)
     rate_draw(actor=admin, draw=draw, score=0.25, comment="It names no carrier.", expected="By post, in three days.")
+    search(scenario, options=SearchOptions(budget=60))
     judge = prepare_judge(actor=reviewer, scenario=scenario).scenario
     changes = Content({"prompt": "Be thorough with the shop's customers."})
     proposal = propose_change(actor=admin, scenario=scenario, changes=changes, note="Longer replies.")

@@ -22,7 +22,8 @@ PATIENCE_SECONDS = 120
 COUNT_ROWS = """
 import json
 from django.apps import apps
-print(json.dumps({table.__name__: table.objects.count() for table in apps.get_app_config("evolution").get_models()}))
+tables = apps.get_app_config("evolution").get_models(include_auto_created=True)
+print(json.dumps({table.__name__: table.objects.count() for table in tables}))
 """
 
 

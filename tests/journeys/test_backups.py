@@ -1,0 +1,50 @@
+"""Under DATABASE_URL, the rows go from PostgreSQL to a backup, to PostgreSQL, and then to SQLite."""
+
+import json
+import os
+from urllib.parse import urlsplit
+
+import pytest
+from django.db import connection
+
+from tests.releases.history import make_history
+from tests.support.installation import Installation, spare_database
+
+pytestmark = pytest.mark.slow
+
+# Migrations fill the first three. Groups are unused, and sign-ins and lockouts belong to one installation.
+NOT_OURS = ("django_migrations", "django_content_type", "auth_permission", "auth_group", "django_session", "axes_")
+PRINT_ROWS = f"""
+import json
+from django.apps import apps
+from django.db import connection
+models = {{model._meta.db_table: model for model in apps.get_models(include_auto_created=True)}}
+tables = [name for name in connection.introspection.table_names() if not name.startswith({NOT_OURS})]
+rows = {{name: list(models[name]._base_manager.order_by("pk").values()) for name in tables}}
+print(json.dumps(rows, default=lambda value: value.hex() if hasattr(value, "hex") else str(value)))
+"""
+
+
+def address_of_the_test_database():
+    name = connection.settings_dict["NAME"]
+    server = os.environ.get("DATABASE_URL")
+    return urlsplit(server)._replace(path=name).geturl() if server else f"sqlite:///{name}"
+
+
+def rows_of(installation):
+    return json.loads(installation.run("shell", "--no-imports", "--command", PRINT_ROWS))
+
+
+def test_every_row_of_every_table_survives_a_backup_and_a_move(committed, tmp_path):
+    make_history()
+    source = Installation(tmp_path / "original", address_of_the_test_database())
+    original = rows_of(source)
+    assert original["evolution_rating_steps"]
+
+    with spare_database() as spare:
+        for name, database in (("restored", spare), ("moved", "")):
+            source.run("backup", backup := tmp_path / f"{name}.backup")
+            source = Installation(tmp_path / name, database)
+            source.run("restore", backup)
+            restored = rows_of(source)
+            assert [table for table in original if restored[table] != original[table]] == []
