@@ -37,7 +37,7 @@ class Scenario(Configured):
     stored_applied = OrderedJSONField(help_text="The components and parameter values in the file as last applied.")
     applied_review = OrderedJSONField(default=dict, help_text="The file's policy, while an admin's takes its place.")
     page_settings = OrderedJSONField(default=dict, help_text="What was set on pages, with models by their names.")
-    file_keys = OrderedJSONField(null=True, help_text="The keys that its file gives, if it was applied with a record.")
+    file_keys = OrderedJSONField(default=list, help_text="The keys that its file gives.")
     data_revision = models.PositiveIntegerField(default=0, help_text="Counts the writes of problems by `apply`.")
     keyed_by = OrderedJSONField(default=list, help_text="The variables that tell problems with one input apart.")
     is_half_applied = models.BooleanField(default=False, help_text="Only some of its files' problems are stored.")

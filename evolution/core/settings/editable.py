@@ -71,16 +71,6 @@ def keys_given(file: BaseModel) -> list[str]:
     return [key for key in KEYS if key in SCORER_KEYS or is_given(key)]
 
 
-def keys_off_default(settings: Settings) -> list[str]:
-    """Lists the keys that the file behind these settings must have given."""
-    defaults = Settings()
-    return [
-        key
-        for key in KEYS
-        if key in SCORER_KEYS or value_at(settings, key) not in (value_at(defaults, key), {})  # No alternatives.
-    ]
-
-
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """Returns the settings with these values, where None means the default. Raises Invalid if they do not fit."""
     document = settings.model_dump()

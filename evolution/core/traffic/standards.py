@@ -9,7 +9,7 @@ from evolution.core.traffic.metrics import Metric
 
 JUDGED_METRICS = (Metric.PASS_RATE, Metric.SCORE, Metric.RETRIES)
 UNKNOWN = "unknown"
-"""Stands for a standard that was not recorded, and for the time that a change of standard takes."""
+"""Stands for the time before there was a judge, and for the time that a change of standard takes."""
 
 
 @dataclass(frozen=True)

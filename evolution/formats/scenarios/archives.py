@@ -8,15 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    Field,
-    SerializerFunctionWrapHandler,
-    TypeAdapter,
-    ValidationError,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from evolution.core.content import ParameterValue
 from evolution.core.errors import Invalid
@@ -73,11 +65,6 @@ class ArchivedEvaluation(_Entry):
     input_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     cached_tokens: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     ratings: list[ArchivedRating] = []
-
-    @model_serializer(mode="wrap")
-    def _without_empty_parts(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        # A file is recognised by the digest of this form, so one from before named scores or ratings must keep it.
-        return {name: value for name, value in write(self).items() if name not in ("scores", "ratings") or value}
 
 
 class ArchivedStep(_Entry):

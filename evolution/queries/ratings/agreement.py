@@ -175,10 +175,10 @@ class Agreements:
 
     @cached_property
     def _on_traffic(self) -> Verdicts:
-        current, verdicts = (traffic_standard(self.settings), Judgement.UNRECORDED), Verdicts()
+        current, verdicts = traffic_standard(self.settings), Verdicts()
         given = Judgement.objects.filter(trace__in=self._drawn("trace")).exclude(passed=None)
         for pk, trace, standard, passed, score in given.values_list("pk", "trace_id", "standard", "passed", "score"):
-            if standard in current:
+            if standard == current:
                 verdicts[OutputId(trace)] = Given(bool(passed), score, judgement=pk)
             else:
                 verdicts.setdefault(OutputId(trace), None)

@@ -42,7 +42,7 @@ def customer_verdict(output: Trace | Evaluation) -> Verdict | None:
 def judgement_of(trace: Trace, standard: str) -> Judgement | None:
     """Returns the judge's verdict on a trace under this standard."""
     given = (each for each in trace.judgements.all() if each.passed is not None)
-    return next((each for each in given if each.standard in (standard, Judgement.UNRECORDED)), None)
+    return next((each for each in given if each.standard == standard), None)
 
 
 def _judged(trace: Trace, settings: Settings) -> Verdict | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from evolution.core.errors import Invalid
 from evolution.core.ratings.judges import judges_of, settings_for_judge
-from evolution.core.settings.editable import ALTERNATIVES, KEYS, MODEL_KEYS, keys_off_default, value_at, with_values
+from evolution.core.settings.editable import ALTERNATIVES, KEYS, MODEL_KEYS, value_at, with_values
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
 from evolution.models import Scenario
@@ -13,15 +13,6 @@ from evolution.queries.installation import model_named, named_models
 
 # Stands for a model whose settings are stored without a name from models.yaml.
 UNNAMED = "(unnamed)"
-
-
-def file_keys(scenario: Scenario) -> list[str]:
-    """Lists the keys that only the scenario's file may change."""
-    if not scenario.has_file:
-        return []
-    if scenario.file_keys is not None:
-        return list(scenario.file_keys)
-    return [key for key in keys_off_default(scenario.settings) if key not in scenario.page_settings]
 
 
 def page_values(scenario: Scenario) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class JudgedTraffic:
         fitted = outputs_fitted_to(scenario_of_judge(scenario, judge), sample)
         verdicts = self.judgements.filter(
             Q(is_its_outcome=True) | Q(trace__passed=None),
-            standard__in=[traffic_standard(scenario.settings), Judgement.UNRECORDED],
+            standard=traffic_standard(scenario.settings),
             passed__isnull=False,
             trace__in=scenario.ratings.filter(is_random=True).values("trace"),
         )

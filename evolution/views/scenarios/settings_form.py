@@ -14,7 +14,7 @@ from evolution.core.settings.evolution import StrategyName
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import as_text
 from evolution.models import Scenario
-from evolution.queries.scenarios.settings import UNNAMED, file_keys, page_values
+from evolution.queries.scenarios.settings import UNNAMED, page_values
 from evolution.views.base import TextArea
 
 ACTIONS = {"rollback": "Roll back", "alert": "Only alert"}
@@ -126,7 +126,7 @@ class SettingsForm(forms.Form):
     def __init__(
         self, data: QueryDict | None, *, scenario: Scenario, models: dict[str, Endpoint], seen: Seen | None
     ) -> None:
-        self.scenario, self.current, self.file_keys = scenario, page_values(scenario), file_keys(scenario)
+        self.scenario, self.current, self.file_keys = scenario, page_values(scenario), scenario.file_keys
         free = {key: value for key, value in self.current.items() if key not in self.file_keys}
         super().__init__(data, initial=free)
         # A posted form has the fields that its page had, even those that the file has taken since.
@@ -170,7 +170,7 @@ class SettingsForm(forms.Form):
     def catch_up(self) -> None:
         """Takes the changed settings' current values as seen, so that saving again replaces them knowingly."""
         current = page_values(self.scenario)
-        self.file_keys = file_keys(self.scenario)
+        self.file_keys = self.scenario.file_keys
         seen = self.seen_values | {key: current[key] for key in self.changes}
         self.seen_values = {key: value for key, value in seen.items() if key not in self.file_keys}
 

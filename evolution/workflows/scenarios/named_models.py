@@ -11,7 +11,6 @@ from django.conf import settings
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid
-from evolution.core.settings.editable import REFLECTION, TASK, value_at
 from evolution.core.settings.models import Endpoint
 from evolution.models import SYSTEM, Scenario
 from evolution.queries.installation import named_models
@@ -40,17 +39,16 @@ def _follow_once(_path: Path, _text: bytes) -> None:
 
 def update_named_models(scenario: Scenario) -> None:
     """Updates a scenario's models. If it cannot follow the file it keeps them, and `model_warnings` says why."""
-    if scenario.parent_id or (scenario.has_file and not model_names(scenario)):
+    if scenario.parent_id or not model_names(scenario):
         return
     with suppress(Invalid):
         models = named_models()
-        if _recognised(scenario, models) or with_named_models(scenario, models) != scenario.settings:
+        if with_named_models(scenario, models) != scenario.settings:
             _update(scenario, models)
 
 
 def _update(scenario: Scenario, models: dict[str, Endpoint]) -> None:
     with locked(scenario):
-        scenario.page_settings = scenario.page_settings | _recognised(scenario, models)
         earlier, updated = scenario.settings, with_named_models(scenario, models)
         store_settings(scenario, updated)
         # Another process may have got there first.
@@ -58,10 +56,3 @@ def _update(scenario: Scenario, models: dict[str, Endpoint]) -> None:
             before, after, reason = audited_models(earlier), audited_models(updated), "models.yaml was changed."
             record_event(SYSTEM, AuditAction.MODELS_UPDATED, scenario, reason=reason, before=before, after=after)
             follow_settings(SYSTEM, scenario)
-
-
-def _recognised(scenario: Scenario, models: dict[str, Endpoint]) -> dict[str, str]:
-    """Finds the names of models that a page in an earlier release copied without them, where only one name fits."""
-    keys = [] if scenario.has_file else [key for key in (TASK, REFLECTION) if key not in scenario.page_settings]
-    alike = {key: [name for name, each in models.items() if each == value_at(scenario.settings, key)] for key in keys}
-    return {key: names[0] for key, names in alike.items() if len(names) == 1}

@@ -17,7 +17,7 @@ from evolution.models import Actor, Proposal, Run, Scenario
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require, require_unarchived
 from evolution.queries.rollouts.deployments import current_deployment
-from evolution.queries.scenarios.settings import file_keys, page_values, with_page_values
+from evolution.queries.scenarios.settings import page_values, with_page_values
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.ratings.judges import follow_settings, with_live_rubrics
 from evolution.workflows.rollouts.checkpoints import recount
@@ -94,7 +94,7 @@ def require_own_settings(scenario: Scenario) -> None:
 
 
 def _require_changeable(scenario: Scenario, current: Mapping[str, Any], seen: Seen | None) -> None:
-    if owned := [key for key in file_keys(scenario) if key in current]:
+    if owned := [key for key in scenario.file_keys if key in current]:
         raise Stale(f"The scenario's file owns {', '.join(owned)}, so nothing was saved. Change that in the file.")
     require_unchanged(seen, current)
 

@@ -27,8 +27,8 @@ from evolution.workflows.transactions import locked
 def import_run(*, actor: Actor, scenario: Scenario, archive: ArchiveFile, source: str) -> Run:
     """Imports another search as a run. Importing the same file again adds nothing."""
     require(actor, Permission.MANAGE, scenario)
-    # `seen` is left out, so that a file imported before that field existed is still recognised.
-    mark = {"imported_from": storable(source), "archive": digest(archive.model_dump(mode="json", exclude={"seen"}))}
+    content = archive.model_dump(mode="json", exclude_defaults=True)
+    mark = {"imported_from": storable(source), "archive": digest(content)}
     with locked(scenario):
         require_unarchived(scenario)
         setups = [stored_setup(description | mark) for description in archive.setups or [{}]]

@@ -78,11 +78,8 @@ def set_aside(outcomes: QuerySet[Judgement]) -> None:
 
 
 def _begin_record(scenario: Scenario) -> None:
-    """Takes today's standard for that of any verdict from before standards were recorded."""
     if not scenario.traffic_standards:
-        standard = traffic_standard(scenario.settings) or UNKNOWN
-        scenario.judgements.filter(standard=Judgement.UNRECORDED).update(standard=standard)
-        _record(scenario, [Period(standard)])
+        _record(scenario, [Period(traffic_standard(scenario.settings) or UNKNOWN)])
 
 
 def _record(scenario: Scenario, periods: list[Period]) -> None:

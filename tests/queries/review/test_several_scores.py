@@ -1,7 +1,7 @@
 from pytest_django.asserts import assertContains
 
 from evolution.core.problems import Split
-from evolution.formats.scenarios.archives import ArchivedEvaluation, read_archive
+from evolution.formats.scenarios.archives import read_archive
 from evolution.models import SYSTEM, Evaluation
 from evolution.queries.scenarios.exports import archive_of
 from evolution.workflows.scenarios.curation import problems_from_traces
@@ -54,7 +54,3 @@ def test_named_scores_outlast_erasure_export_and_import(apply, tmp_path):
 
     assert {"label": 1, "brief": 1} in run.evaluations.filter(output="").values_list("scores", flat=True)
     assert list(run.evaluations.values_list("scores", flat=True)) == before
-
-
-def test_an_archive_without_named_scores_keeps_the_form_that_it_is_recognised_by():
-    assert "scores" not in ArchivedEvaluation(candidate=0, problem=0, score=1).model_dump(mode="json")

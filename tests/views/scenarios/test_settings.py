@@ -1,7 +1,10 @@
 import json
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection
 from pytest_django.asserts import assertContains, assertNotContains
 
 from evolution.core.errors import Invalid
@@ -18,6 +21,7 @@ from tests.support.page_forms import form_with
 from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose
 
+FIRST_RELEASE = import_module("evolution.migrations.0032_fill_what_the_first_release_left_out")
 PAGE = "/scenarios/quiz/settings/"
 MINIBATCH, COST = "evolution.gepa.minibatch_size", "evolution.gepa.max_cost"
 PRICE = {"price": {"input": 1, "output": 2}}
@@ -163,7 +167,7 @@ def test_a_file_that_would_drop_a_cap_from_a_page_is_refused(apply, save):
 
 
 def test_a_file_that_was_applied_by_an_earlier_release_owns_what_is_not_the_default(scenario, pages, admin):
-    Scenario.objects.update(file_keys=None)
+    Scenario.objects.update(file_keys=FIRST_RELEASE.file_keys(scenario))
     form = form_with("seen", pages(admin).get(PAGE))
     assert (BUDGET in form, "evolution.gepa.concurrency" in form, TASK in form) == (True, False, False)
 
@@ -226,7 +230,7 @@ def test_a_lost_name_keeps_the_model_and_says_so(made, models_file, settings, pa
 
 def test_a_model_that_an_earlier_release_copied_finds_its_name(made, models_file):
     Scenario.objects.update(page_settings={})
-    update_named_models(Scenario.objects.get())
+    FIRST_RELEASE.fill(apps, connection.schema_editor())
     models_file(small={"timeout": 5})
     update_named_models(Scenario.objects.get())
     assert stored().evolution.models.task.timeout == 5

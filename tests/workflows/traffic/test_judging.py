@@ -1,11 +1,11 @@
 from importlib import import_module
 from itertools import count
-from pkgutil import iter_modules
 
 import pytest
 from django.apps import apps
+from django.db import connection
 
-from evolution import migrations
+from evolution.core.scorers import SCORERS
 from evolution.core.traffic.metrics import Metric
 from evolution.models import Judgement, Trace
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
@@ -108,14 +108,16 @@ def test_a_verdict_that_arrives_after_its_rubric_was_replaced_is_no_outcome(judg
     assert (Judgement.objects.get().passed, Trace.objects.get().passed) == (True, None)
 
 
-def test_verdicts_from_before_they_were_kept_apart_belong_to_the_rubric_of_that_time(judged):
+def test_verdicts_from_before_they_were_kept_apart_belong_to_the_rubric_of_that_time(judged, monkeypatch):
     scenario = judged()
     replies(scenario, 2)
     judge_all(scenario)
     Judgement.objects.update(standard="", passed=None, score=None, feedback="")
     type(scenario).objects.update(traffic_standards=[])
-    name = next(name for _, name, _ in iter_modules(migrations.__path__) if name.endswith("_judges"))
-    import_module(f"evolution.migrations.{name}").keep_scores_apart(apps, None)
+    import_module("evolution.migrations.0019_judges").keep_scores_apart(apps, None)
+    migration = import_module("evolution.migrations.0032_fill_what_the_first_release_left_out")
+    monkeypatch.setattr(migration, "JUDGE_VERSION", SCORERS["judge"].version)
+    migration.fill(apps, connection.schema_editor())
     assert [rates(judged(rubric))[1] for rubric in (LENIENT, STRICT, LENIENT)] == [(1, 2), None, (1, 2)]
 
 
