@@ -168,6 +168,7 @@ class Trace(Labelled):
             self.cost,
             self.has_error,
             self.turn,
+            self.is_turn_fixed,
         )
 
     @classmethod

@@ -3,10 +3,12 @@ import json
 import re
 import time
 from contextlib import closing
+from importlib import import_module
 from itertools import permutations
 
 import openai
 import pytest
+from django.apps import apps
 from django.db import transaction
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
@@ -119,6 +121,14 @@ def test_a_late_span_keeps_a_late_score_and_an_erasure(send, scenario, admin):
     send(SPANS[0])
     send(SPANS[2])
     assert list(Trace.objects.values_list("passed", "input", "output")) == [(False, "", "")]
+
+
+def test_tokens_that_the_first_release_summed_still_count_after_a_late_span(send):
+    send(span(1, {}))
+    Trace.objects.update(spans=Trace.objects.get().spans | {"tokens": 7})
+    import_module("evolution.migrations.0033_span_usage").to_one_form(apps, None)
+    send(SPANS[1])
+    assert Trace.objects.get().tokens == 17
 
 
 def test_texts_are_redacted_before_anything_is_stored(send, apply):

@@ -33,4 +33,4 @@ def test_each_report_is_encoded_as_its_vector_says_and_the_server_can_read_it(se
     stamps = {"session": "a", "variant": "baseline-v0", "deployment": 1, "environment": "production"}
     for vector, trace in zip(vectors("report"), server.traces, strict=True):
         assert with_time(trace) == with_time(stamps | {"at": trace["at"]} | vector["sent"]), vector["name"]
-        assert TraceReport.model_validate(trace).misshapen == []
+        assert TraceReport.model_validate(trace).session == "a"

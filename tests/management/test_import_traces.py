@@ -4,6 +4,7 @@ import pytest
 from django.core.management import CommandError
 
 from evolution.models import Trace
+from evolution.workflows.traffic.erasure import erase_session
 from tests.support.traffic import figures
 
 ROWS = [
@@ -108,3 +109,55 @@ def test_a_log_of_another_shape_is_mapped(apply, imported, tmp_path):
     imported(write(tmp_path / "log.jsonl", row))
     trace = Trace.objects.get()
     assert (scenario.sessions.get().key, trace.passed, trace.latency_ms, trace.input) == ("12", True, 1200, "Hello")
+
+
+def lines(*rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+def test_every_field_is_read_under_its_own_name(scenario, imported, tmp_path):
+    table = 'session,turn,passed,user,tags,variables\ns,1,1,jo,"a,b","{""x"": 1}"\ns,2,0,jo,,\ns,3,0,jo,,'
+    assert imported(write(tmp_path / "log.csv", table))["accepted"] == 3
+    assert figures(scenario)["pass_rate"] == pytest.approx(1 / 3)
+    assert Trace.objects.values_list("user", "tags", "variables").get(turn=1) == ("jo", "a\nb", {"x": 1})
+
+
+def test_a_missing_path_does_not_fall_back_to_the_cell_that_it_goes_into(apply, imported, tmp_path):
+    apply(traces={"fields": {"output": "output.text"}})
+    imported(write(tmp_path / "log.jsonl", lines({"session": "a", "output": {"code": 500}})))
+    assert Trace.objects.get().output == ""
+
+
+@pytest.mark.parametrize("kind", ["attempts", "conversation"])
+def test_importing_again_fills_in_what_a_mended_mapping_reads(apply, imported, tmp_path, kind):
+    row = {"input": "Hi", "reply": "Ho", "ok": False, "when": "2026-03-14T09:00Z", "firm": {"name": "A"}, "n": 1}
+    rows = [row | {"session": "a"}, row | {"session": "b", "ok": True, "n": 2, "fault": "Slow"}]
+    path = write(tmp_path / "log.jsonl", lines(*rows))
+    apply(traces={"sessions": kind})
+    imported(path)
+    fields = {"output": "reply", "passed": "ok", "at": "when", "variables": "firm", "turn": "n", "error": "fault"}
+    scenario = apply(traces={"sessions": kind, "fields": fields}).scenario
+
+    again = imported(path)
+    assert (again["accepted"], again["completed"], again["rejected"]) == (0, 2, [])
+    stored = Trace.objects.order_by("turn").values_list("turn", "output", "variables", "at__day", "has_error")
+    assert list(stored) == [(1, "Ho", {"name": "A"}, 14, False), (2, "Ho", {"name": "A"}, 14, True)]
+    assert figures(scenario) == {"pass_rate": 0.5, "retries": 0, "error_rate": 0.5}
+    assert (imported(path)["completed"], imported(path)["duplicates"]) == (0, 2)
+
+
+def test_importing_again_adds_no_turn_and_changes_no_value(apply, imported, tmp_path):
+    rows = [{"session": "a", "input": "yes", "reply": reply} for reply in "xy"]
+    apply(traces={"sessions": "conversation", "fields": {"feedback": "reply"}})
+    imported(path := write(tmp_path / "log.jsonl", lines(*rows)))
+    apply(traces={"sessions": "conversation", "fields": {"feedback": "reply", "output": "reply"}})
+    assert imported(path)["completed"] == 2
+    assert imported(write(path, lines(rows[0] | {"turn": 1, "input": "no"}, rows[1])))["rejected"]
+    assert list(Trace.objects.order_by("turn").values_list("input", "output")) == [("yes", "x"), ("yes", "y")]
+
+
+def test_importing_again_brings_no_erased_text_back(scenario, imported, admin, tmp_path):
+    imported(write(tmp_path / "log.jsonl", lines({"session": "a", "input": "private"})))
+    erase_session(actor=admin, session=scenario.sessions.get(), reason="Asked to.")
+    imported(write(tmp_path / "log.jsonl", lines({"session": "a", "input": "private", "user": "Jo", "tokens": 3})))
+    assert Trace.objects.values_list("input", "user", "tokens").get() == ("", "", 3)

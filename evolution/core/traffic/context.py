@@ -1,7 +1,4 @@
-"""What a trace may say beside its input and output: variables, a transcript, a user, tags and an error.
-
-Agents used these names before they were read, so a value of another shape is left out and never rejects its trace.
-"""
+"""What a trace may say beside its input and output: variables, a transcript, a user, tags and an error."""
 
 import json
 import math
@@ -9,31 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BeforeValidator
 
 from evolution.core.inputs import Turn
 from evolution.core.text import as_text, storable
 
 CONTEXT_FIELDS = ("variables", "transcript", "user", "tags")
-SHAPES = {
-    "turn": "a whole number",
-    "variables": "an object",
-    "transcript": "a list of messages that each have a role",
-    "user": "a text",
-    "tags": "a list of texts",
-    "error": "true, false or a message",
-}
-"""The fields that neither reject a trace nor enter its digest, and what each should be."""
 # These keys of a message give its form, and hold nobody's words.
 MESSAGE_FORM = frozenset({"role", "type"})
 DEEPEST = 50
-
-
-def _or_none(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return validate(_plain(given))
-    except (ValueError, RecursionError):
-        return None
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
@@ -54,7 +35,9 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 def _decoded(given: Any) -> Any:
     """Parses JSON in a text, which is how a span's attribute holds a structure."""
-    return _plain(json.loads(given)) if isinstance(given, str) else given
+    with suppress(ValueError):
+        given = json.loads(given) if isinstance(given, str) else given
+    return _plain(given)
 
 
 def _messages(given: Any) -> Any:
@@ -62,7 +45,7 @@ def _messages(given: Any) -> Any:
     if not isinstance(messages, list) or not all(
         isinstance(each, dict) and isinstance(each.get("role"), str) for each in messages
     ):
-        raise ValueError("A message has no role.")
+        raise ValueError("It should be a list of messages.")
     return messages
 
 
@@ -70,16 +53,16 @@ def _tags(given: Any) -> Any:
     if isinstance(given, str):
         given = _decoded(given) if given.startswith('["') else [given]
     if not isinstance(given, list) or any(isinstance(tag, dict | list) for tag in given):
-        raise ValueError("A tag is not a text.")
+        raise ValueError("It should be a list of texts.")
     return list(dict.fromkeys(filter(None, (as_tag(as_text(tag)) for tag in given if tag is not None))))
 
 
 def _error(given: Any) -> bool | str:
-    """Returns an error's message, or whether there was one. A number is refused, since it may be a distance."""
-    if isinstance(given, bool):
-        return given
+    """Returns an error's message, or whether there was one. Another number than 0 or 1 may be a distance."""
+    if given in (0, 1):
+        return bool(given)
     if isinstance(given, int | float):
-        raise ValueError("A number is not an error.")
+        raise ValueError("It should be true, false or a message.")
     return (as_text(given).strip() if given else "") or False
 
 
@@ -87,12 +70,10 @@ def as_tag(text: str) -> str:
     return " ".join(text.split())
 
 
-Lenient = WrapValidator(_or_none)
-Variables = Annotated[dict[str, Any] | None, BeforeValidator(_decoded), Lenient]
-Transcript = Annotated[list[Turn] | None, BeforeValidator(_messages), Lenient]
-UserName = Annotated[str | None, Lenient]
-Tags = Annotated[list[str] | None, BeforeValidator(_tags), Lenient]
-Error = Annotated[bool | str | None, BeforeValidator(_error), Lenient]
+Variables = Annotated[dict[str, Any], BeforeValidator(_decoded)]
+Transcript = Annotated[list[Turn], BeforeValidator(_messages)]
+Tags = Annotated[list[str], BeforeValidator(_tags)]
+Error = Annotated[bool | str, BeforeValidator(_error)]
 
 
 def texts_in(value: Any) -> Iterator[str]:

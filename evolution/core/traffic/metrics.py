@@ -95,6 +95,7 @@ class Iteration(NamedTuple):
     cost: float | None = None
     has_error: bool | None = None
     turn: int = 1
+    is_turn_fixed: bool = False
 
 
 # The metrics of an iteration's first fields, in their order.
@@ -140,7 +141,7 @@ def without_outcomes(totals: Tally) -> Tally:
 
 def _scored_tasks(iterations: Sequence[Iteration], counting: Counting) -> list[list[bool | None]]:
     """Lists the outcomes of the attempts at each scored task. Each turn is a task of its own."""
-    if not counting.has_turns:
+    if not (counting.has_turns or iterations[0].is_turn_fixed):
         return [[each.passed for each in iterations]]
     turns = ([each.passed for each in turn] for _, turn in groupby(iterations, key=lambda each: each.turn))
     return [outcomes for outcomes in turns if outcomes.count(None) < len(outcomes)]

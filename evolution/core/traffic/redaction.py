@@ -62,16 +62,15 @@ class Redactor:
         self.patterns, self.hook, self.clock = patterns, hook, clock
         self.seconds = self.seconds_left = seconds
         self.withheld = 0
-        self.hook_failure = ""
 
     @property
     def warning(self) -> str:
         if not self.withheld:
-            return self.hook_failure
+            return ""
         return (
             f"Redaction ran out of time, so {counted(self.withheld, 'text')} could not be stored. Outcomes were kept. "
-            f"Speed up traces.redact or traces.redact_hook, or raise traces.redact_seconds. {self.hook_failure}"
-        ).strip()
+            "Speed up traces.redact or traces.redact_hook, or raise traces.redact_seconds."
+        )
 
     def redact(self, report: Report) -> Report:
         """Applies the patterns and then the hook to each free text. Raises Invalid if the hook fails."""
@@ -81,19 +80,14 @@ class Redactor:
         texts = {name: _map_texts(fields[name], self._hide) for name in (*TEXT_FIELDS, "issues") if name in fields}
         context = {name: self._hide_context(name, fields[name]) for name in CONTEXT_FIELDS if fields.get(name)}
         if isinstance(message := fields.get("error"), str):
-            context["error"] = self._hide_context("error", message) or True
+            context["error"] = self._hide(message) or True
         # Not model_copy(), which would keep a cached digest.
         return report.model_validate(fields | texts | context)
 
     def _hide_context(self, name: str, value: Any) -> Any:
-        """Redacts a field that may not reject its trace, and so is left out if the hook fails on it."""
-        try:
-            if name == "variables":
-                return {variable: self._hide_within(item) for variable, item in value.items()}
-            return self._hide_within(value, kept=MESSAGE_FORM)
-        except Invalid:
-            self.hook_failure = f"The redaction hook failed on a trace's {name}, so the trace was stored without that."
-            return None
+        if name == "variables":
+            return {variable: self._hide_within(item) for variable, item in value.items()}
+        return self._hide_within(value, kept=MESSAGE_FORM)
 
     def _hide_within(self, value: Any, *, kept: Collection[str] = ()) -> Any:
         """Redacts a structure and keeps its form. A number or a key may be a card or an address too."""

@@ -44,8 +44,6 @@ class PartialTrace:
     span_ids: list[str] = field(default_factory=list)
     start_ns: int = 0
     end_ns: int = 0
-    tokens: int | None = None
-    """The sum over the spans that 0.1.0 took in, which kept no `usage`."""
     summed_tokens: int | None = None
     ranks: dict[str, Rank] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
@@ -109,13 +107,13 @@ class PartialTrace:
     def _counted_tokens(self) -> int | None:
         """Sums the innermost model calls, since each layer of instrumentation reports the same call again."""
         if not self.usage:
-            return self.summed_tokens if self.tokens is None else self.tokens
+            return self.summed_tokens
         outer: set[str] = set()
         for span_id, tokens in self.usage.items():
             while tokens and (span_id := self.parents.get(span_id, "")) and span_id not in outer:
                 outer.add(span_id)
         innermost = self.usage.keys() - outer
-        return (self.tokens or 0) + sum(self.usage[span_id] for span_id in innermost - self._repeats(innermost))
+        return sum(self.usage[span_id] for span_id in innermost - self._repeats(innermost))
 
     def _repeats(self, span_ids: set[str]) -> set[str]:
         """Returns the spans that report a call which another, beside them, reports too.

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from evolution.core.text import as_text, digest, storable_json
-from evolution.core.traffic.context import SHAPES, Error, Lenient, Tags, Transcript, UserName, Variables
+from evolution.core.traffic.context import CONTEXT_FIELDS, Error, Tags, Transcript, Variables
 
 PRODUCTION = "production"
 BASELINE = "baseline"
@@ -16,13 +16,13 @@ UNTAGGED = "(untagged)"
 MIXED = "(mixed)"
 TEXT_FIELDS = ("input", "output", "expected", "feedback")
 ENDED_IN_ERROR = "It ended in an error."
-NOT_IN_DIGEST = {"iteration", *SHAPES}
+NOT_IN_DIGEST = {"turn", "iteration", "error", *CONTEXT_FIELDS}
 
 Key = Annotated[str, Field(min_length=1, max_length=200)]
 Label = Annotated[str, Field(max_length=200)]
 Text = Annotated[str, BeforeValidator(as_text)]
 Whole = Annotated[int, Field(ge=0, lt=2**31)]
-TurnNumber = Annotated[Annotated[int, Field(ge=0, le=10**9)] | None, Lenient]
+TurnNumber = Annotated[int, Field(ge=0, le=10**9)]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Score = Annotated[float, Field(ge=-1e15, le=1e15)]
 
@@ -51,21 +51,16 @@ class Reported(BaseModel):
     def _without_nulls(cls, given: Any) -> Any:
         if isinstance(given, dict):
             return {
-                name: value if name in SHAPES else storable_json(value)
+                name: value if name in CONTEXT_FIELDS else storable_json(value)
                 for name, value in given.items()
                 if value is not None
             }
         return given
 
-    @property
-    def misshapen(self) -> list[str]:
-        """The fields that were given and left out, for having another shape than is wanted."""
-        return sorted(name for name in self.model_fields_set & SHAPES.keys() if getattr(self, name) is None)
-
 
 class TraceReport(Reported):
     session: Key
-    turn: TurnNumber = None
+    turn: TurnNumber | None = None
     iteration: Whole | None = None
     final: bool = False
     trace_id: Label = ""
@@ -87,11 +82,11 @@ class TraceReport(Reported):
     output: Text = ""
     expected: Text = ""
     feedback: Text = ""
-    variables: Variables = None
-    transcript: Transcript = None
-    user: UserName = None
-    tags: Tags = None
-    error: Error = None
+    variables: Variables | None = None
+    transcript: Transcript | None = None
+    user: Text | None = None
+    tags: Tags | None = None
+    error: Error | None = None
     """True, or a message, if it ended in an error."""
 
     @cached_property
@@ -134,7 +129,7 @@ class ScoreReport(Reported):
     """An outcome that became known after its trace was stored."""
 
     session: Key | None = None
-    turn: TurnNumber = None
+    turn: TurnNumber | None = None
     iteration: Whole | None = None
     trace_id: Key | None = None
     passed: bool | None = None

@@ -22,8 +22,6 @@ MAX_ROWS_BUFFERED = 10_000
 class ReadTrace:
     place: str
     report: TraceReport
-    passed_over: set[str]
-    """The row's fields that would have been read if `traces.fields` named them."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class _Reader:
             raise OtherKindOfFile(file.name, losless.COPY_CAUSE)
         else:
             report = self.mapping.to_report(row)
-        return report if isinstance(report, BadRow) else ReadTrace(row.place, report, self.mapping.passed_over(row))
+        return report if isinstance(report, BadRow) else ReadTrace(row.place, report)
 
 
 def _unless_all_sessionless(file: UserFile, rows: Iterator[ReadTrace | BadRow]) -> Iterator[ReadTrace | BadRow]:

@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from evolution.core.settings.traces import FieldMap, Paths, TraceSettings
-from evolution.core.traffic.context import SHAPES
 from evolution.core.traffic.traces import TEXT_FIELDS, TraceReport, first_error
 from evolution.formats.tabular.cells import is_blank, to_number, to_parts, to_structure, to_texts, to_truth
 from evolution.formats.tabular.dates import to_moment
@@ -17,10 +16,9 @@ from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyCol
 RENAME_SESSION = "If that field goes by another name, give the name under traces.fields.session."
 NO_SESSION = f"It has no session. {RENAME_SESSION}"
 NOT_AN_OBJECT = "It should be an object with named fields."
-LABELS = frozenset({"session", "trace_id", "variant", "environment", "segment", "model"})
-WHOLE_NUMBERS = frozenset({"iteration", "deployment", "tokens"})
-# An old log may use the newer fields' names for other things, or for personal details.
-OWN_NAMES: FieldMap = {field: [field] for field in TraceReport.model_fields if field not in SHAPES}
+LABELS = frozenset({"session", "trace_id", "variant", "environment", "segment", "model", "user"})
+WHOLE_NUMBERS = frozenset({"turn", "iteration", "deployment", "tokens"})
+OWN_NAMES: FieldMap = {field: [field] for field in TraceReport.model_fields}
 
 
 class Record:
@@ -71,13 +69,6 @@ class TraceMapping:
                 field, [fields[field] for fields in (settings.fields, built_in or {}, OWN_NAMES) if field in fields]
             )
         self.key_column = KeyColumn(self.paths["session"], RENAME_SESSION)
-        sources = [*self.paths.values(), *(paths for parts in self.parts.values() for paths in parts.values())]
-        read = {column_key(path.partition(".")[0]) for paths in sources for path in paths}
-        self.unnamed = SHAPES.keys() - self.paths.keys() - read
-        """The fields that a file gives only if the scenario names them, and that it does not name."""
-
-    def passed_over(self, row: Row) -> set[str]:
-        return self.unnamed.intersection(column_key(str(name)) for name in row.value)
 
     def _add(self, field: str, sources: Sequence[Paths | dict[str, Paths]]) -> None:
         for source in sources:
@@ -88,7 +79,9 @@ class TraceMapping:
             elif field == "latency_ms" and len(source) > 1:
                 self.parts[field] = {path: [path] for path in source}
             else:
-                self.paths[field] += [path for path in source if path not in self.paths[field]]
+                # A cell that a mapped path goes into is not itself the value.
+                entered = {column_key(path.partition(".")[0]) for path in self.paths[field]}
+                self.paths[field] += [path for path in source if column_key(path) not in entered]
 
     def to_report(self, row: Row, *, session: str = "", defaults: dict[str, Any] | None = None) -> TraceReport | BadRow:
         """Converts a row to a trace report. `session` and `defaults` come from the file's path."""
@@ -98,7 +91,7 @@ class TraceMapping:
             values = (defaults or {}) | _Reading(self, row).values() | ({"session": session} if session else {})
             if "session" not in values:
                 return BadRow(row.place, NO_SESSION)
-            if row.from_table and len(values) == 1 < len(row.value):
+            if row.from_table and len(row.value) > 1 and values.keys() == {"session"}:
                 return BadRow(row.place, "It has a session and nothing else. If it is a note, remove it.")
             if row.from_table and SUMMARY_ROW.fullmatch(str(values["session"])):
                 return BadRow(row.place, "It looks like a spreadsheet's summary, and not a session.")
@@ -130,6 +123,8 @@ class _Reading:
         if isinstance(phases := values.get("latency_ms"), dict):
             values["latency_ms"] = float(sum(Decimal(str(amount)) for amount in phases.values()))
             values.setdefault("phases", phases)
+        if len(values) > 1 and any(column_key(path) in self.record.by_key for path in self.mapping.paths["error"]):
+            values.setdefault("error", False)
         return values
 
     def parts(self, field: str) -> dict[str, Any] | None:
@@ -162,9 +157,16 @@ class _Reading:
             return (given.strip() or None) if self.row.from_table and isinstance(given, str) else given
         if is_blank(given):
             return None
-        if field in SHAPES:
-            return self.context(field, given)
         match field:
+            case "variables" | "transcript":
+                return to_structure(given)
+            case "tags":
+                tags = to_structure(given)
+                return tags.split(",") if isinstance(tags, str) and self.row.from_table else tags
+            case "error":
+                with suppress(ValueError):
+                    return to_truth(given)
+                return given
             case "passed" | "final":
                 return to_truth(given)
             case "at":
@@ -176,17 +178,6 @@ class _Reading:
             case "latency_ms":
                 return self.duration(given, mapped=mapped)
         return to_number(given, self.decimal_mark, whole=field in WHOLE_NUMBERS)
-
-    def context(self, field: str, given: Any) -> Any:
-        """Reads a field that never rejects its row. What cannot be read is passed on, to be left out with a warning."""
-        with suppress(ValueError, RecursionError):
-            if field == "turn":
-                return to_number(given, self.decimal_mark, whole=True)
-            if field == "error":
-                return to_truth(given)
-            if field != "user":
-                given = to_structure(given)
-        return given.split(",") if field == "tags" and isinstance(given, str) and self.row.from_table else given
 
     def issues(self, given: Any) -> Any:
         try:

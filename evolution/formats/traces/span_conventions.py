@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from evolution.core.text import digest, shorten, storable_json
-from evolution.core.traffic.context import SHAPES
+from evolution.core.traffic.context import CONTEXT_FIELDS
 from evolution.core.traffic.spans import BODY_FIELDS, Rank, SpanFacts, Standing
 from evolution.core.traffic.traces import ENDED_IN_ERROR
 from evolution.formats.traces.messages import read_messages
@@ -13,8 +13,7 @@ from evolution.formats.traces.span_texts import Said, answered_in, asked_in, dec
 OWN_FIELDS = {
     *("session", "iteration", "final", "variant", "deployment", "environment", "segment", "model"),
     *("passed", "score", "cost", "issues", "input", "output", "expected", "feedback"),
-    # An error is told by a span's status.
-    *SHAPES.keys() - {"error"},
+    *("turn", *CONTEXT_FIELDS),
 }
 # A framework that lets its user set no attribute passes a run's metadata on: under a prefix, or as one JSON object.
 METADATA_PREFIXES = ("langsmith.metadata.", "ai.telemetry.metadata.", "ai.settings.context.", "metadata.")
@@ -28,7 +27,6 @@ STANDARD_NAMES = {
     ),
     "environment": ("deployment.environment.name", "deployment.environment"),
     "model": ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id"),
-    "variables": ("llm.prompt_template.variables",),
 }
 STANDARD_FIELDS = {key: name for name, keys in STANDARD_NAMES.items() for key in keys}
 # Where a span has two names for one field, the later in this order is taken.
@@ -75,6 +73,8 @@ def facts_of(
         with suppress(RecursionError):
             found = _texts(attributes, encloses=kind in ENCLOSING)
     elif kind == "prompt" and isinstance(filled := decoded(attributes.get("gen_ai.prompt")), dict):
+        found["variables"] = Standing.STANDARD, filled
+    if isinstance(filled := decoded(attributes.get("llm.prompt_template.variables")), dict):
         found["variables"] = Standing.STANDARD, filled
     if error is not None:
         found["feedback"] = Standing.GUESS, shorten(f"{ENDED_IN_ERROR} {error}".strip(), LONGEST_ERROR)

@@ -34,5 +34,5 @@ class Command(ProductCommand):
             self.say(str(imported))
         if imported.unreadable:
             raise CommandError("\n".join(imported.unreadable))
-        if not (imported.accepted or imported.duplicates):
+        if not (imported.accepted or imported.completed or imported.duplicates):
             raise CommandError("No trace was found that could be used.")

@@ -17,6 +17,7 @@ from evolution.formats.traces.files import ReadTrace, SkippedFile, read_traces
 from evolution.models import Actor, Scenario
 from evolution.queries.people.access import require
 from evolution.workflows.audit import record_event
+from evolution.workflows.traffic.reimports import Reimport
 from evolution.workflows.traffic.traces import record_traces
 
 BATCH_TRACES = 1000
@@ -35,16 +36,19 @@ class Imported:
     warnings: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """Why each file that could not be read at all was left out."""
+    completed: int = 0
+    """How many stored traces gained values that they lacked."""
 
     @property
     def document(self) -> dict[str, object]:
         rejected = [{"place": row.place, "reason": row.cause} for row in self.bad_rows]
-        counts = {"accepted": self.accepted, "duplicates": self.duplicates, "bad_rows": self.rejected}
-        return counts | {"rejected": rejected, "warnings": self.warnings}
+        counts = {"accepted": self.accepted, "completed": self.completed, "duplicates": self.duplicates}
+        return counts | {"bad_rows": self.rejected, "rejected": rejected, "warnings": self.warnings}
 
     def __str__(self) -> str:
+        completed = f", and filled in what {counted(self.completed, 'stored trace')} lacked" * bool(self.completed)
         return (
-            f"Stored {counted(self.accepted, 'new trace')}. {self.duplicates:,} had been stored before, "
+            f"Stored {counted(self.accepted, 'new trace')}{completed}. {self.duplicates:,} had been stored before, "
             f"and {counted(self.rejected, 'row')} could not be used."
         )
 
@@ -58,7 +62,7 @@ def import_traces(
 ) -> Imported:
     """Imports traces from files. One that cannot be read is left out, and if none can, it raises Invalid."""
     require(actor, Permission.REPORT, scenario)
-    imported, names = Imported(), []
+    imported, names, reimport = Imported(), [], Reimport()
 
     def note(row: BadRow | SkippedFile) -> None:
         if isinstance(row, SkippedFile):
@@ -77,18 +81,23 @@ def import_traces(
     try:
         for source in sources:
             names.append(storable(source.name))
+            tells_errors = bool(scenario.settings.traces.fields.get("error"))
             for batch in _batches(rows_of(source), note):
-                reports, tells_errors = [each.report for each in batch], "error" in scenario.settings.traces.fields
-                receipt = record_traces(actor=actor, scenario=scenario, reports=reports, tells_errors=tells_errors)
+                reports = [each.report for each in batch]
+                tells_errors = tells_errors or any(report.error is not None for report in reports)
+                receipt = record_traces(
+                    actor=actor, scenario=scenario, reports=reports, tells_errors=tells_errors, reimport=reimport
+                )
                 imported.accepted += receipt.accepted
                 imported.duplicates += receipt.duplicates
-                warnings = imported.warnings + receipt.warnings + _passed_over(batch)
-                imported.warnings = list(dict.fromkeys(warnings))
+                imported.warnings = list(dict.fromkeys(imported.warnings + receipt.warnings))
                 for rejection in receipt.rejected:
                     note(BadRow(batch[rejection.index].place, rejection.reason))
     finally:
-        if imported.accepted:
-            counts = {name: getattr(imported, name) for name in ("accepted", "duplicates", "rejected")}
+        imported.completed = reimport.completed
+        imported.duplicates += reimport.unchanged
+        if imported.accepted or imported.completed:
+            counts = {name: getattr(imported, name) for name in ("accepted", "completed", "duplicates", "rejected")}
             with transaction.atomic():
                 record_event(
                     actor, AuditAction.TRACES_IMPORTED, scenario, after={"files": names[:MOST_LISTED], **counts}
@@ -96,11 +105,6 @@ def import_traces(
     if names and len(imported.unreadable) == len(names) and not imported.accepted:
         raise Invalid("\n".join(imported.unreadable))
     return imported
-
-
-def _passed_over(batch: list[ReadTrace]) -> list[str]:
-    names = sorted({name for each in batch for name in each.passed_over})
-    return [f"`{name}` was not read. To store it, add `{name}: {name}` under traces.fields." for name in names]
 
 
 def _batches(

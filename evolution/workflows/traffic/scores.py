@@ -71,16 +71,12 @@ def _trace_meant(
     batch: SessionBatch, score: ScoreReport, named: dict[str, list[tuple[str, Place]]]
 ) -> tuple[str, Trace]:
     key = score.session or ""
-    # A conversation that was stored before the scenario went back to attempts still has its turns.
     has_turns = batch.counting.has_turns or any(turn != 1 for turn, _ in batch.traces(key))
-    if has_turns and score.misshapen:
-        raise Invalid("turn: It should be a whole number.")
     known = named.get(score.trace_id, []) if score.trace_id else [(key, place) for place in batch.traces(key)]
     places = [
         (key, (turn, iteration))
         for key, (turn, iteration) in known
-        if score.session in (None, key) and score.iteration in (None, iteration)
-        if not has_turns or score.turn in (None, turn)
+        if score.session in (None, key) and score.turn in (None, turn) and score.iteration in (None, iteration)
     ]
     if len(places) > 1 and score.trace_id:
         numbers = "turn" if has_turns else "iteration"

@@ -145,7 +145,8 @@ class SessionBatch:
         totals = parts[0].tally if len(parts) == 1 else tally([trace.measures for trace in traces], self.counting)
         session.stored_tally, session.passed = totals, session_outcome(totals)
         session.started_at, session.iterations = min(part.first_at for part in parts), len(traces)
-        session.ended = _conversation_has_ended(traces) if self.counting.has_turns else _has_ended(traces)
+        has_turns = self.counting.has_turns or any(trace.is_turn_fixed for trace in traces)
+        session.ended = _conversation_has_ended(traces) if has_turns else _has_ended(traces)
         session.scored_late = any(trace.scored_at for trace in traces)
         if entry.has_news:
             session.received_at, session.is_trimmed = self.now, False

@@ -18,14 +18,7 @@ from evolution.models import Actor, Judgement, Scenario, Trace
 from evolution.queries.people.access import require
 from evolution.workflows.traffic.sessions import SessionBatch, in_turns
 from evolution.workflows.traffic.standards import set_aside
-from evolution.workflows.traffic.traces import (
-    FUTURE_WARNING,
-    TURN_WARNING,
-    UNTAGGED_WARNING,
-    shape_warnings,
-    to_trace,
-    traces_with_ids,
-)
+from evolution.workflows.traffic.traces import FUTURE_WARNING, UNTAGGED_WARNING, to_trace, traces_with_ids
 from evolution.workflows.transactions import locked
 
 MOST_SPANS, MOST_TRACES = 100_000, 10_000
@@ -98,8 +91,7 @@ def _redacted(spans: list[SpanFacts], redactor: Redactor) -> dict[str, Any] | In
     texts = {name: text for span in spans for name, text in partial.take(span).items()}
     try:
         report = TraceReport.model_validate({"session": spans[0].trace_id} | texts)
-        # One of the wrong shape is passed on as False, so that it is still known as such and holds no words.
-        return redactor.redact(report).model_dump(include=set(texts)) | dict.fromkeys(report.misshapen, False)
+        return redactor.redact(report).model_dump(include=set(texts))
     except ValidationError as error:
         return Invalid(first_error(error))
     except RecursionError:
@@ -130,9 +122,6 @@ def _combine(
     except RecursionError:
         receipt.reject(len(new), TOO_DEEP)
         return None
-    for name in report.misshapen:
-        partial.values.pop(name, None)
-        receipt.message = receipt.message or " ".join(shape_warnings(report))
     return _Arrival(report, partial, list(texts), len(new), stored)
 
 
@@ -140,8 +129,7 @@ def _place(batch: SessionBatch, arrival: _Arrival, receipt: SpanReceipt) -> None
     report, stored = arrival.report, arrival.stored
     trace = to_trace(report, "", batch, batch.scenario.settings)
     trace.spans, siblings = arrival.partial.as_stored(), batch.traces(report.session)
-    is_numbered = report.is_numbered if batch.counting.has_turns else report.iteration is not None
-    if not is_numbered and "session" in arrival.partial.values:
+    if not report.is_numbered and "session" in arrival.partial.values:
         # A session's traces are numbered as they come. The batch puts a conversation's in order of time.
         stays = stored is not None and stored.session.key == report.session
         trace.turn, trace.iteration = stored.place if stored and stays else batch.next_place(report.session)
@@ -157,8 +145,6 @@ def _place(batch: SessionBatch, arrival: _Arrival, receipt: SpanReceipt) -> None
         receipt.message = UNTAGGED_WARNING
     if report.is_ahead_of(batch.now) and not receipt.message:
         receipt.message = FUTURE_WARNING
-    if report.turn is not None and not batch.counting.has_turns and not receipt.message:
-        receipt.message = TURN_WARNING
 
 
 def _carry_over(stored: Trace, trace: Trace, new_texts: list[str]) -> None:

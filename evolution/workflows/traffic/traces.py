@@ -10,11 +10,12 @@ from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import as_text, shorten, storable
-from evolution.core.traffic.context import SHAPES, as_tag
+from evolution.core.traffic.context import as_tag
 from evolution.core.traffic.redaction import Report
-from evolution.core.traffic.traces import UNTAGGED, Reported, TraceReport, first_error, outcome
+from evolution.core.traffic.traces import UNTAGGED, TraceReport, first_error, outcome
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
+from evolution.workflows.traffic.reimports import Reimport
 from evolution.workflows.traffic.sessions import SessionBatch, in_turns
 from evolution.workflows.transactions import locked
 
@@ -26,7 +27,7 @@ FUTURE_WARNING = (
     "Traces that are dated in the future were given the time at which they arrived. "
     "Check the clock, and send times with their offset."
 )
-TURN_WARNING = "`turn` was ignored, since this scenario's sessions are attempts. Set traces.sessions: conversation."
+NUMBERING_ADVICE = " Number a chat's turns with `turn`, and further attempts with `iteration`."
 MOST_FIELDS_NAMED = 10
 
 
@@ -51,7 +52,14 @@ class Receipt:
             self.warnings.append(warning)
 
 
-def record_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object], tells_errors: bool = True) -> Receipt:
+def record_traces(
+    *,
+    actor: Actor,
+    scenario: Scenario,
+    reports: Sequence[object],
+    tells_errors: bool = True,
+    reimport: Reimport | None = None,
+) -> Receipt:
     """Keeps the good ones. All that the receipt accepts is committed when this returns.
 
     Unless their source `tells_errors`, the traces stay out of the error rate, where they would pass for clean ones.
@@ -65,27 +73,35 @@ def record_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
     ]
     for part in in_turns(valid, key=lambda each: each[2].session):
         with locked(scenario):
-            _store(scenario, part, receipt, tells_errors=tells_errors)
+            _store(scenario, part, receipt, tells_errors=tells_errors, reimport=reimport)
     receipt.rejected.sort(key=lambda rejection: rejection.index)
     return receipt
 
 
 def _store(
-    scenario: Scenario, reports: Sequence[tuple[int, str, TraceReport]], receipt: Receipt, *, tells_errors: bool
+    scenario: Scenario,
+    reports: Sequence[tuple[int, str, TraceReport]],
+    receipt: Receipt,
+    *,
+    tells_errors: bool,
+    reimport: Reimport | None,
 ) -> None:
     """Stores reports, each given with its index and digest. Needs the scenario's lock."""
     batch = SessionBatch(scenario, {report.session for _, _, report in reports})
+    if reimport:
+        reimport.load(batch)
     for index, digest, report in reports:
         trace = to_trace(report, digest, batch, scenario.settings)
         if not tells_errors:
             trace.has_error = None
-        if batch.counting.has_turns and not report.is_numbered:
-            trace.turn, trace.iteration = batch.next_place(report.session)
-            stored = _same_turn(report, digest, batch.traces(report.session).values())
-        else:
-            stored = batch.traces(report.session).get(trace.place)
-        if report.turn is not None and not batch.counting.has_turns:
-            receipt.warn(TURN_WARNING)
+        if reimport and reimport.takes(batch, report, trace):
+            continue
+        siblings = batch.traces(report.session)
+        stored = siblings.get(trace.place)
+        # Two ids are two traces, and not two accounts of one.
+        if not report.is_numbered and (batch.counting.has_turns or (stored and stored.trace_id and trace.trace_id)):
+            trace.turn = max(siblings, default=(0, 0))[0] + 1
+            stored = _repeated(report, digest, siblings.values(), has_turns=batch.counting.has_turns)
         if stored is None:
             batch.add(report.session, trace)
             receipt.accepted += 1
@@ -96,24 +112,18 @@ def _store(
         elif stored.digest == trace.digest:
             receipt.duplicates += 1
         else:
-            receipt.reject(index, f"This session already has a different {stored}.{_advice(report, batch)}")
+            receipt.reject(index, f"This session already has a different {stored}.{NUMBERING_ADVICE}")
     batch.save()
 
 
-def _same_turn(report: TraceReport, digest: str, traces: Iterable[Trace]) -> Trace | None:
-    """Finds the turn that a report with no number repeats: one with its content, or with its id and its time."""
+def _repeated(report: TraceReport, digest: str, traces: Iterable[Trace], *, has_turns: bool) -> Trace | None:
+    """Finds the trace that a report with no number repeats: one with its content or its id. Turns may share an id."""
     for trace in traces:
-        if trace.digest == digest or (report.trace_id and (trace.trace_id, trace.at) == (report.trace_id, report.at)):
+        if trace.digest == digest or (
+            report.trace_id == trace.trace_id != "" and (report.at == trace.at or not has_turns)
+        ):
             return trace
     return None
-
-
-def _advice(report: TraceReport, batch: SessionBatch) -> str:
-    if batch.counting.has_turns:
-        return " Number the turns with `turn`, and further attempts at one with `iteration`."
-    if report.iteration is None:
-        return " Number the attempts with `iteration`, or for the turns of a chat set traces.sessions: conversation."
-    return ""
 
 
 def read_reports(
@@ -124,8 +134,6 @@ def read_reports(
     for index, values in enumerate(given):
         try:
             report = kind.model_validate(values)
-            for warning in shape_warnings(report):
-                receipt.warn(warning)
             yield index, report, redactor.redact(report)
         except ValidationError as error:
             receipt.reject(index, first_error(error))
@@ -140,15 +148,11 @@ def read_reports(
         receipt.warn(f"Unknown fields were ignored: {', '.join(shorten(storable(name), 60) for name in unknown)}.")
 
 
-def shape_warnings(report: Reported) -> list[str]:
-    return [f"`{name}` was left out where it is not {SHAPES[name]}." for name in report.misshapen]
-
-
 def to_trace(report: TraceReport, digest: str, batch: SessionBatch, settings: Settings) -> Trace:
     at = batch.now if report.is_ahead_of(batch.now) else report.at or batch.now
-    has_turns, has_error = batch.counting.has_turns, bool(report.error)
+    has_turns, has_error = batch.counting.has_turns or report.turn is not None, bool(report.error)
     return Trace.unsaved(
-        turn=report.turn if has_turns and report.turn is not None else 1,
+        turn=1 if report.turn is None else report.turn,
         is_turn_fixed=has_turns and report.is_numbered,
         iteration=1 if report.iteration is None else report.iteration,
         final=report.final or (report.iteration is None and not has_turns),

@@ -1,11 +1,12 @@
 import time
 
 import pytest
+from pydantic import ValidationError
 
 from evolution.core.errors import Invalid
 from evolution.core.traffic.context import tool_results
 from evolution.core.traffic.redaction import Clock, Redactor
-from evolution.core.traffic.traces import TraceReport
+from evolution.core.traffic.traces import TraceReport, first_error
 
 CONTEXT = {"turn": 2, "variables": {"a": 1}, "transcript": [{"role": "user"}], "user": "u", "tags": ["t"]}
 
@@ -29,10 +30,12 @@ def test_the_context_is_no_part_of_the_digest():
     assert read(**CONTEXT).digest == read().digest != read(output="Hi").digest
 
 
-@pytest.mark.parametrize("name", CONTEXT)
-@pytest.mark.parametrize("value", [[{"no": "role"}], nested(5000), True], ids=["list", "deep", "truth"])
-def test_a_field_of_another_shape_is_named_and_rejects_nothing(name, value):
-    assert read(**{name: value}).misshapen == ([] if (name, value) == ("turn", True) else [name])
+@pytest.mark.parametrize("name", ["turn", "variables", "transcript", "tags"])
+@pytest.mark.parametrize("value", [[{"no": "role"}], nested(5000), 0.5], ids=["list", "deep", "number"])
+def test_a_field_of_another_shape_is_refused_by_name(name, value):
+    with pytest.raises((ValidationError, RecursionError)) as refusal:
+        read(**{name: value})
+    assert refusal.type is RecursionError or first_error(refusal.value).startswith(f"{name}: ")
 
 
 def test_values_are_made_storable():
@@ -49,16 +52,14 @@ def test_redaction_reaches_numbers_keys_and_arguments_and_keeps_the_form():
     assert "example.org" not in str(report.transcript)
 
 
-def test_a_hook_that_fails_on_the_context_drops_only_that_field():
+def test_a_hook_that_fails_on_the_context_refuses_the_trace():
     def hook(text, seconds):
         if text == "u":
             raise Invalid("It broke.")
         return text
 
-    hiding = redactor(hook)
-    report = hiding.redact(read(**CONTEXT))
-    assert (report.user, report.input, report.tags) == (None, "Hello", ["t"])
-    assert "user" in hiding.warning
+    with pytest.raises(Invalid, match="It broke"):
+        redactor(hook).redact(read(**CONTEXT))
 
 
 def test_tool_results_are_found_by_their_calls():

@@ -69,13 +69,6 @@ def test_spans_side_by_side_count_once_only_if_they_are_surely_one_call(other, s
     assert trace_of(span("a", CHAIN), first, second).tokens == tokens
 
 
-def test_spans_that_the_last_release_took_in_still_count():
-    stored = {"span_ids": ["ab"], "start_ns": 2, "end_ns": 9, "tokens": 7, "summed_tokens": None, "is_erased": False}
-    partial = PartialTrace(**stored | {"ranks": {"output": [0, 0, 9, "ab"]}, "values": {}})
-    assert partial.take(span("ac", REPLY | USED)) == {"output": "Said."}
-    assert partial.report("t")["tokens"] == 117
-
-
 @pytest.mark.parametrize(
     ("state", "result", "asked", "answered"),
     [

@@ -56,8 +56,7 @@ def test_an_export_is_numbered_by_time_in_whatever_order_it_comes(chats, tmp_pat
         (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, part)))
         imported = import_traces(actor=SYSTEM, scenario=chats, sources=[tmp_path / "log.jsonl"])
     assert (imported.accepted, imported.duplicates, inputs()) == (2, 2, [(n, str(n)) for n in (1, 2, 3, 4)])
-    assert "`user` was not read" in imported.warnings[0]
-    assert not Trace.objects.exclude(user="")
+    assert not Trace.objects.exclude(user="Jo")
 
 
 def test_a_file_gives_the_context_where_it_is_named(apply, tmp_path):
@@ -66,14 +65,14 @@ def test_a_file_gives_the_context_where_it_is_named(apply, tmp_path):
     (tmp_path / "log.csv").write_text('session,n,labels,firm,who\ns,2,"vip, eu",Acme,7\nt,second,,,7\n')
     imported = import_traces(actor=SYSTEM, scenario=scenario, sources=[tmp_path / "log.csv"])
     stored = Trace.objects.order_by("id").values_list("turn", "tags", "variables", "user")
-    assert list(stored) == [(2, "vip\neu", {"company": "Acme"}, "7"), (1, "", {}, "7")]
-    assert imported.warnings == ["`turn` was left out where it is not a whole number."]
+    assert list(stored) == [(2, "vip\neu", {"company": "Acme"}, "7")]
+    assert [row.cause for row in imported.bad_rows] == ["turn: It should be a number."]
 
 
 def test_spans_become_turns_in_order_of_time_and_keep_their_context(apply):
     scenario = apply(traces=CHATS | {"redact": "email"}).scenario
-    send_span(scenario, 1, start=30, input="a", variables='{"to": "jo@example.org"}', tags={"not": "tags"})
-    send_span(scenario, 2, start=20, input="b", turn=float("nan"))
+    send_span(scenario, 1, start=30, input="a", variables='{"to": "jo@example.org"}')
+    send_span(scenario, 2, start=20, input="b")
     assert inputs() == [(1, "b"), (2, "a")]
     send_span(scenario, 1, start=10, span=2)
     assert inputs() == [(1, "a"), (2, "b")]
@@ -94,10 +93,20 @@ def test_a_switch_counts_stored_sessions_again_and_can_be_undone(apply, scenario
     assert figures(scenario) == before
 
 
-def test_a_turn_sent_to_a_scenario_of_attempts_is_said_to_be_ignored(scenario):
-    receipt = report(scenario, *chat("s", True, False))
-    assert (receipt.accepted, len(receipt.rejected)) == (1, 1)
-    assert "sessions: conversation" in receipt.warnings[0]
+def test_turns_are_kept_and_are_no_retries_where_sessions_are_attempts(scenario):
+    receipt = report(scenario, *chat("s", True, False, False), *chat("t", False, None))
+    assert (receipt.accepted, receipt.rejected, receipt.warnings) == (5, [], [])
+    assert score(scenario, {"session": "t", "turn": 2, "passed": True}).accepted == 1
+    assert figures(scenario) == {Metric.PASS_RATE: 0.4, Metric.RETRIES: 0}
+    assert not scenario.sessions.filter(ended=True)
+
+
+def test_unnumbered_traces_with_ids_of_their_own_are_all_kept(scenario):
+    traces = [{"session": "s", "trace_id": name, "input": name} for name in "abc"]
+    assert (report(scenario, *traces).accepted, report(scenario, *traces).duplicates) == (3, 3)
+    assert report(scenario, traces[1] | {"input": "other"}).rejected
+    score(scenario, {"session": "s", "passed": False})
+    assert Trace.objects.get(passed=False).input == "c"
 
 
 def test_a_thumb_is_for_the_latest_turn_and_can_be_changed(chats):

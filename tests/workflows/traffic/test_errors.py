@@ -16,13 +16,13 @@ from tests.support.traffic import figures, guard, report, score, serve, sessions
         (True, (True, False, "It ended in an error.")),
         ("No reply to a@example.org", (True, False, "It ended in an error. No reply to [email]")),
         ({"code": 500}, (True, False, 'It ended in an error. {"code": 500}')),
-        *((nothing, (False, None, "")) for nothing in (False, "", {}, None, 0.03)),
+        *((nothing, (False, None, "")) for nothing in (False, "", {}, None, 0)),
     ],
 )
-def test_an_error_is_a_failure_and_neither_rejects_a_trace_nor_enters_its_digest(apply, error, stored):
+def test_an_error_is_a_failure_and_no_part_of_the_digest(apply, error, stored):
     scenario = apply(traces={"redact": "email"}).scenario
     receipt = report(scenario, {"session": "a", "error": error}, {"session": "a"})
-    assert (receipt.accepted, receipt.duplicates, bool(receipt.warnings)) == (1, 1, error == 0.03)
+    assert (receipt.accepted, receipt.duplicates, receipt.warnings) == (1, 1, [])
     assert Trace.objects.values_list("has_error", "passed", "feedback").get() == stored
 
 
@@ -64,11 +64,16 @@ def test_the_guard_rolls_back_crashes_where_nothing_else_has_an_outcome(scenario
     assert (event.action, event.reason[:18]) == ("deployment.rolled_back", "Error rate: 100.0%")
 
 
-@pytest.mark.parametrize(("fields", "flags"), [({}, [None] * 3), ({"error": "error"}, [True, False, False])])
-def test_a_file_tells_of_errors_only_where_the_scenario_names_them(apply, command, tmp_path, fields, flags):
-    scenario = apply(traces={"fields": fields}).scenario
-    (tmp_path / "log.csv").write_text("session,tokens,error\na,1,Timed out\nb,1,no\nc,1,\n")
-    command("import_traces", "quiz", str(tmp_path / "log.csv"))
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("log.csv", "session,tokens,error\na,1,Timed out\nb,1,no\nc,1,\n", [True, False, False]),
+        ("log.csv", "session,tokens,error\na,1,\nb,1,\n", [False, False]),
+        ("log.jsonl", '{"session": "a"}\n{"session": "b", "error": "Timed out"}', [False, True]),
+        ("log.csv", "session,tokens\na,1\nb,1\n", [None, None]),
+    ],
+)
+def test_a_file_tells_of_errors_if_any_row_has_the_field(scenario, command, tmp_path, name, text, flags):
+    (tmp_path / name).write_text(text)
+    command("import_traces", "quiz", str(tmp_path / name))
     assert list(Trace.objects.order_by("session__key").values_list("has_error", flat=True)) == flags
-    score(scenario, {"session": "b", "passed": True})
-    assert figures(scenario).get("error_rate") == (1 / 3 if fields else None)
