@@ -153,7 +153,12 @@ def main() -> bool:
             resource.setrlimit(resource.RLIMIT_NOFILE, (options.clients + options.uploads + 100, hard))
             seconds_until_it_answers(f"http://127.0.0.1:{port}/healthz")
             proposal = post(port, tokens[0], f"{SCENARIO}/proposals", {"components": {"rules": "Answer briefly."}})
-            post(port, tokens[0], f"/api/v1/proposals/{proposal['id']}/approve", {"deployment": 1})
+            post(
+                port,
+                tokens[0],
+                f"/api/v1/proposals/{proposal['id']}/approve",
+                {"deployment": 1, "override": "Unscored."},
+            )
             return asyncio.run(measure(port, tokens, clients=options.clients, uploads=options.uploads))
 
 

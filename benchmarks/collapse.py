@@ -39,7 +39,7 @@ class Canary:
         reviewer = add_user(name=scenario.name, role=Role.ADMIN)
         changes = Content({"rules": "Answer briefly."}, {})
         proposal = propose_change(actor=SYSTEM, scenario=scenario, changes=changes, note="It is shorter.")
-        approve_proposal(actor=reviewer, proposal=proposal, deployment=1, traffic=50)
+        approve_proposal(actor=reviewer, proposal=proposal, deployment=1, override="Unscored.", traffic=50)
         self.variant, self.url = proposal.variant.name, f"{url}/api/v1/scenarios/{scenario.name}"
         self.headers = {"Authorization": f"Bearer {issue_token(user=reviewer, name='benchmark')}"}
 

@@ -50,7 +50,12 @@ class Neighbour:
         self.call("fetch", "scenarios/live/variant")
         change = {"components": {"rules": f"Answer {time.time_ns()}."}, "note": "A benchmark."}
         proposal = self.call("other write", "scenarios/live/proposals", change)
-        self.call("other write", f"proposals/{proposal['id']}/approve", {"deployment": proposal["deployment"]}, user=1)
+        self.call(
+            "other write",
+            f"proposals/{proposal['id']}/approve",
+            {"deployment": proposal["deployment"], "override": "Unscored."},
+            user=1,
+        )
         self.call(
             "rollback", "scenarios/live/rollback", {"deployment": proposal["deployment"] + 1, "reason": "Timing."}
         )

@@ -117,7 +117,9 @@ def add_scenarios(total: int) -> None:
     for _ in range(total - Scenario.objects.count()):
         scenario = in_process.scenario_with(text(200))
         proposal = propose_change(actor=SYSTEM, scenario=scenario, changes=Content({"rules": text(200)}), note="")
-        approve_proposal(actor=User.objects.get(), proposal=proposal, deployment=1, traffic=20, floors={})
+        approve_proposal(
+            actor=User.objects.get(), proposal=proposal, deployment=1, override="Unscored.", traffic=20, floors={}
+        )
         names, start = ["baseline-v0", proposal.variant.name], timezone.now() - timedelta(days=7)
         record_traces(
             actor=SYSTEM, scenario=scenario, reports=list(traces(168, names, start=start, seconds_apart=3600))
@@ -144,7 +146,13 @@ def main(share: float) -> None:
     opened = {f"/proposals/{scenario.proposals.latest('id').pk}/"}
     times = {address: in_process.page_ms(client, address) for address in opened}
     if not scenario.rollouts.exists():
-        approve_proposal(actor=User.objects.get(), proposal=scenario.proposals.earliest("id"), deployment=1, floors={})
+        approve_proposal(
+            actor=User.objects.get(),
+            proposal=scenario.proposals.earliest("id"),
+            deployment=1,
+            override="Unscored.",
+            floors={},
+        )
     time_the_guard(scenario)
     last = scenario.variants.latest("id").name
     own = [

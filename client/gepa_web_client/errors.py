@@ -17,6 +17,10 @@ class Invalid(Fault):
     """What was given will never be accepted as it is."""
 
 
+class NoChange(Invalid):
+    """What was proposed is live already."""
+
+
 class Unavailable(Fault):
     """The same request may work later."""
 

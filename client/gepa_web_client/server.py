@@ -9,12 +9,11 @@ from urllib.parse import quote, unquote, urlencode
 import urllib3
 
 from gepa_web_client.deployment import Deployment, ParameterValue, read_deployment
-from gepa_web_client.errors import Crashed, Fault, Invalid, Refused, Unavailable
+from gepa_web_client.errors import Crashed, Fault, Invalid, NoChange, Refused, Unavailable
 from gepa_web_client.processes import PerProcess
 
 PRODUCTION = "production"
 TIMEOUT_SECONDS = 30.0
-SAME_AS_LIVE = "This is the same as the live variant"
 ADVICE = {
     401: "Check GEPA_TOKEN.",
     403: "The token's role does not allow this.",
@@ -79,10 +78,8 @@ class Server:
         body = json.dumps({"components": components, "parameters": parameters, "note": note} | labels)
         try:
             answer = self._post("proposals", body.encode(), TIMEOUT_SECONDS)
-        except Invalid as fault:
-            if str(fault).startswith(SAME_AS_LIVE):
-                return None
-            raise
+        except NoChange:
+            return None
         if not isinstance(answer, dict) or not answer.keys() >= {"id", "status", "variant"}:
             raise self._strange_answer()
         return answer
@@ -138,6 +135,8 @@ class Server:
             return Refused(f"{said} {ADVICE[status]}")
         if status < 400:
             return Refused(f"{self.url} redirects to {response.headers.get('Location')}. Check GEPA_URL.")
+        if isinstance(document, dict) and document.get("code") == "no_change":
+            return NoChange(detail)
         if status in (413, 422) or (status == 400 and detail):
             return Invalid(detail or said)
         return Crashed(said) if status == 500 else Unavailable(said)

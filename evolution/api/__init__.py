@@ -30,7 +30,8 @@ for module in (scenarios, records, traffic, ratings, agreement, proposals, edits
 def _refused(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
     if not isinstance(error, Exception) or (refusal := refusal_for(error)) is None:
         raise error
-    return JsonResponse({"detail": str(refusal)}, status=refusal.status, headers=retry_headers(refusal))
+    body = {"detail": str(refusal)} | ({"code": refusal.code} if refusal.code else {})
+    return JsonResponse(body, status=refusal.status, headers=retry_headers(refusal))
 
 
 def _unreadable(request: HttpRequest, error: HttpError | type[HttpError]) -> HttpResponse:

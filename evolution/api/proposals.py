@@ -73,7 +73,7 @@ class Approval(Body):
     margin: float | None = None
     reason: str = ""
     override: str = ""
-    """Why to approve despite its blockers. `must_pass` and `unrated` need one, as do all under `require_override`."""
+    """Why to approve despite its blockers. It is needed if there are any."""
 
 
 class Repeat(Body):

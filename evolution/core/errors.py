@@ -8,6 +8,8 @@ class Refusal(Exception):
     """The base class of refused requests. Its message is shown to the user."""
 
     status = 400
+    code = ""
+    """Names a refusal that a program may want to tell from others of its status."""
 
 
 class Forbidden(Refusal):
@@ -32,6 +34,10 @@ class TooLarge(Refusal):
 
 class Invalid(Refusal):
     status = 422
+
+
+class NoChange(Invalid):
+    code = "no_change"
 
 
 class TooFast(Refusal):

@@ -45,7 +45,7 @@ def test_the_same_content_keeps_its_proposal_and_approvals(push, reviewer):
 
 def test_taking_the_change_back_closes_its_proposal(push):
     first = push("ants")
-    assert push(SEED_PROMPT)["detail"].startswith("This is the same as the live variant")
+    assert push(SEED_PROMPT)["code"] == "no_change"
     assert stored(first).status == "superseded"
 
 

@@ -11,7 +11,12 @@ def test_propose_approve_serve_and_roll_back(scenario, api, reviewer, second_rev
 
     change = {"components": {"rules": "New."}, "parameters": {"temperature": 0.5}, "note": "Try it."}
     proposal = api(reviewer, "scenarios/quiz/proposals", change).json()
-    assert api(second_reviewer, f"proposals/{proposal['id']}/approve", {"deployment": 1}).json()["status"] == "approved"
+    assert (
+        api(second_reviewer, f"proposals/{proposal['id']}/approve", {"deployment": 1, "override": "Unscored."}).json()[
+            "status"
+        ]
+        == "approved"
+    )
     served = api(agent, "scenarios/quiz/variant").json()
     assert (served["id"], served["deployment"]) == (proposal["variant"], 2)
     assert served["parameters"] == {"temperature": 0.5, "max_steps": 80, "max_llm_calls": 60}
@@ -25,7 +30,7 @@ def test_propose_approve_serve_and_roll_back(scenario, api, reviewer, second_rev
 def test_an_etag_holds_until_the_next_deployment(scenario, api, reviewer, agent):
     cached = {"If-None-Match": api(agent, "scenarios/quiz/variant")["ETag"]}
     assert api(agent, "scenarios/quiz/variant", **cached).status_code == 304
-    api(reviewer, f"proposals/{propose(scenario).pk}/approve", {"deployment": 1})
+    api(reviewer, f"proposals/{propose(scenario).pk}/approve", {"deployment": 1, "override": "Unscored."})
     assert api(agent, "scenarios/quiz/variant", **cached).status_code == 200
 
 

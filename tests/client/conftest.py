@@ -63,7 +63,7 @@ class FakeServer(ThreadingHTTPServer):
 
     def propose(self, body):
         if all(self.live[part] | body[part] == self.live[part] for part in ("components", "parameters")):
-            return 422, {"detail": "This is the same as the live variant, so there is nothing to propose."}
+            return 422, {"detail": "Nothing differs.", "code": "no_change"}
         self.proposals.append(body)
         return 200, {"id": len(self.proposals), "status": "open", "variant": "edit-1"}
 

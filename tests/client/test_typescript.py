@@ -37,7 +37,9 @@ def test_the_packed_client_follows_a_canary_and_the_guards_rollback(project, ins
     _, token = installation.add_user("reviewer", "reviewer")
     installation.serve()
     proposal = installation.call(token, "scenarios/quiz/proposals", {"components": {"rules": "Say no."}})
-    installation.call(token, f"proposals/{proposal['id']}/approve", {"deployment": 1, "traffic": 50})
+    installation.call(
+        token, f"proposals/{proposal['id']}/approve", {"deployment": 1, "override": "Unscored.", "traffic": 50}
+    )
     canary = installation.call(token, "scenarios/quiz/variant")["canary"]
 
     settings = {

@@ -105,7 +105,7 @@ class Team:
         seen = {"deployment": proposal["deployment"], "reason": f"Decision {number}."}
         if number % 3 == 0:
             self.stage(proposal["variant"])
-        elif self.call(f"proposals/{proposal['id']}/approve", seen)[0] == 200:
+        elif self.call(f"proposals/{proposal['id']}/approve", seen | {"override": "Unscored."})[0] == 200:
             self.approved.append(seen["reason"])
         back = {"deployment": proposal["deployment"] + 1, "reason": f"Rollback {number}."}
         if number % 3 == 2 and self.call("scenarios/reviewed/rollback", back)[0] == 200:

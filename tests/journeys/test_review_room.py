@@ -97,7 +97,7 @@ def test_a_reviewer_settles_a_clash_and_overrides_old_evidence(installation, ser
     author.get_by_label("Why this change?").fill("Bees are missed.")
     rival = {"components": {"rules": f"{SEED_PROMPT}\nKnow about ants."}, "parameters": {"temperature": 0.4}}
     installation.call(author.token, "scenarios/quiz/proposals", rival)
-    installation.call(page.token, "proposals/1/approve", {"deployment": 1})
+    installation.call(page.token, "proposals/1/approve", {"deployment": 1, "override": "Unscored."})
     author.get_by_role("button", name="Open proposal").click()
     expect(author.get_by_text("clashes with what went live in 1 place")).to_be_visible()
     author.get_by_role("button", name="Open proposal").click()

@@ -52,7 +52,11 @@ def test_the_guard_rolls_back_beside_stalled_hooks_and_uploads(installation, ser
     installation.call(token, "scenarios/quiz/runs", {})
     eventually((tmp_path / "grading").exists)
     proposal = installation.call(token, "scenarios/guarded/proposals", {"components": {"rules": "Worse."}})
-    installation.call(token, f"proposals/{proposal['id']}/approve", {"deployment": 1, "floors": {"pass_rate": 0.9}})
+    installation.call(
+        token,
+        f"proposals/{proposal['id']}/approve",
+        {"deployment": 1, "override": "Unscored.", "floors": {"pass_rate": 0.9}},
+    )
 
     with ExitStack() as uploads:
         for framing in ["Content-Length: 9", "Transfer-Encoding: chunked"] * 150:

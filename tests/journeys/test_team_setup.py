@@ -64,7 +64,11 @@ def test_workers_share_a_run_within_a_models_limit_and_the_guard_does_not_wait(
     run = installation.call(token, "scenarios/quiz/runs", {})["id"]
     eventually(lambda: len(held) == 2)
     proposal = installation.call(token, "scenarios/guarded/proposals", {"components": {"rules": "Worse."}})
-    installation.call(token, f"proposals/{proposal['id']}/approve", {"deployment": 1, "floors": {"pass_rate": 0.9}})
+    installation.call(
+        token,
+        f"proposals/{proposal['id']}/approve",
+        {"deployment": 1, "override": "Unscored.", "floors": {"pass_rate": 0.9}},
+    )
     failures = [{"session": number, "variant": proposal["variant"], "passed": False} for number in range(30)]
     installation.call(token, "scenarios/guarded/traces", {"traces": failures})
     eventually(lambda: installation.call(token, "scenarios/guarded/guard")["state"] not in ("collecting", "healthy"))

@@ -58,6 +58,6 @@ def propose(scenario, rules="Know about ants.", *, actor=SYSTEM, **parameters):
     return propose_change(actor=actor, scenario=scenario, changes=changes, note="It should help.")
 
 
-def approve(proposal, actor, **options):
+def approve(proposal, actor, *, override="It need not wait for its scores.", **options):
     seen = current_deployment(proposal.scenario).number
-    return approve_proposal(actor=actor, proposal=proposal, deployment=seen, **options)
+    return approve_proposal(actor=actor, proposal=proposal, deployment=seen, override=override, **options)

@@ -136,7 +136,7 @@ def settings_for_judge(settings: Settings, judge: Judge) -> Settings:
     models, search = settings.evolution.require_models(), settings.evolution.gepa
     values: dict[str, Any] = {
         "simulated": settings.is_simulated,
-        "review": settings.review.model_dump(include={"approvals", "self_approval", "require_override"}),
+        "review": settings.review.model_dump(include={"approvals", "self_approval"}),
         "notices": settings.notices,
         "folder": settings.folder,
         "evolution": {

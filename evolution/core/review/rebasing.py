@@ -1,14 +1,16 @@
 """Lays a change over content that has since changed, and settles the clashes between the two."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import chain
 from typing import Any, Literal
 
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Invalid
 from evolution.core.review.diffs import Row, Span, word_diff
-from evolution.core.review.merging import Layout, both_changes, changed_of, line_edits, lines_of, merge_lines
+from evolution.core.review.merging import Edit, Layout, both_changes, changed_of, line_edits, lines_of, merge_lines
 from evolution.core.text import counted
 
 
@@ -78,9 +80,12 @@ class Merged:
     clashes: list[Clash] = field(default_factory=list)
 
     def edited(self, content: Content) -> "Merged":
-        """Follows an edit. It settles the clashes whose lines or value it changes, and the others stay."""
-        moved = (_after_edit(clash, self.content, content) for clash in self.clashes)
-        return Merged(content, [clash for clash in moved if clash])
+        """Follows an edit. It settles a clash only by taking the live side, so that no rewording hides one."""
+        moved = []
+        for part, name in dict.fromkeys((clash.part, clash.name) for clash in self.clashes):
+            own = [clash for clash in self.clashes if (clash.part, clash.name) == (part, name)]
+            moved += _after_edit(own, getattr(self.content, part).get(name), getattr(content, part).get(name))
+        return Merged(content, moved)
 
     def keeping_added_lines(self) -> "Merged":
         """Keeps both sides wherever both added lines. It is meant for a draft that a person will read over."""
@@ -141,18 +146,49 @@ def _merge_value(whole: Clash) -> tuple[Any, list[Clash]]:
     return Layout.merged(*texts).applied_to("".join(region.ours for region in regions)), clashes
 
 
-def _after_edit(clash: Clash, before: Content, after: Content) -> Clash | None:
-    old, new = (getattr(content, clash.part).get(clash.name) for content in (before, after))
+def _after_edit(clashes: list[Clash], old: Any, new: Any) -> list[Clash]:
+    """Returns the clashes in one value as they stand after an edit to it, without those that took the live side."""
     if old == new:
-        return clash
-    if clash.line is None or new is None:
-        return None
-    if clash.is_of_additions and set(lines_of(str(clash.live))) <= set(lines_of(new)):
-        return None
-    edits = line_edits(lines_of(old), lines_of(new))
-    if any(_touch(clash.lines, slice(edit.start, edit.end)) for edit in edits):
-        return None
-    return replace(clash, line=clash.line + sum(edit.growth for edit in edits if edit.end <= clash.line))
+        return clashes
+    if clashes[0].line is None:
+        return [] if new == clashes[0].live else [replace(clashes[0], proposed=new)]
+    if new is None:
+        return []
+    old_lines, new_lines, moved = lines_of(old), lines_of(new), []
+    edits = line_edits(old_lines, new_lines)
+    for clash in _joined(clashes, old_lines, edits):
+        own = clash.lines
+        inside = [edit for edit in edits if _reaches(edit, clash)]
+        beside = [edit for edit in edits if edit not in inside and (edit.end == own.start or edit.start == own.stop)]
+        # The clash grows to hold each edit that reaches beyond it.
+        start, end = min([own.start, *(each.start for each in inside)]), max([own.stop, *(each.end for each in inside)])
+        line = start + sum(edit.growth for edit in edits if edit.end <= start and edit not in inside)
+        proposed = new_lines[line : line + end - start + sum(edit.growth for edit in inside)]
+        head, tail = "".join(old_lines[start : own.start]), "".join(old_lines[own.stop : end])
+        base, live = (f"{head}{side}{tail}" for side in (clash.base, clash.live))
+        near = Counter(chain(proposed, *(edit.tokens for edit in beside)))
+        is_restored = bool(clash.live and (inside or beside)) and Counter(lines_of(str(clash.live))) <= near
+        if not (is_restored or "".join(proposed) == live):
+            moved.append(replace(clash, base=base, live=live, proposed="".join(proposed), line=line))
+    return moved
+
+
+def _joined(clashes: list[Clash], lines: list[str], edits: list[Edit]) -> list[Clash]:
+    """Makes one clash of those that a single edit runs across."""
+    joined: list[Clash] = []
+    for clash in sorted(clashes, key=lambda each: each.lines.start):
+        if joined and any(_reaches(edit, joined[-1]) and _reaches(edit, clash) for edit in edits):
+            first = joined.pop()
+            gap = "".join(lines[first.lines.stop : clash.lines.start])
+            base, live = f"{first.base}{gap}{clash.base}", f"{first.live}{gap}{clash.live}"
+            joined.append(replace(first, base=base, live=live, proposed=f"{first.proposed}{gap}{clash.proposed}"))
+        else:
+            joined.append(clash)
+    return joined
+
+
+def _reaches(edit: Edit, clash: Clash) -> bool:
+    return _touch(clash.lines, slice(edit.start, edit.end))
 
 
 def _touch(one: slice, other: slice) -> bool:

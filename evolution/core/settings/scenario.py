@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evolution.core.components import KINDS_BY_WORD, ComponentKind, chosen, kind_of
 from evolution.core.content import Content
@@ -34,8 +34,14 @@ def _checked_environments(names: list[str]) -> list[str]:
 class Review(Section):
     approvals: Annotated[int, Field(ge=1, le=100)] = 1
     self_approval: bool = False
-    require_override: bool = False
     rated_pairs: Annotated[int, Field(ge=0, le=MOST_RATED_PAIRS)] = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_way_past_blockers(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "require_override" in given:
+            raise ValueError("Delete require_override. Every blocker now needs an override, in the API too.")
+        return given
 
 
 class Declared(Section):

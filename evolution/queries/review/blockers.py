@@ -24,9 +24,7 @@ from evolution.queries.search.plans import current_setup
 from evolution.queries.search.seeds import undeployed_seeds
 from evolution.queries.traffic.copies import erasures_quoted_by
 
-MUST_PASS, UNRATED = "must_pass", "unrated"
-# Someone has asked for these by name, so they need an override even in the API.
-ALWAYS_BINDING = (MUST_PASS, UNRATED)
+MUST_PASS = "must_pass"
 SETUP_PARTS = {"model": "task model", "scorer_version": "scorer's code", "feedback": "feedback hook"}
 
 
@@ -125,7 +123,7 @@ def _too_few_rated(findings: Findings) -> Iterator[Blocker]:
     if (rated := blind.independent.pairs) < blind.required:
         why = "Ratings by its authors, and simulated ones, do not count." if rated < blind.sample.pairs else ""
         text = f"The policy asks for {counted(blind.required, 'rated pair')}, and it has {rated:,}."
-        yield Blocker(UNRATED, f"{text} {blind.obstacle or why}".strip())
+        yield Blocker("unrated", f"{text} {blind.obstacle or why}".strip())
 
 
 def _under_minimum(findings: Findings) -> Iterator[Blocker]:

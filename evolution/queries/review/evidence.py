@@ -26,11 +26,11 @@ class Attempts(NamedTuple):
     ids: Sequence[int] = ()
     score: float | None = None
     tokens: int | None = None
+    """The agent's, without any judge's."""
     has_own_error: bool = False
     """Whether `score` counts an error as the lowest score."""
     named: Sequence[str | None] = ()
     """The named scores behind `score`, as JSON that is parsed only if they are shown. None is such an error."""
-    agent_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -104,11 +104,7 @@ class TokensPerCall:
 
 
 def tokens_per_call(evidence: list[Comparison]) -> TokensPerCall | None:
-    """Compares the agent's tokens. Older evaluations have only a total, which includes any judge's."""
-    pairs = [pair for comparison in evidence for pair in comparison.pairs]
-    sides = [(pair.before.agent_tokens, pair.after.agent_tokens) for pair in pairs]
-    if all(None in each for each in sides):
-        sides = [(pair.before.tokens, pair.after.tokens) for pair in pairs]
+    sides = [(pair.before.tokens, pair.after.tokens) for comparison in evidence for pair in comparison.pairs]
     known = [(before, after) for before, after in sides if before is not None and after is not None]
     if not known:
         return None
@@ -199,22 +195,22 @@ def _paired(
     rows = rows.filter(sample__lt=samples) if samples else rows
     rows = rows.filter(created_at__lte=until) if until else rows
     tries: dict[tuple[int | None, int], dict[int, _Try]] = defaultdict(dict)
-    for variant, problem, sample, pk, score, tokens, own_tokens, named in rows.values_list(
-        "variant", "problem", "sample", "pk", "score", "tokens", "agent_tokens", Cast("scores", TextField())
+    for variant, problem, sample, pk, score, tokens, named in rows.values_list(
+        "variant", "problem", "sample", "pk", "score", "agent_tokens", Cast("scores", TextField())
     ):
         # A score takes the place of an error, whichever came first.
         if (earlier := tries[variant, problem].get(sample)) is None or earlier.score is None:
-            tries[variant, problem][sample] = _Try(pk, score, tokens, own_tokens, named)
+            tries[variant, problem][sample] = _Try(pk, score, tokens, named)
     lowest = cache(lambda: lowest_score(before.scenario_id, setup, until=until))
 
     def attempts(found: dict[int, _Try], own_errors: int = 0) -> Attempts:
         if not found:
             return Attempts()
-        ids, scores, tokens, own_tokens, _ = zip(*found.values(), strict=True)
+        ids, scores, tokens, _ = zip(*found.values(), strict=True)
         known = [score for score in scores if score is not None] + [lowest() for _ in range(own_errors)]
         named = [*(each.named for each in found.values() if each.score is not None), *[None] * own_errors]
         score = math.fsum(known) / len(known) if known else None
-        return Attempts(ids, score, tokens[0], own_errors > 0, named, own_tokens[0])
+        return Attempts(ids, score, tokens[0], own_errors > 0, named)
 
     def pair(problem: int) -> Pair:
         first, second = tries.get((old, problem), {}), tries.get((new, problem), {})
@@ -229,7 +225,6 @@ class _Try(NamedTuple):
     pk: int
     score: float | None
     tokens: int | None
-    agent_tokens: int | None
     named: str
 
 

@@ -8,7 +8,6 @@ from statistics import fmean
 from django.db.models import Sum
 
 from evolution.core.problems import Split
-from evolution.core.settings.parameters import MODEL
 from evolution.core.statistics import Estimate
 from evolution.models import Run
 from evolution.queries.scenarios.scores import pass_scores
@@ -43,13 +42,8 @@ def measurement_of(run: Run, split: Split) -> Measurement:
                 named[name].append(value)
     mean, costs = next(iter(pass_scores(run, split)), None), [cost for *_, cost in rows if cost is not None]
     model = run.settings.task_model(run.best.content)
-    if (
-        model
-        and model.price is None
-        and run.settings.evolution.runner.calls_the_task_model
-        and MODEL in run.best.parameters
-    ):
-        # An older evaluation priced such a variant as the task model, and any total would lack the agent's part.
+    if model and model.price is None and run.settings.evolution.runner.calls_the_task_model:
+        # Any total would lack the agent's part.
         costs = []
     return Measurement(
         split=split,

@@ -27,11 +27,9 @@ def usage_of(run: Run, variants: Iterable[Variant], problems: Collection[int]) -
     found: dict[int, dict[int, Usage]] = {variant: {} for variant in models}
     rows = Evaluation.objects.filter(setup=run.setup_key, variant__in=models, sample=0, error="")
     rows = rows.filter(created_at__lte=run.finished_at) if run.finished_at else rows
-    # Older evaluations have only totals, which are the agent's own where there is no judge.
-    own = ("agent_cost", "agent_tokens") if settings.evolution.evaluate.uses_judge else ("cost", "tokens")
     is_priced_here = settings.evolution.runner.calls_the_task_model
     for variant, problem, cost, tokens, read, cached, latency in rows.values_list(
-        "variant", "problem", *own, "input_tokens", "cached_tokens", "latency_ms"
+        "variant", "problem", "agent_cost", "agent_tokens", "input_tokens", "cached_tokens", "latency_ms"
     ):
         if problem in wanted:
             priced = _repriced(models[variant], cost, tokens, read, cached) if is_priced_here else cost

@@ -52,7 +52,6 @@ class ProgramTokenForm(TokenForm):
 class PolicyForm(forms.Form):
     approvals = forms.IntegerField(min_value=1, max_value=100)
     self_approval = forms.BooleanField(required=False)
-    require_override = forms.BooleanField(required=False)
     rated_pairs = forms.IntegerField(min_value=0, max_value=MOST_RATED_PAIRS, required=False)
 
     def clean_rated_pairs(self) -> int:

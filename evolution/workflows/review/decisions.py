@@ -11,7 +11,7 @@ from evolution.core.text import storable
 from evolution.models import Decision, Proposal, User
 from evolution.queries.people.access import require
 from evolution.queries.review.approvals import approvers_of, require_may_approve, require_open, terms_agreed
-from evolution.queries.review.blockers import ALWAYS_BINDING, MUST_PASS, Findings
+from evolution.queries.review.blockers import MUST_PASS, Findings
 from evolution.queries.review.projections import floors_of, live_projection, stored_form
 from evolution.queries.review.trades import margin_of
 from evolution.queries.rollouts.deployments import current_deployment, require_current
@@ -82,22 +82,19 @@ def reject_proposal(*, actor: User, proposal: Proposal, reason: str) -> Proposal
 
 
 def _answer_for_blockers(actor: User, findings: Findings, override: str, *, shown: Collection[str] | None) -> str:
-    """Requires an override for the blockers that need one, and audits it. Returns it, if it overrode anything.
-
-    On a page every blocker needs one. Elsewhere only those in ALWAYS_BINDING do, unless the scenario asks for more.
-    """
+    """Requires an override if there are blockers, and audits it. Returns it, if it overrode anything."""
     proposal, blockers = findings.proposal, findings.blockers
-    is_strict = shown is not None or proposal.scenario.settings.review.require_override
-    if not override:
-        if unanswered := [blocker.text for blocker in blockers if is_strict or blocker.kind in ALWAYS_BINDING]:
-            raise Stale(f"{' '.join(unanswered)} To approve it anyway, give a reason to override that.")
+    if not blockers:
         return ""
-    # A reason to go ahead of the scores is no reason to accept the loss that they then show.
-    if shown and (unseen := [blocker.text for blocker in blockers if blocker.kind not in shown]):
+    if not override:
+        texts = " ".join(blocker.text for blocker in blockers)
+        raise Stale(f"{texts} To approve it anyway, give a reason to override that.")
+    # An override covers only the blockers that the reviewer saw.
+    if shown is not None and (unseen := [blocker.text for blocker in blockers if blocker.kind not in shown]):
         raise Stale(f"This is new since you loaded the page: {' '.join(unseen)} Look at the proposal again.")
     if findings.must_pass.shortfall:
         after = asdict(findings.must_pass)
         record_event(actor, AuditAction.PROPOSAL_MUST_PASS_OVERRIDDEN, proposal, reason=override, after=after)
     if others := {blocker.kind: blocker.text for blocker in blockers if blocker.kind != MUST_PASS}:
         record_event(actor, AuditAction.PROPOSAL_BLOCKERS_OVERRIDDEN, proposal, reason=override, after=others)
-    return override if blockers else ""
+    return override

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from evolution.core.audit import AuditAction
 from evolution.core.content import Content
-from evolution.core.errors import Forbidden, Invalid, suggestion
+from evolution.core.errors import Forbidden, Invalid, NoChange, suggestion
 from evolution.core.problems import Split
 from evolution.core.review.rebasing import Clash, Merged
 from evolution.core.roles import Permission
@@ -31,8 +31,6 @@ from evolution.workflows.search.runs import end_run, queue_evaluation, queue_run
 from evolution.workflows.transactions import locked
 
 SCORING = (Run.Kind.EVALUATE, Run.Kind.MEASURE)
-# Released clients look for these words.
-SAME_AS_LIVE = "This is the same as the live variant, so there is nothing to propose."
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ def propose_change(
         current = current_deployment(scenario) if deployment is None else require_current(scenario, deployment)
         content = edited(current.stable, changes)
         if content.digest == current.stable.digest:
-            raise Invalid(SAME_AS_LIVE)
+            raise NoChange("This is the same as the live variant, so there is nothing to propose.")
         if twin := open_proposal_of(scenario, content):
             join_proposal(actor, twin, note=note, authorship=written_by(twin.variant, actor.username))
         change = draft.edited(content) if draft else Merged(content)

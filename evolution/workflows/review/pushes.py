@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from evolution.core.audit import AuditAction
 from evolution.core.content import Content
-from evolution.core.errors import Invalid
+from evolution.core.errors import NoChange
 from evolution.core.roles import Permission
 from evolution.models import Actor, Proposal, Scenario, Variant
 from evolution.queries.people.access import require
 from evolution.queries.review.authorship import Authorship, written_by
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.workflows.audit import record_event
-from evolution.workflows.review.proposals import SAME_AS_LIVE, Labels, close_proposal, edited, open_proposal
+from evolution.workflows.review.proposals import Labels, close_proposal, edited, open_proposal
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import queue_evaluation
 from evolution.workflows.transactions import locked
@@ -35,7 +35,8 @@ def push_change(*, actor: Actor, scenario: Scenario, changes: Content, note: str
             close_proposal(actor, each, Proposal.Status.SUPERSEDED, reason=reason, details=labels.audited)
     # Outside the transaction, so that a change which was taken back stays closed.
     if proposal is None:
-        raise Invalid(" ".join([SAME_AS_LIVE, *(f"Proposal {each.pk} is now superseded." for each in earlier)]))
+        closed = "".join(f" Proposal {each.pk} is now superseded." for each in earlier)
+        raise NoChange(f"This is the same as the live variant, so there is nothing to propose.{closed}")
     return proposal
 
 

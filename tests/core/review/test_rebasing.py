@@ -182,7 +182,28 @@ def test_parameters_and_removed_components_clash_as_a_whole():
     assert merged.settled([Side.LIVE, Side.LIVE]) == live
 
 
-def test_an_edit_settles_only_the_clashes_that_it_rewrites():
+@pytest.mark.parametrize(
+    ("typed", "kept_live"),
+    [
+        ("One.\nA book shop..\nTwo.", "One.\nA toy shop.\nTwo."),
+        ("Hello.\nOne.\nA book and toy shop.\nTwo.", "Hello.\nOne.\nA toy shop.\nTwo."),
+        ("One.\nTwo.", "One.\nA toy shop.\nTwo."),
+        ("Something else.", "One.\nA toy shop.\nTwo."),
+    ],
+)
+def test_a_clash_follows_an_edit_to_its_own_lines(typed, kept_live):
+    merged = merge(*(f"One.\nA {kind}shop.\nTwo." for kind in ("", "book ", "toy ")))
+    edited = merged.edited(Content({"rules": typed}))
+    assert (text_of(edited), text_of(edited, Side.LIVE)) == (typed, kept_live)
+
+
+@pytest.mark.parametrize("typed", ["One.\nA toy shop.\nThree.", "One.\nA book shop.\nA toy shop.\nTwo."])
+def test_an_edit_that_takes_the_live_line_settles_the_clash(typed):
+    merged = merge(*(f"One.\nA {kind}shop.\nTwo." for kind in ("", "book ", "toy ")))
+    assert merged.edited(Content({"rules": typed})).clashes == []
+
+
+def test_a_rewrite_across_two_clashes_leaves_one_that_can_restore_both():
     merged = merge("In English.\n\nA shop.", "In French.\n\nA book shop.", "In Dutch.\n\nA toy shop.")
-    edited = merged.edited(Content({"rules": "Hello.\nIn French or Dutch.\n\nA book shop."}))
-    assert text_of(edited, Side.LIVE) == "Hello.\nIn French or Dutch.\n\nA toy shop."
+    edited = merged.edited(Content({"rules": "Sell books in French."}))
+    assert (len(edited.clashes), text_of(edited, Side.LIVE)) == (1, "In Dutch.\n\nA toy shop.")

@@ -1,7 +1,7 @@
 import pytest
 from pytest_django.asserts import assertContains, assertNotContains
 
-from evolution.core.errors import Stale
+from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Example, Split
 from evolution.models import SYSTEM, Proposal
 from evolution.queries.review.blockers import Findings
@@ -53,24 +53,20 @@ def test_a_reason_does_not_cover_a_blocker_that_came_after_the_page(apply, pages
     assertContains(pages(reviewer).post(f"/proposals/{proposal.pk}/approve/", form), "new since", status_code=409)
 
 
-def test_the_api_passes_a_blocker_with_no_override_and_the_log_says_so(scenario, api, reviewer):
-    path = f"proposals/{propose(scenario).pk}"
-    [blocker] = api(reviewer, path).json()["blockers"]
-    assert (blocker["kind"], blocker["problems"]) == ("scoring", [])
-    assert api(reviewer, f"{path}/approve", {"deployment": 1}).json()["status"] == "approved"
-    assert scenario.events.get(action="proposal.approved").after["blockers"] == ["scoring"]
-
-
-def test_require_override_makes_the_api_ask_too(apply, api, reviewer):
-    path = f"proposals/{propose(apply(review={'require_override': True}).scenario).pk}/approve"
+@pytest.mark.parametrize("is_scored", [False, True])
+def test_the_api_needs_an_override_for_every_blocker(apply, api, reviewer, is_scored):
+    scenario = apply(components=KNOWS_ALL).scenario
+    proposal = scored(scenario, " ") if is_scored else propose(scenario)
+    path, found = f"proposals/{proposal.pk}/approve", kinds(proposal)
     assert api(reviewer, path, {"deployment": 1}).status_code == 409
     assert api(reviewer, path, {"deployment": 1, "override": "An outage."}).json()["status"] == "approved"
+    assert scenario.events.get(action="proposal.approved").after["blockers"] == found
 
 
-def test_an_admin_can_require_overrides_on_the_access_page(scenario, pages, admin):
-    form = {"approvals": 1, "require_override": "on", "reason": "Scripts approve."}
-    page = pages(admin).post("/scenarios/quiz/policy/", form, follow=True)
-    assertContains(page, 'name="require_override" checked')
+@pytest.mark.parametrize("value", [False, True])
+def test_a_file_that_names_require_override_is_told_to_delete_it(apply, value):
+    with pytest.raises(Invalid, match="Delete require_override"):
+        apply(review={"require_override": value})
 
 
 def test_another_task_model_outdates_the_evidence_until_it_is_scored_again(apply, pages, api, reviewer):
@@ -134,4 +130,4 @@ def test_a_tuning_proposal_is_run_on_the_must_pass_problems(apply, quiz, pages, 
     assert (kinds(proposal), Findings(proposal).must_pass.failed, run.metric_calls) == (["must_pass"], [fails.pk], 2)
     assert pages(reviewer).get(run.get_absolute_url()).status_code == 200
     with pytest.raises(Stale, match="fails 1 must-pass"):
-        approve(proposal, reviewer)
+        approve(proposal, reviewer, override="")

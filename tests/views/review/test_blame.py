@@ -10,7 +10,7 @@ from evolution.queries.rollouts.deployments import current_deployment
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.rollouts.deployments import roll_back
 from tests.support.quiz import SEED_PROMPT
-from tests.support.scenarios import approve, propose, search
+from tests.support.scenarios import approve, finish, propose, search
 
 BLAME = "/scenarios/quiz/blame/"
 
@@ -57,6 +57,7 @@ def test_a_canary_is_not_the_live_prompt_and_a_draft_has_no_blame(scenario, revi
 
 def test_only_approvals_that_counted_are_named(apply, reviewer, second_reviewer, admin, pages):
     proposal = propose(apply(review={"approvals": 2}).scenario, "<b>Say nothing.</b>", temperature=0.5)
+    proposal = finish(proposal.evidence_run).proposal
     approve(proposal, demoted := add_user(name="demoted", role=Role.REVIEWER))
     Membership.objects.filter(user=demoted).update(role=Role.VIEWER)
     approve(proposal, reviewer)

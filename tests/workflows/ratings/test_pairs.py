@@ -148,7 +148,7 @@ def test_the_policy_binds_the_api_and_the_log_keeps_the_override_and_the_ratings
     pages(admin).post("/scenarios/quiz/policy/", {"approvals": 1, "rated_pairs": 3, "reason": "Check the judge."})
     rate_next(reviewer, proposal, 2, live=False)
     with pytest.raises(Stale, match="asks for 3 rated pairs, and it has 2"):
-        approve(proposal, reviewer)
+        approve(proposal, reviewer, override="")
     approve(proposal, reviewer, override="It is urgent.")
     events = proposal.scenario.events
     assert list(events.get(action="proposal.blockers_overridden").after) == ["unrated"]

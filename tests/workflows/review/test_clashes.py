@@ -59,7 +59,19 @@ def test_a_clash_outlasts_an_edit_elsewhere_and_another_rebase(clashing, shop, a
     change = {"components": {"rules": f"Hello.\n{BOOKS}"}, "parameters": {"temperature": 0.5}}
     edited = shop.proposals.get(pk=api(admin, f"proposals/{clashing.pk}/edit", change).json()["id"])
     approve(propose(shop, None, max_steps=50), admin)
-    assert [(clash.name, clash.line) for clash in propose_again(actor=admin, proposal=edited).clashes] == [("rules", 1)]
+    assert [(clash.name, clash.line) for clash in propose_again(actor=admin, proposal=edited).clashes] == [
+        ("rules", 1),
+        ("temperature", None),
+    ]
+
+
+def test_a_full_stop_does_not_clear_a_clash(clashing, api, admin):
+    edited = api(
+        admin, f"proposals/{clashing.pk}/edit", {"components": {"rules": BOOKS.replace("shop.", "shop..")}}
+    ).json()
+    assert "clash" in [blocker["kind"] for blocker in edited["blockers"]]
+    settled = api(admin, f"proposals/{edited['id']}/settle", {"keep": ["live", "proposed"]}).json()
+    assert (settled["components"]["rules"], settled["clashes"]) == (TOYS, [])
 
 
 def test_an_edit_to_the_file_is_merged_with_what_was_approved(shop, apply, admin):
@@ -84,8 +96,8 @@ def test_a_form_that_was_overtaken_is_laid_over_the_new_text(shop, pages, review
     assert proposal.variant.parameters["temperature"] == 0.4
 
 
-@pytest.mark.parametrize(("typed", "clashes"), [(BOOKS, 1), (SHOP.replace("shop", "book and toy shop"), 0)])
-def test_a_clash_in_the_form_stays_unless_it_is_rewritten(shop, pages, reviewer, admin, typed, clashes):
+@pytest.mark.parametrize(("typed", "clashes"), [(BOOKS, 1), (f"{BOOKS}.", 1), (f"{TOYS}.", 0)])
+def test_a_clash_in_the_form_stays_unless_the_live_line_is_taken(shop, pages, reviewer, admin, typed, clashes):
     approve(propose(shop, TOYS), admin)
     page = pages(reviewer).post(NEW, {"deployment": 1, "note": "Books.", "component:rules": BOOKS})
     assertContains(page, "clashes with what went live", status_code=409)

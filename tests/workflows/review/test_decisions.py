@@ -45,7 +45,7 @@ def test_a_decision_against_an_older_deployment_changes_nothing_though_the_varia
     proposal, events = propose(scenario, "Know about bees."), AuditEvent.objects.count()
 
     with pytest.raises(Stale, match="You saw deployment 1"):
-        approve_proposal(actor=reviewer, proposal=proposal, deployment=1)
+        approve_proposal(actor=reviewer, proposal=proposal, deployment=1, override="Unscored.")
     with pytest.raises(Stale):
         roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="Again.")
     assert (proposal.decisions.count(), scenario.deployments.count(), AuditEvent.objects.count()) == (0, 3, events)
@@ -121,7 +121,9 @@ def test_of_rival_approvals_exactly_one_wins(committed, scenario, rivals):
     ids = [propose(scenario, f"Rule {number * (rivals != 'of one proposal')}.").pk for number in range(6)]
 
     def approval(user, pk):
-        return lambda: approve_proposal(actor=user, proposal=Proposal.objects.get(pk=pk), deployment=1)
+        return lambda: approve_proposal(
+            actor=user, proposal=Proposal.objects.get(pk=pk), deployment=1, override="Unscored."
+        )
 
     results = race(*map(approval, people, ids))
     assert sum(isinstance(result, Stale) for result in results) == 5

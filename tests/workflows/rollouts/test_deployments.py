@@ -63,7 +63,12 @@ def test_a_widening_must_be_current_and_wider(scenario, reviewer, seen, traffic,
     "terms", [{"traffic": 0}, {"traffic": 50, "stages": [20]}, {"floors": {"pass_rate": 80}}, {"margin": 5}]
 )
 def test_bad_terms_approve_nothing(scenario, reviewer, api, terms):
-    assert api(reviewer, f"proposals/{propose(scenario).pk}/approve", {"deployment": 1} | terms).status_code == 422
+    assert (
+        api(
+            reviewer, f"proposals/{propose(scenario).pk}/approve", {"deployment": 1, "override": "Unscored."} | terms
+        ).status_code
+        == 422
+    )
     assert not scenario.proposals.get().decisions.exists()
 
 
@@ -95,7 +100,7 @@ def test_the_most_cautious_of_several_approvals_applies(apply, reviewer, second_
         (reviewer, {"stages": [10, 50], "floors": {"pass_rate": 0.7, "retries": 2}}),
         (second_reviewer, {"floors": {"pass_rate": 0.8, "retries": 3}}),
     ):
-        api(user, f"proposals/{proposal.pk}/approve", {"deployment": 1} | terms)
+        api(user, f"proposals/{proposal.pk}/approve", {"deployment": 1, "override": "Unscored."} | terms)
     terms = proposal.rollout.terms
     assert (terms.traffic, terms.stages, terms.floors) == (10, [50], {"pass_rate": 0.8, "retries": 2})
 

@@ -53,7 +53,10 @@ def test_its_work_stops_and_is_hidden_until_it_is_restored(scenario, apply, page
 
     client.post("/scenarios/quiz/restore/")
     assertContains(client.get("/"), proposal.get_absolute_url())
-    assert api(admin, f"proposals/{proposal.pk}/approve", {"deployment": 1}).json()["status"] == "approved"
+    assert (
+        api(admin, f"proposals/{proposal.pk}/approve", {"deployment": 1, "override": "Unscored."}).json()["status"]
+        == "approved"
+    )
     assert client.post("/scenarios/quiz/restore/").status_code == 409
 
 

@@ -56,6 +56,6 @@ def test_a_must_pass_problem_with_no_score_blocks_until_it_is_scored(scenario, r
     proposal = finish(propose(scenario).evidence_run).proposal
     set_must_pass(actor=reviewer, problem=first(scenario, Split.TRAIN), must_pass=True)
     with pytest.raises(Stale, match="no score"):
-        approve(proposal, reviewer)
+        approve(proposal, reviewer, override="")
     run = finish(score_proposal(actor=reviewer, proposal=proposal))
     assert (run.metric_calls + run.test_calls, approve(proposal, reviewer).status) == (1, "approved")
