@@ -17,6 +17,8 @@ export interface RequestFormat {
   inputColumns: string | string[];
   /** The `model` parameter names one of the scenario's alternatives, which the provider does not know. */
   isAlternative: boolean;
+  /** Parameters that the model refused when the variant was tested. */
+  omitted: string[];
 }
 
 export interface Served {
@@ -84,7 +86,7 @@ function readServed(document: Fields): Served {
 
 function readFormat(document: Fields): RequestFormat {
   const [messages, model] = [document.get("messages"), document.get("model")];
-  const columns = document.get("input_columns") ?? "input";
+  const [columns, omitted] = [document.get("input_columns") ?? "input", document.get("omitted")];
   return {
     kinds: fields(document.get("kinds")),
     messages: (Array.isArray(messages) ? messages : malformed())
@@ -94,6 +96,7 @@ function readFormat(document: Fields): RequestFormat {
     options: fields(document.get("options")),
     inputColumns: Array.isArray(columns) ? columns.map(text) : text(columns),
     isAlternative: Boolean(document.get("alternative")),
+    omitted: Array.isArray(omitted) ? omitted.map(text) : [],
   };
 }
 

@@ -35,6 +35,7 @@ export interface ChatRequest {
   temperature?: number;
   top_p?: number;
   max_tokens?: number;
+  max_completion_tokens?: number;
   frequency_penalty?: number;
   presence_penalty?: number;
   seed?: number;
@@ -62,13 +63,13 @@ export function buildRequest(
   }
 
   const passedOn = MODEL_OPTIONS.filter((name) => name !== "model" || !form.isAlternative);
-  const options = filtered(content.parameters, (name) => passedOn.includes(name));
+  const options = filtered(content.parameters, (name) => passedOn.includes(name) && !form.omitted.includes(name));
   const request = merged(form.model ? [["model", form.model]] : [], form.options, options);
   request.set("messages", messages.build());
   const tools = [...jsonTexts(form, content, "tools").values()].flatMap(parse);
   if (tools.length) request.set("tools", tools);
   for (const [name, text] of jsonTexts(form, content, "response_schema")) {
-    request.set("response_format", responseFormat(name, parse(text)));
+    if (!request.has("response_format")) request.set("response_format", responseFormat(name, parse(text)));
   }
   // Python's `openai` needs these under `extra_body`. JavaScript's sends whatever fields it is given.
   const further = request.get("extra_body");

@@ -16,6 +16,8 @@ class RequestFormat:
     input_columns: str | list[str]
     alternative: str | None = None
     """The name that the variant's `model` parameter has for `model`, which means nothing to a provider."""
+    omitted: tuple[str, ...] = ()
+    """Parameters that the model refused when the variant was tested."""
 
 
 @dataclass(frozen=True)
@@ -89,5 +91,7 @@ def _request_format(document: Any) -> RequestFormat | None:
             "options": dict(options),
         }:
             columns, alternative = document.get("input_columns", "input"), document.get("alternative")
-            return RequestFormat(kinds, messages, model, options, columns, alternative)
+            return RequestFormat(
+                kinds, messages, model, options, columns, alternative, tuple(document.get("omitted", ()))
+            )
     return None

@@ -49,7 +49,9 @@ def build_request(
     for name in messages.unfilled(text for name, text in messages.fillable.items() if name in sent):
         warn(f"Nothing fills the variable {{{name}}}, so it is sent as it is written.")
     passed_on = MODEL_OPTIONS - {"model"} if form.alternative else MODEL_OPTIONS
-    options = {name: value for name, value in content.parameters.items() if name in passed_on}
+    options = {
+        name: value for name, value in content.parameters.items() if name in passed_on and name not in form.omitted
+    }
     request: dict[str, Any] = ({"model": form.model} if form.model else {}) | copy.deepcopy(form.options) | options
     request["messages"] = messages.build()
     if tools := [tool for each in _json_texts(form, content, "tools").values() for tool in json.loads(each)]:
@@ -58,7 +60,7 @@ def build_request(
         schema = json.loads(each)
         if not ("name" in schema and isinstance(schema.get("schema"), dict) and "type" not in schema):
             schema = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], "schema": schema}
-        request["response_format"] = {"type": "json_schema", "json_schema": schema}
+        request.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
     further = {name: value for name, value in request.pop("extra_body", {}).items() if name not in request}
     return request | ({"extra_body": further} if further else {})
 

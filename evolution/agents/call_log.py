@@ -1,7 +1,7 @@
 """What happens inside a run's calls besides their answers: retries, time-outs, adjustments and charges."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Lock, get_ident
@@ -22,6 +22,7 @@ class Incidents:
     timeouts: int = 0
     warnings: list[str] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
+    adaptations: dict[str, list[str]] = field(default_factory=dict)
 
 
 class CallLog:
@@ -58,6 +59,11 @@ class CallLog:
     def note_charge(self, charge: Charge) -> None:
         with self._lock:
             self._incidents.charges.append(charge)
+
+    def note_adaptations(self, shape: str, names: Sequence[str]) -> None:
+        """Reports how a variant's request of this shape was sent. No names means that it was taken as it was."""
+        with self._lock:
+            self._incidents.adaptations[shape] = list(names)
 
     def warn(self, warning: str) -> None:
         with self._lock:

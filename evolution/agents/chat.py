@@ -22,10 +22,12 @@ class Reply:
     cut_off: bool = False
     refusal: str = ""
     cost: float | None = None
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)
-    """In OpenAI's form, so that they can be sent back."""
+    message: Message = field(default_factory=dict)
+    """The assistant's message with its tool calls and any reasoning, as it must be sent back."""
     input_tokens: int | None = None
     cached_tokens: int | None = None
+    adaptations: tuple[str, ...] = ()
+    """What had to be changed before the provider took the request."""
 
     def refused_by(self, subject: str) -> "Refused":
         words = shorten(self.refusal or self.text, 300)

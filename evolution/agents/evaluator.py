@@ -29,6 +29,8 @@ from evolution.core.settings.scenario import Settings
 from evolution.core.spending import Role
 from evolution.core.text import as_text, keys_in, shorten, storable, without_keys
 
+UNFINISHED = "The reply was cut off before it gave any answer. Raise max_tokens, or the model's own limit."
+
 
 @dataclass(frozen=True)
 class Result:
@@ -168,6 +170,9 @@ class Evaluator:
         if episode.failure:
             zeros = combined([(each, unanswered(each, example)) for each in self.scoring.scorers]).scores
             return replace(result, score=0, scores=self._kept_json(zeros), feedback=self._kept(episode.failure))
+        if episode.is_cut_off and not episode.output.strip():
+            # A zero would be reused after the model's limit was raised, and an error is tried again.
+            return replace(result, error=UNFINISHED)
         return self._scored(result, example, episode)
 
     def _meter_for(self, content: Content) -> Meter:
@@ -191,10 +196,11 @@ class Evaluator:
         except (Exception, SystemExit) as error:
             cause = error if isinstance(error, RequestFailed | TooSlow) else f"The scorer raised {error!r}."
             return replace(result, error=self._kept(str(cause)))
+        remarks = [grade.feedback, episode.remark, "The reply was cut off at max_tokens." if episode.is_cut_off else ""]
         return replace(
             result,
             score=grade.score,
-            feedback=self._kept(f"{grade.feedback} {episode.remark}" if episode.remark else grade.feedback),
+            feedback=self._kept(" ".join(filter(None, remarks))),
             scores=self._kept_json(grade.scores),
         )
 
@@ -205,8 +211,8 @@ class Evaluator:
         # Recorded results may have carried the episode past its first call.
         if scoring.name == "tool_call" and episode.tool_calls:
             reply = self._kept(as_text(episode.tool_calls))
-        # An empty reply can list nothing, unless it is empty for being cut off.
-        if not (reply.strip() or (scoring.name == "set" and not episode.remark)):
+        # An empty reply can list nothing.
+        if not (reply.strip() or scoring.name == "set"):
             return unanswered(scoring, example)
         if scoring.scorer.grade:
             return scoring.scorer.grade(example, reply, scoring)

@@ -19,13 +19,12 @@ from evolution.agents.call_log import current_log
 from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refused, Reply, RequestFailed, text_of
 from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.provider_errors import ProviderError
-from evolution.agents.transport import TimedOut, TooLong, Transient, is_transient_status, read_body, with_retries
+from evolution.agents.transport import RETRIED, TimedOut, TooLong, Transient, read_body, with_retries
+from evolution.core.quirks import ADAPTATIONS, Failure, adaptation_for, adapted, shape_of
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import as_text, shorten, storable, storable_json, without_keys
 
 LONGEST_REPLY_BYTES = 32 * 2**20
-UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.I)
-DISPENSABLE_OPTIONS = ("temperature", "max_tokens", "top_p", "frequency_penalty", "presence_penalty")
 OPENAI_HOST = re.compile(r"(.+\.)?api\.openai\.com")
 
 Tokens = Annotated[int, Field(ge=0, lt=2**31)]
@@ -48,10 +47,16 @@ class _ToolCall(BaseModel, extra="allow"):
         return dict(storable_json((self.model_extra or {}) | own))
 
 
-class _Message(BaseModel):
+class _Message(BaseModel, extra="allow"):
     tool_calls: list[_ToolCall] | None = None
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
+
+    def to_send_back(self) -> Message:
+        """Keeps all its fields, since providers want their own reasoning back in a tool loop."""
+        whole = self.model_dump(exclude={"tool_calls"}, exclude_none=True)
+        calls = [call.to_send_back(number) for number, call in enumerate(self.tool_calls or [], 1)]
+        return dict(storable_json(whole)) | ({"tool_calls": calls} if calls else {})
 
 
 class _Choice(BaseModel):
@@ -112,9 +117,7 @@ class OpenAIModel:
         self.subject = f"The model {endpoint.model} at {endpoint.url}"
         self.key = os.environ.get(endpoint.api_key_env or "", "").strip()
         self.secret_headers = {name: os.environ.get(each, "").strip() for name, each in endpoint.headers_env.items()}
-        # By model, since a variant can name another than the endpoint's.
-        self.refused_options: set[tuple[str, str]] = set()
-        self.refusing_both: set[str] = set()
+        self.adaptations: dict[str, tuple[str, ...]] = {}
         # Always given a key: without one the client would send OPENAI_API_KEY to any address.
         self.client = openai.OpenAI(
             base_url=endpoint.url, api_key=self.key or "none", timeout=endpoint.timeout, max_retries=0
@@ -146,19 +149,18 @@ class OpenAIModel:
     def _attempt(self, request: dict[str, Any]) -> Reply:
         billed: list[Reply] = []
         try:
-            return self._send(request, billed)
+            reply = self._send(request, self.adaptations.get(shape := shape_of(request), ()), billed)
         except Exception:
             charge_failed_attempt(billed[-1] if billed else None)
             raise
+        self.adaptations[shape] = reply.adaptations
+        for name in reply.adaptations:
+            current_log().warn(f"The model {request['model']} {ADAPTATIONS[name].effect}.")
+        return reply
 
-    def _send(self, request: dict[str, Any], billed: list[Reply]) -> Reply:
-        """Sends the request, and adds the usage that the provider reports to `billed`."""
-        sent = {name: value for name, value in request.items() if (request["model"], name) not in self.refused_options}
-        if "max_tokens" in request and "max_tokens" not in sent:
-            sent["max_completion_tokens"] = request["max_tokens"]
-        if "temperature" in sent and request["model"] in self.refusing_both:
-            sent.pop("top_p", None)
-        started = time.monotonic()
+    def _send(self, request: dict[str, Any], adaptations: tuple[str, ...], billed: list[Reply]) -> Reply:
+        """Sends the request, adapted as far as the provider asks, and adds the usage that it reports to `billed`."""
+        sent, started = adapted(request, adaptations), time.monotonic()
         try:
             # The typed method walks every message against its schema, which takes longer than the rest of a call.
             with closing(
@@ -181,20 +183,22 @@ class OpenAIModel:
             if error.status_code == 404 and error.request.url.path == "/chat/completions":
                 # Other tools take a provider's address without its version.
                 self.client.base_url = httpx2.URL(f"{self.endpoint.url}/v1")
-                return self._send(request, billed)
-            failure, headers = ProviderError.read(error.body, status=error.status_code), error.response.headers
+                return self._send(request, adaptations, billed)
+            headers = error.response.headers
+            failure = ProviderError.read(error.body, headers=headers, status=error.status_code)
         else:
             said = body.decode(errors="replace")
             document = _parsed(said)
             billed.append(_Usage.of(document).as_reply())
             if not (inner := _error_inside(document)):
-                return self._reply(document, said, billed[-1], latency_ms=(time.monotonic() - started) * 1000)
-            failure, headers = ProviderError.read(inner), response.headers
-        if self._drop_refused_options(failure, sent):
-            return self._send(request, billed)
+                reply = self._reply(document, said, billed[-1])
+                return replace(reply, latency_ms=(time.monotonic() - started) * 1000, adaptations=adaptations)
+            failure, headers = ProviderError.read(inner, headers=response.headers), response.headers
+        if (further := adaptation_for(failure.status, failure.words, sent=sent)) and further.name not in adaptations:
+            return self._send(request, (*adaptations, further.name), billed)
         raise self._classified(failure, headers)
 
-    def _reply(self, document: object, said: str, usage: Reply, *, latency_ms: float) -> Reply:
+    def _reply(self, document: object, said: str, usage: Reply) -> Reply:
         try:
             completion = _Completion.model_validate(document)
         except ValidationError:
@@ -204,46 +208,27 @@ class OpenAIModel:
             raise Transient("broke off its reply with an error")
         if not (choice.message or choice.refusal or choice.finish_reason == "length"):
             raise Transient(f"answered with no message ({self._quoted(said)})")
-        calls = (choice.message.tool_calls if choice.message else None) or []
+        message = (choice.message or _Message()).to_send_back()
         return replace(
             usage,
-            tool_calls=[call.to_send_back(number) for number, call in enumerate(calls, 1)],
-            text=storable(text_of(choice.message.content)) if choice.message else "",
-            latency_ms=latency_ms,
+            text=text_of(message.get("content")),
+            message=message,
             cut_off=choice.finish_reason == "length",
             refusal=self._quoted(choice.refusal),
         )
 
-    def _drop_refused_options(self, error: ProviderError, sent: Mapping[str, Any]) -> bool:
-        """Leaves out of this model's later requests the options that the error names. Returns whether it named any."""
-        if error.refuses_top_p_with_temperature and {"temperature", "top_p"} <= sent.keys():
-            self.refusing_both.add(sent["model"])
-            current_log().warn(
-                f"The model {sent['model']} refused top_p together with temperature, so top_p was dropped and has no "
-                "effect on it. Remove one of them, since an agent that sends both is refused too."
-            )
-            return True
-        if error.status != 400 or not UNSUPPORTED.search(f"{error.codes} {error.message}"):
-            return False
-        # Reasoning models take no sampling options, and use another name for max_tokens.
-        refused = [name for name in DISPENSABLE_OPTIONS if name in sent and name in error.message]
-        for name in refused:
-            self.refused_options.add((sent["model"], name))
-            effect = "sent as max_completion_tokens" if name == "max_tokens" else "dropped and has no effect on it"
-            current_log().warn(f"The model {sent['model']} refused the option {name}, so that was {effect}.")
-        return bool(refused)
-
     def _classified(self, error: ProviderError, headers: Mapping[str, str]) -> Exception:
         status, said = error.status, self._quoted(error.message)
         cause = f"answered {status} ({said})"
-        if error.is_out_of_quota:
-            return self._outage(f"has no quota left: it {cause}")
-        if error.is_refusal:
-            return Refused(f"{self.subject} refused with {status}: “{said}”")
-        if error.is_overflow:
-            return Overflow(f"The model {cause}.")
-        if is_transient_status(status):
-            return Transient(cause, headers, status=status)
+        match error.failure:
+            case Failure.NO_QUOTA:
+                return self._outage(f"has no quota left: it {cause}")
+            case Failure.REFUSAL:
+                return Refused(f"{self.subject} refused with {status}: “{said}”")
+            case Failure.OVERFLOW:
+                return Overflow(f"The model {cause}.")
+            case Failure() as passing:
+                return RETRIED[passing](cause, headers, status=status)
         if status == 401:
             return self._outage(f"{cause}. Check the key that api_key_env names")
         if status == 403:

@@ -51,7 +51,8 @@ def reply_to(messages: list[Message], *, tools: list[dict[str, Any]] | None = No
         text = simulated_reply(prompt, request) or route(prompt, request)
     tokens = len(prompt + request + text) // 4 + THINKING_TOKENS * thinks_first(prompt)
     read = len(prompt + request) // 4
-    return Reply(text, tokens=tokens, input_tokens=read, latency_ms=SECONDS_PER_CALL * 1000, tool_calls=calls)
+    message = {"tool_calls": calls} if calls else {}
+    return Reply(text, tokens=tokens, input_tokens=read, latency_ms=SECONDS_PER_CALL * 1000, message=message)
 
 
 def quoted_text(request: str) -> str:

@@ -15,6 +15,7 @@ import httpx2
 
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import Interrupted, MaybeOutage, Outage
+from evolution.core.quirks import Failure
 from evolution.core.text import counted
 
 Answer = TypeVar("Answer")
@@ -22,7 +23,6 @@ Answer = TypeVar("Answer")
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 120
-RATE_LIMITED = 429
 
 _may_retry = ContextVar("may_retry", default=True)
 
@@ -40,8 +40,11 @@ class TimedOut(Transient):
     pass
 
 
-def is_transient_status(status: object) -> bool:
-    return isinstance(status, int) and (status in (408, 409, 429) or status >= 500)
+class RateLimited(Transient):
+    """It is never one problem's fault, even while other calls get through."""
+
+
+RETRIED = {Failure.TEMPORARY: Transient, Failure.RATE_LIMIT: RateLimited}
 
 
 @contextmanager
@@ -67,8 +70,7 @@ def with_retries(attempt: Callable[[], Answer], *, subject: str, retries: int, s
             current_log().note_failure(f"{subject} {failure}. {then}", will_retry=will_retry)
             if number == attempts:
                 cause = f"{subject} {failure}, after {counted(number, 'attempt')}."
-                # A rate limit is never one problem's fault, even while other calls get through.
-                is_general = failure.status == RATE_LIMITED
+                is_general = isinstance(failure, RateLimited)
                 raise (Outage(cause) if is_general else MaybeOutage(cause, was_retried=True)) from None
             if not will_retry:
                 raise Outage(

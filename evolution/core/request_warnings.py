@@ -9,7 +9,7 @@ from evolution.core.content import Content
 from evolution.core.inputs import fields_of, turns_of
 from evolution.core.problems import Example
 from evolution.core.settings.scenario import Settings
-from evolution.core.structured import descriptions_in, is_wrapped_schema, parsed, why_malformed
+from evolution.core.structured import descriptions_in, is_wrapped_schema, parsed, why_malformed, why_refused
 from evolution.core.templates import is_named, listed, placeholders_in, value_of, variables_in
 from evolution.core.text import as_text, counted
 from evolution.core.variables import TOOL_RESULTS, recorded_results, templates_of, variables_of, variables_wanted
@@ -53,6 +53,8 @@ def _about_components(settings: Settings, content: Content) -> Iterator[str]:
                 )
         elif cause := why_malformed(text, kind):
             yield f"{name} is not a valid {kind} component, so no request can be made. {cause}"
+        elif cause := why_refused(text, kind):
+            yield f"OpenAI refuses {name}. {cause}"
         elif kind in DESCRIBED and name in settings.rewritable(kinds) and not descriptions_in(parsed(text)):
             yield f"{name} has no description, so a search has nothing to rewrite in it."
         if kind in PROSE and runner.messages and name not in named:

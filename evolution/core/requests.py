@@ -13,6 +13,7 @@ from evolution.core.components import PROSE, ComponentKind, kind_of
 from evolution.core.content import Content, ParameterValue
 from evolution.core.inputs import Turn, fields_of, text_of, turns_of, under_names
 from evolution.core.problems import Example
+from evolution.core.quirks import Adaptations, adapted, shape_of
 from evolution.core.request_warnings import request_warnings
 from evolution.core.scorers.rubrics import RUBRIC, VERDICT_FORMAT, judge_messages, material_in
 from evolution.core.settings.parameters import MODEL
@@ -35,6 +36,8 @@ MODEL_OPTIONS = {
     "reasoning_effort",
     "seed",
 }
+# OpenAI's Python client takes these by name, and any other field under `extra_body`.
+NAMED_OPTIONS = {*MODEL_OPTIONS, "max_completion_tokens", "response_format"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class RequestFormat:
     input_columns: str | list[str] = "input"
     alternative: str | None = None
     """The name that the variant's `model` parameter has for `model`, if it picks an alternative."""
+    omitted: list[str] = field(default_factory=list)
+    """Parameters that are not sent, because the model refused them."""
 
     @classmethod
     def of(cls, settings: Settings, content: Content | None = None) -> Self:
@@ -73,6 +78,29 @@ class RequestFormat:
         model = self.model and str(model_options(self, content).get(MODEL, self.model))
         return replace(self.resolved(content.components), model=model)
 
+    def as_tested(self, content: Content, adaptations: Adaptations) -> Self:
+        """Returns the format `for_variant`, with the adaptations that its request needed when it was run.
+
+        They end up in `options` and `omitted`, so that a client needs to know no provider's quirks.
+        """
+        form = self.for_variant(content)
+        try:
+            body = _flattened(_without_messages(form, content)) if adaptations else {}
+        except (ValueError, TypeError):
+            # A variant can be older than its component's kind.
+            return form
+        if not (names := adaptations.get(shape_of(body))):
+            return form
+        sent = {name: value for name, value in adapted(body, names).items() if name not in (MODEL, "tools")}
+        further = {name: value for name, value in sent.items() if name not in NAMED_OPTIONS}
+        options = {name: value for name, value in sent.items() if name in NAMED_OPTIONS}
+        omitted = [name for name, value in model_options(form, content).items() if sent.get(name) != value]
+        return replace(
+            form,
+            options=options | ({"extra_body": further} if further else {}),
+            omitted=[name for name in omitted if name != MODEL],
+        )
+
     def differences(self, other: "RequestFormat") -> list[tuple[str, Any, Any]]:
         """Lists the settings that differ, each with this value and the other's."""
         values = ((each.name, getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
@@ -86,7 +114,9 @@ class ContentOnModel(Content):
     model: str = ""
 
 
-def request_for(settings: Settings, content: Content, example: Example) -> dict[str, Any]:
+def request_for(
+    settings: Settings, content: Content, example: Example, adaptations: Adaptations | None = None
+) -> dict[str, Any]:
     """Returns the body that the task model is sent. For a team's own agent, it returns what that agent is given."""
     if settings.evolution.runner.name == "judge":
         messages = judge_messages(content.components.get(RUBRIC, ""), material_in(example.input))
@@ -96,10 +126,8 @@ def request_for(settings: Settings, content: Content, example: Example) -> dict[
         }
     if settings.evolution.runner.name != "chat":
         return {"input": example.input, "extra": example.extra}
-    form = RequestFormat.of(settings, content).for_variant(content)
-    request = build_request(form, content, example.input, example.extra)
-    further: dict[str, Any] = request.pop("extra_body", {})
-    return request | further
+    form = RequestFormat.of(settings, content).as_tested(content, adaptations or {})
+    return _flattened(build_request(form, content, example.input, example.extra))
 
 
 def build_request(form: RequestFormat, content: Content, text: str, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,14 +135,23 @@ def build_request(form: RequestFormat, content: Content, text: str, variables: M
 
     The expected answer is not among its inputs, so no rewrite of a template can leak it.
     """
+    return _without_messages(form, content) | {"messages": _Messages(form, content, text, variables).build()}
+
+
+def _flattened(request: dict[str, Any]) -> dict[str, Any]:
+    """Turns the arguments of OpenAI's client into the body that it sends."""
+    further: dict[str, Any] = request.get("extra_body", {})
+    return {name: value for name, value in request.items() if name != "extra_body"} | further
+
+
+def _without_messages(form: RequestFormat, content: Content) -> dict[str, Any]:
     request = ({"model": form.model} if form.model else {}) | form.options | model_options(form, content)
-    request["messages"] = _Messages(form, content, text, variables).build()
     if tools := [tool for each in _texts(form, content, ComponentKind.TOOLS).values() for tool in parsed(each)]:
         request["tools"] = tools
     for name, each in _texts(form, content, ComponentKind.RESPONSE_SCHEMA).items():
         if not is_wrapped_schema(schema := parsed(each)):
             schema = {"name": re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64], "schema": schema}
-        request["response_format"] = {"type": "json_schema", "json_schema": schema}
+        request.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
     further = {name: value for name, value in request.pop("extra_body", {}).items() if name not in request}
     return request | ({"extra_body": further} if further else {})
 
@@ -122,7 +159,7 @@ def build_request(form: RequestFormat, content: Content, text: str, variables: M
 def model_options(form: RequestFormat, content: Content) -> dict[str, ParameterValue]:
     """Returns the parameters that go to the model. An alternative's name means nothing to its provider."""
     sent = MODEL_OPTIONS - {MODEL} if form.alternative else MODEL_OPTIONS
-    return {name: value for name, value in content.parameters.items() if name in sent}
+    return {name: value for name, value in content.parameters.items() if name in sent and name not in form.omitted}
 
 
 def _texts(form: RequestFormat, content: Content, *kinds: ComponentKind) -> dict[str, str]:

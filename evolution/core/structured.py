@@ -8,11 +8,13 @@ from typing import Any
 
 from evolution.core.components import ComponentKind
 from evolution.core.errors import Invalid
-from evolution.core.text import shorten, storable
+from evolution.core.text import as_text, shorten, storable
 
 Path = tuple[str | int, ...]
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+OPENAI_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+NOT_STRICT = ("allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas", "uniqueItems")
 STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 # In a schema, these keywords hold data, and the next ones hold names that the user chose.
 DATA_KEYWORDS = {"const", "default", "enum", "example", "examples"}
@@ -77,6 +79,49 @@ def check_structured(components: Mapping[str, str], kinds: Mapping[str, Componen
     for tool, count in Counter(map(_tool_name, tools)).items():
         if count > 1:
             raise Invalid(f"{count} tools are named {tool}. Each needs a name of its own.")
+
+
+def why_refused(text: str, kind: ComponentKind) -> str | None:
+    """Says why OpenAI would refuse every request with this well-formed component, if it would."""
+    named = [tool["function"] for tool in parsed(text)] if kind == ComponentKind.TOOLS else []
+    if kind == ComponentKind.RESPONSE_SCHEMA and is_wrapped_schema(wrapper := parsed(text)):
+        named = [wrapper]
+    for each in named:
+        if not OPENAI_NAME.fullmatch(name := as_text(each["name"])):
+            return f"The name {name!r} should be at most 64 letters, digits, hyphens and underscores."
+        schema = each.get("parameters") or each.get("schema")
+        if each.get("strict") and schema and (fault := next(_strictness_faults(schema), None)):
+            return f"{name} is strict, so {fault}. Change that, or leave out `strict`."
+    return None
+
+
+def subschemas(schema: Any, path: str = "$") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields a schema and each one inside it, with its place."""
+    if isinstance(schema, list):
+        for index, each in enumerate(schema):
+            yield from subschemas(each, f"{path}[{index}]")
+    elif isinstance(schema, dict):
+        yield path, schema
+        for keyword, value in schema.items():
+            if keyword in NAMING_KEYWORDS and isinstance(value, dict):
+                for name, each in value.items():
+                    yield from subschemas(each, f"{path}.{name}")
+            elif keyword not in DATA_KEYWORDS:
+                yield from subschemas(value, f"{path}.{keyword}")
+
+
+def _strictness_faults(root: dict[str, Any]) -> Iterator[str]:
+    if root.get("type") != "object" or "anyOf" in root:
+        yield "its schema must have the type object, and no anyOf, at the top"
+    for path, schema in subschemas(root):
+        types = given if isinstance(given := schema.get("type"), list) else [given]
+        if "object" in types and schema.get("additionalProperties") is not False:
+            yield f"the object at {path} needs `additionalProperties: false`"
+        if optional := [name for name in schema.get("properties", ()) if name not in schema.get("required", ())]:
+            yield f"the object at {path} must list {', '.join(optional)} under `required`"
+        if "array" in types and "items" not in schema:
+            yield f"the array at {path} needs `items`"
+        yield from (f"it cannot use `{keyword}` at {path}" for keyword in NOT_STRICT if keyword in schema)
 
 
 def descriptions_in(document: Any) -> dict[Path, str]:

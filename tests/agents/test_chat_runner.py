@@ -37,7 +37,7 @@ def test_a_tool_call_is_the_output(serve):
 
 def test_a_recorded_result_carries_the_episode_past_the_call(serve):
     episode = run(server := serve(CALLING, completion("In Oslo.", usage={"total_tokens": 7})), RECORDED)
-    assert (episode.output, episode.tool_calls, episode.tokens) == ("In Oslo.", MADE, 12)
+    assert (episode.output, episode.tool_calls, episode.tokens) == ("In Oslo.", [MADE], 12)
     assert server.requests[1].body["messages"][2:] == [
         {"role": "assistant", "content": None, "tool_calls": [CALL]},
         {"role": "tool", "tool_call_id": "c1", "content": '{"at": "Oslo"}'},
@@ -75,3 +75,10 @@ def test_a_stored_secret_or_a_field_that_would_break_the_call_is_refused(keys):
 def test_reflection_keeps_the_task_models_routing_and_not_its_stop_words():
     task = Endpoint(url="http://model.invalid", model="m", extra_body={"stop": ["\n"], "provider": {"only": ["a"]}})
     assert Models(task=task).for_reflection.extra_body == {"provider": {"only": ["a"]}}
+
+
+def test_the_assistants_message_goes_back_whole(serve):
+    reasoning = {"reasoning_content": "", "reasoning_details": [{"type": "reasoning.encrypted", "data": "x"}]}
+    message = {"role": "assistant", "content": "", "tool_calls": [CALL], **reasoning}
+    run(server := serve(Answer({"choices": [{"message": message | {"audio": None}}]}), completion()), RECORDED)
+    assert server.requests[1].body["messages"][2] == message

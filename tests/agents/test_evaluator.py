@@ -48,11 +48,16 @@ def test_reasoning_is_not_scored():
     assert evaluate(settings_for(evaluate="contains"), "<think>Paris?</think>Rome").score == 0
 
 
+@pytest.mark.parametrize("scorer", ["exact", "set"])
+@pytest.mark.parametrize("text", ["", "<think>Well"])
+def test_a_reply_that_was_cut_off_before_any_answer_is_an_error_and_not_a_zero(scorer, text):
+    result = evaluate(settings_for(evaluate=scorer), Reply(text, cut_off=True))
+    assert (result.score, "max_tokens" in result.error) == (None, True)
+
+
 def test_feedback_says_that_a_reply_was_empty_or_cut_off():
-    result = evaluate(settings_for(), Reply("<think>Well", cut_off=True))
-    assert result.score == 0
-    assert "empty" in result.feedback
-    assert "cut off" in result.feedback
+    empty, cut = (evaluate(settings_for(), reply) for reply in ("", Reply("Par", cut_off=True)))
+    assert (empty.score, "empty" in empty.feedback, cut.score, "cut off" in cut.feedback) == (0, True, 0, True)
 
 
 def test_a_request_that_the_model_cannot_take_is_an_error_and_not_a_zero():

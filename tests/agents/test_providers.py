@@ -5,15 +5,16 @@ from contextlib import closing
 import pytest
 
 from evolution.agents.call_log import CallLog
+from evolution.agents.chat import Outage, Overflow
 from evolution.agents.connections import connect
 from evolution.core.settings.models import Endpoint
-from tests.agents.fakes import Waits, completion, failure
+from tests.agents.fakes import Answer, Waits, completion, failure
 
 QUESTION = [{"role": "user", "content": "Hi"}]
 
 
 def model_at(url, **settings):
-    return closing(connect(Endpoint(url=f"{url}/v1", model="small", retries=0, **settings), stop=Waits()))
+    return closing(connect(Endpoint(url=f"{url}/v1", model="small", **{"retries": 0} | settings), stop=Waits()))
 
 
 @pytest.fixture
@@ -50,3 +51,70 @@ def test_top_p_is_dropped_only_beside_a_temperature_for_a_model_that_takes_one(s
     assert sent == [["temperature", "top_p"], ["temperature"], ["temperature"], ["top_p"]]
     [warning] = log.take().warnings
     assert "top_p was dropped" in warning
+
+
+def gemini(*names):
+    said = "\n".join(f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.' for name in names)
+    return Answer([{"error": {"code": 400, "message": said, "status": "INVALID_ARGUMENT"}}], 400)
+
+
+def in_schema(total, closed=None, **wrapper):
+    schema = {"type": "object", "properties": {"total": {"type": "number", **total}}} | (closed or {})
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "r", "schema": schema, **wrapper}}}
+
+
+TOOLS = {"tools": [{"type": "function", "function": {"name": "find"}}]}
+NO_TOOLS = failure(400, "Function tools with reasoning_effort are not supported for small in /v1/chat/completions.")
+NOT_STRICT = failure(400, "response_format.json_schema.strict: Field required")
+BOUNDED = failure(400, "output_format.schema: For 'number' type, property 'minimum' is not supported")
+
+
+@pytest.mark.parametrize(
+    ("options", "refusals", "sent"),
+    [
+        (TOOLS, [NO_TOOLS], TOOLS | {"reasoning_effort": "none"}),
+        (TOOLS | {"reasoning_effort": "high"}, [NO_TOOLS], TOOLS | {"reasoning_effort": "none"}),
+        ({"seed": 1, "top_k": 5, "top_p": 1}, [gemini("seed", "top_k"), gemini("seed")], {"top_p": 1}),
+        ({"google": {"a": 1}}, [gemini("google")], {"extra_body": {"google": {"a": 1}}}),
+        ({"reasoning_effort": "low"}, [failure(400, "Unrecognized request argument supplied: reasoning_effort")], {}),
+        (
+            in_schema({"minimum": 0}),
+            [NOT_STRICT, BOUNDED],
+            in_schema({"description": "(minimum: 0)"}, {"additionalProperties": False}, strict=True),
+        ),
+    ],
+)
+def test_a_refused_request_is_adapted_and_the_run_is_told(serve, options, refusals, sent):
+    server, log = serve(*refusals, completion()), CallLog()
+    with model_at(server.url) as model:
+        log.watch(model.ask, QUESTION, **options)
+    assert server.requests[-1].body == {"model": "small", "messages": QUESTION, **sent}
+    assert len(log.take().warnings) == len(refusals)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [failure(400, "Unsupported value: 'reasoning_effort' does not support 'none' with this model."), gemini("safety")],
+)
+def test_an_option_whose_loss_could_matter_is_never_dropped(serve, refusal):
+    with model_at(serve(refusal, completion()).url) as model, pytest.raises(Outage, match="400"):
+        model.ask(QUESTION, reasoning_effort="none", safety="high")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        failure(500, "Context size has been exceeded.", type="server_error"),
+        failure(402, "This request would exceed your credits.", headers={"Retry-After": "2"}),
+        Answer({"error": {"code": 402, "metadata": {"limit_source": "openrouter_in_flight_budget"}}}),
+    ],
+)
+def test_a_failure_that_only_looks_final_is_tried_again(serve, answer):
+    with model_at(serve(answer, completion()).url, retries=1) as model:
+        assert model.ask(QUESTION).text == "Hello"
+
+
+def test_llama_cpps_own_overflow_is_not_tried_again(serve):
+    answer = failure(500, "the request exceeds the available context size", type="exceed_context_size_error")
+    with model_at(serve(answer, completion()).url, retries=1) as model, pytest.raises(Overflow):
+        model.ask(QUESTION)

@@ -43,7 +43,7 @@ def test_one_scorers_error_leaves_no_score_at_all():
 
 def test_an_empty_reply_lists_nothing_unless_it_was_cut_off():
     scores = [evaluate("set", Reply("", cut_off=cut), example=Example("Hi", "[]")).score for cut in (False, True)]
-    assert scores == [1, 0]
+    assert scores == [1, None]
 
 
 @pytest.mark.parametrize("sees", [[], ["transcript"]])

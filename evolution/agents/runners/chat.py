@@ -6,12 +6,14 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Any
 
-from evolution.agents.chat import Message, Model, Reply, RequestFailed, total
+from evolution.agents.call_log import current_log
+from evolution.agents.chat import Model, Reply, RequestFailed, total
 from evolution.agents.runners.episodes import Episode, Runner
 from evolution.core.components import STRUCTURED
 from evolution.core.content import Content
 from evolution.core.inputs import calls_in, words_of
 from evolution.core.problems import Example
+from evolution.core.quirks import shape_of
 from evolution.core.replies import without_reasoning
 from evolution.core.requests import request_for
 from evolution.core.settings.models import Endpoint
@@ -43,25 +45,26 @@ class ChatRunner(Runner):
         options = {name: value for name, value in request.items() if (name, value) not in defaults.items()}
         messages, results = options.pop("messages"), recorded_results(example)
         replies: list[Reply] = []
-        made: list[dict[str, Any]] = []
+        made: list[list[dict[str, Any]]] = []
         while True:
             replies.append(reply := model.ask(messages, **options))
             if reply.refusal:
                 raise reply.refused_by("The task model")
-            messages = [*messages, _turn(reply)]
-            made += (calls := calls_in(messages[-1]))
+            messages = [*messages, {"role": "assistant", "content": reply.text or None} | reply.message]
+            made += [calls] if (calls := calls_in(reply.message)) else []
             can_go_on = bool(calls) and not reply.cut_off and all(call["name"] in results for call in calls)
             if not can_go_on or len(replies) == MOST_REPLIES:
                 break
             messages += [
                 {"role": "tool", "tool_call_id": call["id"], "content": results[call["function"]["name"]]}
-                for call in reply.tool_calls
+                for call in reply.message["tool_calls"]
             ]
-        endless = f"It was still calling tools after {MOST_REPLIES} replies." if can_go_on else ""
+        current_log().note_adaptations(shape_of(request), reply.adaptations)
         return Episode(
             output=as_text(calls) if calls else without_reasoning(reply.text),
             transcript=[message | {"content": words_of(message)} for message in messages],
-            remark="The reply was cut off at max_tokens." if reply.cut_off else endless,
+            remark=f"It was still calling tools after {MOST_REPLIES} replies." if can_go_on else "",
+            is_cut_off=reply.cut_off,
             tokens=total(*(each.tokens for each in replies)),
             input_tokens=total(*(each.input_tokens for each in replies)),
             cached_tokens=total(*(each.cached_tokens for each in replies)),
@@ -86,9 +89,3 @@ class ChatRunner(Runner):
         for name, kind in self.settings.kinds_of(content.components).items():
             if kind in STRUCTURED and (cause := _why_malformed(content.components[name], kind)):
                 raise RequestFailed(f"{name} is not a valid {kind} component. {cause}")
-
-
-def _turn(reply: Reply) -> Message:
-    if reply.tool_calls:
-        return {"role": "assistant", "content": reply.text or None, "tool_calls": reply.tool_calls}
-    return {"role": "assistant", "content": reply.text}

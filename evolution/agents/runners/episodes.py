@@ -39,8 +39,9 @@ class Episode:
     cost: float | None = None
     latency_ms: float | None = None
     folder: Path | None = None
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)
-    """Every call that was made, in order, each as {name, arguments}."""
+    is_cut_off: bool = False
+    tool_calls: list[list[dict[str, Any]]] = field(default_factory=list)
+    """The calls of each reply that made any, each as {name, arguments}."""
     input_tokens: int | None = None
     """The part of `tokens` that the model read."""
     cached_tokens: int | None = None
@@ -103,7 +104,7 @@ def episode_from(answer: object) -> Episode:
         ) from None
     entries = [given.transcript] if isinstance(given.transcript, str) else given.transcript or []
     output = "" if given.output is None else as_text(given.output)
-    calls = [call for entry in entries if isinstance(entry, dict) for call in calls_in(entry)]
+    calls = [made for entry in entries if isinstance(entry, dict) and (made := calls_in(entry))]
     usage = given.model_dump(include=set(_Usage.model_fields))
     return Episode(output, list(map(_message, entries)), tool_calls=calls, **usage)
 

@@ -11,9 +11,10 @@ import httpx2
 
 from evolution.agents.chat import MaybeOutage, Outage, RequestFailed
 from evolution.agents.runners.episodes import Episode, Runner, episode_from_json, report_overrun
-from evolution.agents.transport import TooLong, Transient, is_transient_status, read_body
+from evolution.agents.transport import RETRIED, TooLong, Transient, read_body
 from evolution.core.content import Content
 from evolution.core.problems import Example
+from evolution.core.quirks import failure_in
 from evolution.core.text import shorten
 
 CRASHED = 500
@@ -43,8 +44,8 @@ class HttpRunner(Runner):
         status = response.status_code
         if status == CRASHED:
             return Episode(failure=f"The agent answered 500: {shorten(said, 1000)}")
-        if is_transient_status(status):
-            raise Transient(f"answered {status}", response.headers, status=status)
+        if (failure := failure_in(status, "")) in RETRIED:
+            raise RETRIED[failure](f"answered {status}", response.headers, status=status)
         if status in (400, 413, 422):
             raise RequestFailed(f"The agent refused the request with {status}: {shorten(said, 300)}")
         if not response.is_success:

@@ -18,6 +18,7 @@ from evolution.agents.runners.processes import Exit, run_program
 from evolution.core.components import ComponentKind
 from evolution.core.content import Content
 from evolution.core.problems import Example
+from evolution.core.quirks import Failure
 from evolution.core.requests import RequestFormat, model_options
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.parameters import MODEL
@@ -62,12 +63,8 @@ class PiRunner(CommandRunner):
             input_tokens=tokens - written if tokens else None,
             cached_tokens=cached if tokens else None,
             folder=folder,
-            tool_calls=[
-                {"name": part.get("name", ""), "arguments": part.get("arguments", {})}
-                for reply in replies
-                for part in (reply["content"] if isinstance(reply.get("content"), list) else [])
-                if part.get("type") == "toolCall"
-            ],
+            is_cut_off=bool(replies) and replies[-1].get("stopReason") == "length",
+            tool_calls=list(filter(None, map(_calls_in, replies))),
         )
         try:
             _require_an_answering_model(replies, ended, endpoint)
@@ -132,11 +129,17 @@ def _require_an_answering_model(replies: list[dict[str, Any]], ended: Exit, endp
         # pi gives only a text, which begins with the status if there was one.
         error = ProviderError(int(said[:3]) if re.match(r"[45]\d\d ", said) else 400, said)
         cause = f"{subject} ({said})."
-        if error.is_refusal:
+        if error.failure == Failure.REFUSAL:
             raise Refused(cause)
-        if error.is_overflow:
+        if error.failure == Failure.OVERFLOW:
             raise Overflow(cause)
         raise Outage(cause) if error.status in (401, 402, 404, 429) else MaybeOutage(cause, was_retried=True)
+
+
+def _calls_in(reply: dict[str, Any]) -> list[dict[str, Any]]:
+    parts = reply["content"] if isinstance(reply.get("content"), list) else []
+    calls = (part for part in parts if part.get("type") == "toolCall")
+    return [{"name": call.get("name", ""), "arguments": call.get("arguments", {})} for call in calls]
 
 
 def _entries(message: dict[str, Any]) -> Iterator[Message]:

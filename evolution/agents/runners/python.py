@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
-from evolution.agents.chat import Model, Outage, Refused
+from evolution.agents.chat import Model, Outage, Overflow, Refused
 from evolution.agents.hooks import Hook, HookError, Task, load_hook
-from evolution.agents.provider_errors import REFUSAL
 from evolution.agents.runners.episodes import Episode, Runner, episode_from, report_overrun
-from evolution.agents.transport import Transient, is_transient_status
+from evolution.agents.transport import RETRIED, Transient
 from evolution.core.content import Content
 from evolution.core.patterns import TooSlow
 from evolution.core.problems import Example
+from evolution.core.quirks import Failure, failure_in
 from evolution.core.requests import ContentOnModel
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
@@ -26,7 +26,7 @@ UNREACHABLE = {
     "LMTransportError",
     "LMTimeoutError",
 }
-AUTH_STATUSES = (401, 402, 403)
+AUTH_STATUSES = (401, 403)
 
 
 class PythonRunner(Runner):
@@ -66,13 +66,18 @@ def _raise_if_an_outage(error: BaseException) -> None:
     if not isinstance(error, HookError):
         return
     status = error.status_code
-    if status in (400, 403) and REFUSAL.search(str(error)):
+    failure = failure_in(status, f"[{error.code}] {shorten(str(error), 4000)}") if isinstance(status, int) else None
+    if failure == Failure.REFUSAL:
         raise Refused(f"The agent's model refused with {status}: “{shorten(str(error), 300)}”")
     # Only its name is quoted, since a provider's message may contain an API key.
     cause = f"could not use its model ({error.kinds[0]})"
-    if status in AUTH_STATUSES or error.code == "insufficient_quota":
+    if status in AUTH_STATUSES or failure == Failure.NO_QUOTA or error.code == "insufficient_quota":
         raise Outage(f"The agent {cause}. Check its key and quota.")
-    if is_transient_status(status) or UNREACHABLE & set(error.kinds):
+    if failure in RETRIED:
+        raise RETRIED[failure](cause, status=status)
+    if failure == Failure.OVERFLOW:
+        raise Overflow(f"The agent {cause}, since the request was too large for it.")
+    if UNREACHABLE & set(error.kinds):
         raise Transient(cause, status=status)
     if error.cause:
         _raise_if_an_outage(error.cause)

@@ -13,7 +13,7 @@ SIMULATED_URL = "simulated:tickets"
 TASK = "task"
 HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|signature", re.IGNORECASE)
-OWN_FIELDS = ("model", "messages", "temperature", "max_tokens", "tools", "stream", "extra_body")
+OWN_FIELDS = ("model", "messages", "temperature", "max_tokens", "tools", "stream")
 # These fields shape the task's answer, and would spoil a reflection or a verdict.
 ANSWER_FIELD = re.compile(
     r"stop|max_\w*tokens|response_format|tool_choice|parallel_tool_calls|logit_bias|guided_\w+|structured_outputs|grammar"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 
 from evolution.core.content import Content, check_lengths
-from evolution.core.structured import check_structured
+from evolution.core.errors import Invalid
+from evolution.core.structured import check_structured, why_malformed, why_refused
 from evolution.models import Evaluation, Lineage, Scenario, Scorecard, Variant
 from evolution.queries.scenarios.lineage import descends_from
 
@@ -22,6 +23,8 @@ def store_variant(
     if origin not in (Variant.Origin.REFLECTION, Variant.Origin.MERGE):
         check_structured(content.components, scenario.settings.kinds_of(content.components))
     known = scenario.variants.filter(digest=content.digest).first()
+    if not known and origin not in (Variant.Origin.REFLECTION, Variant.Origin.MERGE, Variant.Origin.IMPORT):
+        _require_sendable(scenario, content, parent)
     variant = known or scenario.variants.create(
         name=name or _next_name(scenario, origin),
         digest=content.digest,
@@ -32,6 +35,15 @@ def store_variant(
     if parent and not (known and (known.origin == Variant.Origin.BASELINE or descends_from(parent, known))):
         Lineage.objects.get_or_create(parent=parent, child=variant)
     return variant
+
+
+def _require_sendable(scenario: Scenario, content: Content, parent: Variant | None) -> None:
+    """Refuses a name or a strict schema that OpenAI refuses, unless the parent is in use with the same fault."""
+    for name, kind in scenario.settings.kinds_of(content.components).items():
+        if cause := why_refused(content.components[name], kind):
+            earlier = parent.components.get(name, "") if parent else ""
+            if why_malformed(earlier, kind) or why_refused(earlier, kind) != cause:
+                raise Invalid(f"OpenAI would refuse every request with {name}. {cause}")
 
 
 def is_name_taken(scenario: Scenario, name: str) -> bool:

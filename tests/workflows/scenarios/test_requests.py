@@ -100,3 +100,33 @@ def test_an_upgrade_freezes_the_format_that_the_scenario_has(committed, apply):
     migration = import_module("evolution.migrations.0016_request_formats")
     migration.freeze_formats(apps, SimpleNamespace(connection=connection))
     assert scenario.deployments.get().differences_from(scenario.settings) == []
+
+
+def strict(**schema):
+    whole = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]} | schema
+    return json.dumps({"name": "reply", "strict": True, "schema": {"additionalProperties": False} | whole})
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "cause"),
+    [
+        ("tools", TOOLS.replace("find", "orders.find"), "at most 64 letters"),
+        ("tools", TOOLS.replace("find", "f" * 65), "at most 64 letters"),
+        ("tools", TOOLS.replace('"Finds."', '"", "strict": true, "parameters": {"type": "object"}'), "additionalProp"),
+        ("response_schema", strict(required=[]), "must list a under"),
+        ("response_schema", strict(properties={"a": {"type": ["object", "null"]}}), r"\$.a needs `additionalProp"),
+        ("response_schema", strict(properties={"a": {"oneOf": [{"type": "string"}]}}), "cannot use `oneOf`"),
+        ("response_schema", strict(type="array"), "at the top"),
+    ],
+)
+def test_a_name_or_strict_schema_that_openai_refuses_is_refused(apply, kind, text, cause):
+    with pytest.raises(Invalid, match=cause):
+        apply(components={"part": text}, kinds={"part": kind})
+    assert apply(components={"part": strict()}, kinds={"part": "response_schema"}).created
+
+
+def test_a_name_that_is_in_use_already_stays_usable(apply):
+    tools = TOOLS.replace("find", "orders.find")
+    apply(components={"tools": tools})
+    applied = apply(components={"tools": tools.replace("Finds.", "Seeks.")}, kinds={"tools": "tools"})
+    assert (applied.proposal is not None, "OpenAI refuses tools" in applied.warnings[0]) == (True, True)
