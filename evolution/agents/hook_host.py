@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
+from importlib.util import cache_from_source
 from multiprocessing.connection import Connection
 from pathlib import Path
 from threading import Lock, Thread
@@ -22,6 +23,7 @@ from types import ModuleType
 from typing import Any, Self, SupportsFloat
 
 from evolution.agents.chat import Message
+from evolution.agents.imported_files import Files
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example
 from evolution.core.text import digest
@@ -63,6 +65,11 @@ class HookModule:
     folder: str
     source: bytes | None
     """That of a file beside the scenario. None for an installed module."""
+    imports: Files = ()
+    """The team's other files that it imports."""
+
+    def version(self, own: str) -> str:
+        return digest([own, sorted(content for _, content in self.imports)]) if self.imports else own
 
 
 @dataclass(frozen=True)
@@ -170,12 +177,16 @@ def _load(name: HookName) -> tuple[Callable[..., Any], str]:
         signature.bind(*name.arguments)
     except TypeError:
         raise Invalid(f"{name} must take ({', '.join(name.arguments)}), and it takes {signature}.") from None
-    return function, version
+    return function, name.module.version(version)
 
 
 @cache
 def _module(wanted: HookModule) -> tuple[ModuleType, str]:
     sys.path.append(wanted.folder)
+    for imported, _ in wanted.imports:
+        # Bytecode is checked by size and whole seconds, which a quick edit can leave as they were.
+        with suppress(OSError):
+            Path(cache_from_source(imported)).unlink()
     if wanted.source is None:
         module = importlib.import_module(wanted.name)
         return module, digest(inspect.getsource(module))

@@ -18,7 +18,9 @@ from threading import BoundedSemaphore, Lock, Thread
 from typing import Any
 from weakref import WeakSet
 
-from evolution.agents.hook_host import HookError, HookName
+from evolution.agents.chat import Outage
+from evolution.agents.hook_host import HookError, HookModule, HookName
+from evolution.agents.imported_files import have_changed
 from evolution.core.errors import Invalid
 from evolution.core.patterns import TooSlow
 
@@ -36,7 +38,9 @@ class ProcessEnded(HookError):
 
 
 class HookProcess:
-    def __init__(self, *, frozen_seconds: float) -> None:
+    def __init__(self, folder: str, *, frozen_seconds: float) -> None:
+        self.folder = folder
+        self.imports: dict[str, str] = {}
         self.connection, theirs = Pipe()
         with theirs:
             arguments = [str(theirs.fileno()), str(logging.getLogger().level), *sys.path]
@@ -62,10 +66,18 @@ class HookProcess:
                 self.versions[name] = self.versions.get(name) or self._load(name)
         return self.versions[name] if arguments is None else self._ask(name, arguments, seconds)
 
+    def suits(self, module: HookModule) -> bool:
+        """Whether it can run a module. A file is imported once, so an edit of one needs another process."""
+        is_current = all(self.imports.get(path, content) == content for path, content in module.imports)
+        return self.folder == module.folder and is_current and not self.is_retired
+
     def close(self) -> None:
         self.process.kill()
 
     def _load(self, name: HookName) -> str:
+        if have_changed(name.module.imports):
+            self.is_retired = True
+            raise Outage(f"The code that {name} imports has changed since this began.")
         try:
             return str(self._ask(name, None, LOAD_SECONDS))
         except (Invalid, TooSlow, HookError) as error:
@@ -115,7 +127,7 @@ class HookProcess:
         return ProcessEnded(f"an error that ended its process (exit code {self.process.returncode})")
 
 
-_processes: dict[str, HookProcess] = {}
+_processes: list[HookProcess] = []
 _started: WeakSet[HookProcess] = WeakSet()
 _lock, _alone = Lock(), BoundedSemaphore(8)
 # A fork has none of the threads that talk to them.
@@ -126,12 +138,14 @@ os.register_at_fork(after_in_child=_started.clear)
 def call_shared(name: HookName, arguments: tuple[object, ...] | None, seconds: float) -> Any:
     """Calls a hook in its folder's process, where calls run side by side and share the modules that they import."""
     with _lock:
-        process = _processes.pop(name.module.folder, None)
-        if process is None or process.is_retired:
-            for idle in [folder for folder, each in _processes.items() if not each.users][:-MOST_IDLE]:
-                _processes.pop(idle).close()
-            process = HookProcess(frozen_seconds=FROZEN_SECONDS)
-        _processes[name.module.folder] = process
+        process = next((each for each in reversed(_processes) if each.suits(name.module)), None)
+        if process is None:
+            for idle in [each for each in _processes if not (each.users or each.is_retired)][:-MOST_IDLE]:
+                idle.is_retired = True
+                idle.close()
+            process = HookProcess(name.module.folder, frozen_seconds=FROZEN_SECONDS)
+        _processes[:] = [*(each for each in _processes if each is not process and not each.is_retired), process]
+        process.imports |= name.module.imports
         process.users += 1
     try:
         return process.call(name, arguments, seconds)
@@ -143,7 +157,7 @@ def call_shared(name: HookName, arguments: tuple[object, ...] | None, seconds: f
 
 
 def call_alone(name: HookName, arguments: tuple[object, ...], seconds: float) -> Any:
-    with _alone, closing(HookProcess(frozen_seconds=seconds + FROZEN_SECONDS)) as process:
+    with _alone, closing(HookProcess(name.module.folder, frozen_seconds=seconds + FROZEN_SECONDS)) as process:
         return process.call(name, arguments, seconds)
 
 

@@ -1,5 +1,6 @@
 """Loads the functions that an operator names in a scenario file as module:function."""
 
+import sys
 import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from evolution.agents.hook_host import HookError, HookModule, HookName, Output, Task, path_beside, version_of
 from evolution.agents.hook_processes import ProcessEnded, call_alone, call_shared
+from evolution.agents.imported_files import imported_files, module_files
 from evolution.core.errors import Invalid
 from evolution.core.patterns import TooSlow
 from evolution.core.settings.scenario import Settings
@@ -24,7 +26,7 @@ GLANCE_SECONDS = 1
 class Hook:
     name: HookName
     version: str
-    """A digest of the module's source, so that an edited scorer does not reuse the old one's scores."""
+    """A digest of its module and what that imports, so that edited code does not reuse the old one's scores."""
 
     def function(self, *arguments: object, seconds: float = CALL_SECONDS) -> Any:
         """Calls the hook. Raises TooSlow, or a HookError for what it raised."""
@@ -51,12 +53,16 @@ def load_hook(
         source = path.read_bytes() if path.is_file() else None
     except OSError as error:
         raise Invalid(f"{name} cannot be loaded: {type(error).__name__}: {error}") from error
-    wanted = HookName(HookModule(module, folder, source), function, method, arguments)
+    roots = [*sys.path, folder]
+    files = imported_files(module_files(module, roots) if source is None else [path], roots=roots)
+    wanted = HookName(
+        HookModule(module, folder, source, files if source is None else files[1:]), function, method, arguments
+    )
     new: Future[str] = Future()
     if (load := _loads.setdefault(wanted, new)) is new:
         Thread(target=_load, args=[wanted, load], daemon=True).start()
     if source is not None and not is_patient and not wait([load], timeout=GLANCE_SECONDS).done:
-        return Hook(wanted, version_of(source))
+        return Hook(wanted, wanted.module.version(version_of(source)))
     return Hook(wanted, load.result())
 
 

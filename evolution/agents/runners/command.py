@@ -6,9 +6,11 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from evolution.agents.chat import Outage
+from evolution.agents.imported_files import SCRIPT_SUFFIXES, imported_files, is_library, module_files
 from evolution.agents.runners.episodes import Episode, Runner, episode_from_json
 from evolution.agents.runners.processes import run_program
 from evolution.agents.transport import Transient
@@ -28,13 +30,20 @@ class CommandRunner(Runner):
         options = settings.evolution.runner
         if options.workspace and not Path(settings.folder, options.workspace).is_dir():
             raise Invalid(f"There is no folder {Path(settings.folder, options.workspace)}.")
-        own = [
+        # An absolute path may be an interpreter's, whose upgrade is no change to the agent.
+        named = [
             path
             for word in options.command
-            if (path := _beside_scenario(settings, word)) and not Path(word).is_absolute()
+            if (path := _beside_scenario(settings, word))
+            if not Path(word).is_absolute() or (path.suffix in (".py", *SCRIPT_SUFFIXES) and not is_library(path))
         ]
-        own += sorted(Path(settings.folder, options.workspace).rglob("*")) if options.workspace else []
-        return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in own if path.is_file()])
+        roots = [str(path.parent) for path in named]
+        roots += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)) if "PYTHONPATH" in options.env else []
+        modules = (name for flag, name in pairwise(options.command) if flag == "-m")
+        named += [path for name in modules for path in module_files(name, roots)]
+        workspace = sorted(Path(settings.folder, options.workspace).rglob("*")) if options.workspace else []
+        copied = [hashlib.sha256(path.read_bytes()).hexdigest() for path in workspace if path.is_file()]
+        return digest([*(content for _, content in imported_files(named, roots=roots)), *copied])
 
     def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
         return self.retried(lambda: self._attempt(content, example, self.workspace(scratch())))
