@@ -3,7 +3,7 @@
 import { Crashed, Invalid, messageOf, Refused } from "./errors.js";
 import { stringify } from "./json.js";
 import type { Log } from "./log.js";
-import { type Runtime, within } from "./runtime.js";
+import { type Post, type Queue, type Runtime, within } from "./runtime.js";
 import type { Route, Server } from "./server.js";
 
 export const FLUSH_SECONDS = 5;
@@ -46,7 +46,7 @@ export function encode(fields: object): string {
   return stringify(Object.fromEntries(named));
 }
 
-export class Outbox {
+export class Outbox implements Queue {
   readonly #queue = new Set<Report>();
   #bytes = 0;
   #sent = 0;
@@ -86,7 +86,7 @@ export class Outbox {
     } else {
       this.#queue.add({ route, session, body, bytes, crashes: new Set() });
       this.#bytes += bytes;
-      this.#cancelExit ??= this.runtime.beforeExit?.(() => void this.finish(FLUSH_SECONDS * 1000));
+      this.#cancelExit ??= this.runtime.beforeExit?.(this);
       this.#schedule();
     }
   }
@@ -112,9 +112,23 @@ export class Outbox {
     return isDone();
   }
 
-  /** Makes one bounded try, and drops what is left. */
   async finish(timeoutMs: number): Promise<void> {
-    if (await this.flush(timeoutMs)) return;
+    if (!(await this.flush(timeoutMs))) this.#discard();
+  }
+
+  sendNow(post: (requests: Post[]) => number, isFinal: boolean): void {
+    const [batches, requests, left] = [[] as Report[][], [] as Post[], new Set(this.#queue)];
+    for (let batch = this.#nextBatch(left); batch[0]; batch = this.#nextBatch(left)) {
+      const bodies = batch.map((report) => report.body);
+      requests.push(this.server.postOf(batch[0].route, bodies));
+      batches.push(batch);
+      for (const report of batch) left.delete(report);
+    }
+    if (!this.server.hasOwnFetch) this.#settle(batches.slice(0, post(requests)).flat(), true);
+    if (isFinal && this.#queue.size) this.#discard();
+  }
+
+  #discard(): void {
     const count = this.#settle([...this.#queue], false);
     this.log.say("warn", `Stopping with reports unsent: ${count}. Dropped so far: ${this.#dropped}.`);
   }
@@ -139,7 +153,7 @@ export class Outbox {
   }
 
   #sendNext(timeoutMs: number): Promise<Result> {
-    const result = this.#send(this.#nextBatch(), timeoutMs).finally(() => {
+    const result = this.#send(this.#nextBatch(this.#queue), timeoutMs).finally(() => {
       if (this.#sending?.result === result) this.#sending = undefined;
     });
     this.#sending = { startedAt: Date.now(), result };
@@ -147,10 +161,10 @@ export class Outbox {
   }
 
   /** A trace may overtake a score, but a score never overtakes the trace that it is for. */
-  #nextBatch(): Report[] {
+  #nextBatch(reports: Iterable<Report>): Report[] {
     const batch: Report[] = [];
     let bytes = 0;
-    for (const report of this.#queue) {
+    for (const report of reports) {
       if (batch[0] && report.route !== batch[0].route) {
         if (report.route === "scores") continue;
         break;

@@ -13,8 +13,20 @@ export interface Runtime {
   cache?: Cache;
   /** Runs `work` later, without keeping the process alive for it. */
   inBackground?(work: () => void, milliseconds: number): void;
-  /** Runs `work` when the process has nothing else left to do. Returns a function that cancels this. */
-  beforeExit?(work: () => void): () => void;
+  /** Has `queue` emptied before the process ends. Returns a function that cancels this. */
+  beforeExit?(queue: Queue): () => void;
+}
+
+export interface Queue {
+  /** Makes one bounded try, and drops what is left. */
+  finish(timeoutMs: number): Promise<void>;
+  /** Sends with no event loop. `post` blocks, and returns how many of the requests were accepted. */
+  sendNow(post: (requests: Post[]) => number, isFinal: boolean): void;
+}
+
+export interface Post {
+  url: string;
+  init: RequestInit;
 }
 
 export function processVariables(): Variables {

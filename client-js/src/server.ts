@@ -2,7 +2,7 @@
 
 import { type Deployment, readDeployment } from "./deployment.js";
 import { Crashed, Invalid, messageOf, Refused, Unavailable } from "./errors.js";
-import { timerDelay } from "./runtime.js";
+import { type Post, timerDelay } from "./runtime.js";
 
 export const PRODUCTION = "production";
 
@@ -40,6 +40,8 @@ export class Server {
   readonly url: string;
   /** The address of the variant that this client serves, and so its key in a cache. */
   readonly variantUrl: string;
+  /** Whether requests go through the agent's own `fetch`, which nothing may bypass. */
+  readonly hasOwnFetch: boolean;
   readonly #routes: string;
   readonly #token: string;
   readonly #fetch: Fetch;
@@ -50,6 +52,7 @@ export class Server {
     const query = new URLSearchParams(variant ? { id: variant } : { environment });
     this.variantUrl = `${this.#routes}/variant${variant || environment !== PRODUCTION ? `?${query}` : ""}`;
     this.#token = token.trim();
+    this.hasOwnFetch = send !== undefined;
     // Edge runtimes refuse a `fetch` that is called as another object's method.
     this.#fetch = (address, init) => (send ?? fetch)(address, init);
   }
@@ -57,7 +60,7 @@ export class Server {
   /** Returns `held` itself while that is still right. */
   async fetch(held: Fetched | undefined, timeoutMs: number): Promise<Fetched> {
     const headers: Record<string, string> = held?.etag ? { "If-None-Match": held.etag } : {};
-    const [response, body] = await this.#request(this.variantUrl, headers, timeoutMs);
+    const [response, body] = await this.#request(this.variantUrl, this.#init(headers), timeoutMs);
     if (held && response.status === 304) return held;
     try {
       return { deployment: readDeployment(body), body, etag: response.headers.get("ETag") };
@@ -67,9 +70,14 @@ export class Server {
   }
 
   /** Each report is JSON already. */
+  postOf(route: Route, reports: string[]): Post {
+    const init = this.#init({ "Content-Type": "application/json" }, `{"${route}":[${reports.join(",")}]}`);
+    return { url: `${this.#routes}/${route}`, init };
+  }
+
   async send(route: Route, reports: string[], timeoutMs: number): Promise<Receipt> {
-    const [headers, body] = [{ "Content-Type": "application/json" }, `{"${route}":[${reports.join(",")}]}`];
-    const [, answer] = await this.#request(`${this.#routes}/${route}`, headers, timeoutMs, body);
+    const { url, init } = this.postOf(route, reports);
+    const [, answer] = await this.#request(url, init, timeoutMs);
     const { accepted, rejected, warnings } = documentIn(answer);
     if (typeof accepted !== "number" || !Array.isArray(rejected)) throw this.#strangeAnswer();
     return {
@@ -78,20 +86,22 @@ export class Server {
     };
   }
 
-  async #request(url: string, headers: Record<string, string>, timeoutMs: number, body?: string) {
-    this.#checkSettings();
-    const init = {
+  #init(headers: Record<string, string>, body?: string) {
+    return {
       method: body === undefined ? "GET" : "POST",
       headers: { ...headers, Authorization: `Bearer ${this.#token}` },
       body,
       redirect: "manual",
       // Frameworks such as Next.js may cache a fetch, which would hide a rollback.
       cache: "no-store",
-      signal: AbortSignal.timeout(timerDelay(timeoutMs)),
     } as const;
+  }
+
+  async #request(url: string, init: RequestInit, timeoutMs: number) {
+    this.#checkSettings();
     let answer: [Response, string];
     try {
-      const response = await this.#fetch(url, init);
+      const response = await this.#fetch(url, { ...init, signal: AbortSignal.timeout(timerDelay(timeoutMs)) });
       answer = [response, await response.text()];
     } catch (error) {
       throw new Unavailable(`${this.url} cannot be reached (${messageOf((error as Error)?.cause ?? error)}).`);

@@ -15,6 +15,7 @@ from gepa_web_client.outbox import FLUSH_SECONDS, Counts, Outbox
 from gepa_web_client.processes import PerProcess
 from gepa_web_client.recorder import Recorder
 from gepa_web_client.server import PRODUCTION, Server
+from gepa_web_client.termination import emptied_on_sigterm, watch_for_sigterm
 from gepa_web_client.variant import Context, Variant
 from gepa_web_client.watcher import Status, Watcher
 from gepa_web_client.wrapping import wrap
@@ -53,10 +54,11 @@ class Client:
         key = (server.url, scenario, variant or None, *([] if variant or environment == PRODUCTION else [environment]))
         cache = Cache(Path(cache_dir or default_folder()), key, log)
         self._watcher = Watcher(server, cache, log, variant=variant, wait=wait, max_age=max_age)
-        self._outbox = outbox = PerProcess(lambda: Outbox(server, log))
-        self._recorder = PerProcess(lambda: Recorder(outbox.get(), log))
+        self._outbox = outbox = PerProcess(lambda: emptied_on_sigterm(Outbox(server, log)))
+        self._recorder = PerProcess(lambda: emptied_on_sigterm(Recorder(outbox.get(), log)))
         self._context = Context(scenario, environment, self._recorder, log)
         weakref.finalize(self, self._watcher.stop)
+        self._watch_for_sigterm()
         if not server.url:
             log.say(logging.WARNING, "GEPA_URL is not set, so the agent's own values are used and nothing is reported.")
 
@@ -137,4 +139,10 @@ class Client:
     def _hand_out(self, session: SessionKey | None) -> Variant:
         key = uuid.uuid4().hex if session is None else str(session)
         self._context.has_served = True
+        # The program may have set a handler since, or this may be a fork.
+        self._watch_for_sigterm()
         return Variant(self._context, self._watcher.current(), key)
+
+    def _watch_for_sigterm(self) -> None:
+        self._outbox.get()  # It must exist by then, to hear that the process is stopping.
+        watch_for_sigterm()

@@ -23,6 +23,8 @@ BATCH_BYTES = 4_000_000
 GATHER_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 8.0
 FLUSH_SECONDS = 5.0
+SHUTDOWN_SECONDS = 60.0
+SHUTDOWN_FLUSH_SECONDS = 1.0
 CRASHES_TO_DROP = 4
 
 Route = Literal["traces", "scores"]
@@ -59,6 +61,7 @@ class Outbox:
         self._bytes = self._sent = self._dropped = self._refusals = 0
         self._batch_reports = BATCH_REPORTS
         self._sending = self._abandoned = False
+        self._stops_by = 0.0
 
     @property
     def counts(self) -> Counts:
@@ -81,6 +84,12 @@ class Outbox:
             self._drop("the queue is full")
         elif is_exiting():
             self.finish()
+        elif time.monotonic() < self._stops_by and not self.flush(SHUTDOWN_FLUSH_SECONDS):
+            self._stops_by = 0.0
+
+    def expect_to_stop(self) -> None:
+        """Sends each report as it is made, until one is slow. uvicorn ends its requests and runs no exit handlers."""
+        self._stops_by = time.monotonic() + SHUTDOWN_SECONDS
 
     def flush(self, timeout: float) -> bool:
         """Waits only for reports made before the call, and not for a server that refuses the token."""

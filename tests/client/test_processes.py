@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import textwrap
@@ -5,7 +6,7 @@ import textwrap
 import pytest
 
 PRELUDE = """
-import atexit, multiprocessing, os, sys, threading, time
+import atexit, multiprocessing, os, signal, sys, threading, time
 from gepa_web_client import Client, outbox, watcher
 client = Client("tickets", wait=20)
 """
@@ -43,6 +44,65 @@ def test_a_silent_server_does_not_hold_up_the_exit(server, run):
     assert "Stopping with reports unsent: 1." in result.stderr
 
 
+OWN_HANDLERS = {
+    "none": ("", -signal.SIGTERM),
+    "exits": ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))", 3),
+    "runs no exit handlers": ("signal.signal(signal.SIGTERM, lambda *_: os._exit(4))", 4),
+    "goes on": ("signal.signal(signal.SIGTERM, lambda *_: None)", 7),
+    "ignores it": ("signal.signal(signal.SIGTERM, signal.SIG_IGN)", 7),
+    "passes it on": ("old = signal.signal(signal.SIGTERM, lambda *args: callable(old) and old(*args))", 7),
+}
+
+
+@pytest.mark.parametrize("is_set_first", [True, False])
+@pytest.mark.parametrize(("handler", "status"), OWN_HANDLERS.values(), ids=OWN_HANDLERS)
+def test_sigterm_loses_no_report_and_leaves_the_exit_status_alone(server, run, handler, status, is_set_first):
+    program = f"""
+        {"" if is_set_first else handler}
+        outbox.GATHER_SECONDS = 600
+        client.variant("a").report(passed=True)
+        signal.raise_signal(signal.SIGTERM)
+        sys.exit(7)
+    """
+    result = run(program, before=f"import os, signal, sys; {handler if is_set_first else ''}")
+    assert (result.returncode, sessions(server), result.stderr) == (status, ["a"], "")
+
+
+def test_reports_of_a_graceful_shutdown_that_ends_by_the_signal_are_sent(server, run):
+    result = run("""
+        outbox.GATHER_SECONDS = 600
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        variant = client.variant("last request")
+        signal.raise_signal(signal.SIGTERM)
+        variant.report(passed=True)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    """)
+    assert (result.returncode, sessions(server)) == (-signal.SIGTERM, ["last request"])
+
+
+def test_sigterm_under_the_queues_lock_does_not_hang(server, run):
+    result = run("""
+        outbox.GATHER_SECONDS = 600
+        outbox.Outbox._start = lambda self, start=outbox.Outbox._start: [start(self), signal.raise_signal(15)]
+        client.variant("a").report(passed=True)
+        sys.exit(7)
+    """)
+    assert (result.returncode, sessions(server)) == (-signal.SIGTERM, ["a"])
+
+
+def test_a_silent_server_does_not_keep_sigterm_from_ending_the_process(server, run):
+    server.answering.clear()
+    result = run("""
+        from gepa_web_client import termination
+        termination.FLUSH_SECONDS = 0.1
+        Client("tickets", wait=0).variant("a").report(passed=True)
+        signal.raise_signal(signal.SIGTERM)
+    """)
+    assert result.returncode == -signal.SIGTERM
+    assert "Stopping with reports unsent: 1." in result.stderr
+
+
 def test_a_refusal_is_heard_with_no_logging_set_up(run, monkeypatch):
     monkeypatch.setenv("GEPA_TOKEN", "wrong")
     result = run("client.variant('a')")
@@ -67,7 +127,6 @@ def test_a_multiprocessing_child_flushes_its_own_reports_and_not_its_parents(ser
 
 def test_locks_held_at_a_fork_do_not_hang_the_child(server, run):
     result = run("""
-        import signal
         client.variant("parent")
         held = threading.Event()
         def hold():

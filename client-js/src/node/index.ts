@@ -6,6 +6,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { Client as WebClient } from "../client.js";
 import type { Cache, Runtime } from "../runtime.js";
+import { beforeExit } from "./exit.js";
 
 export * from "../index.js";
 
@@ -14,23 +15,9 @@ export class Client extends WebClient {
     return {
       cache: new FolderCache(cacheDir),
       inBackground: (work, milliseconds) => setTimeout(work, milliseconds).unref(),
-      beforeExit: (work) => {
-        if (!atExit.size) process.on("beforeExit", runAtExit);
-        atExit.add(work);
-        return () => {
-          atExit.delete(work);
-          if (!atExit.size) process.off("beforeExit", runAtExit);
-        };
-      },
+      beforeExit,
     };
   }
-}
-
-// Clients share one listener, since Node warns of a leak past ten.
-const atExit = new Set<() => void>();
-
-function runAtExit(): void {
-  for (const work of [...atExit]) work();
 }
 
 class FolderCache implements Cache {
