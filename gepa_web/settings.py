@@ -112,7 +112,9 @@ if "sqlite" in DATABASES["default"]["ENGINE"]:
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
         # Each batch of traces rewrites the same index pages. A longer log copies them to the database less often.
-        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=10000",
+        # Without secure_delete, erased text would stay in the file's free pages.
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA wal_autocheckpoint=10000; "
+        "PRAGMA secure_delete=ON",
     }
 else:
     if DATABASES["default"]["ENGINE"] == "django.db.backends.postgresql":

@@ -93,6 +93,8 @@ class Case:
     feedback: str
     transcript: Sequence[Message] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)
+    trace: int | None = None
+    """The id of the trace that it shows. A step that quotes it must record that in `Step.sources`."""
 
 
 @dataclass(frozen=True)

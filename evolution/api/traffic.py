@@ -8,7 +8,7 @@ from evolution.core.errors import TooLarge
 from evolution.core.roles import Permission
 from evolution.core.traffic.traces import PRODUCTION, ScoreReport, TraceReport
 from evolution.queries.people.access import scenario_for
-from evolution.queries.ratings.outputs import input_key_of, sealed_problems
+from evolution.queries.ratings.outputs import sealed_behind
 from evolution.queries.scenarios.listing import TraceFilter
 from evolution.queries.traffic.metrics import VariantMetrics, traffic_of, variant_metrics
 from evolution.schemas.records import TraceDocument, trace_document
@@ -54,7 +54,7 @@ def list_traces(request: ApiRequest, name: str, filters: Query[TraceFilter], pag
     scenario = scenario_for(request.auth, name)
     refuse_unknown_filters(request, TraceFilter.model_fields)
     traces, next_page = paging.of(filters.traces(scenario))
-    record_test_exposure(request.auth, sealed_problems(scenario, [input_key_of(scenario, each) for each in traces]))
+    record_test_exposure(request.auth, sealed_behind(scenario, traces))
     return TraceList(traces=list(map(trace_document, traces)), next_page=next_page)
 
 

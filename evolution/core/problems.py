@@ -1,12 +1,12 @@
 """Problems as plain values, and how they are divided into splits."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from evolution.core.templates import value_of
 from evolution.core.text import as_text, counted, digest, shorten
@@ -21,11 +21,19 @@ class Split(StrEnum):
 SHARES = {Split.VALIDATION: 0.3, Split.TRAIN: 0.4, Split.TEST: 0.3}
 
 
+class Source(NamedTuple):
+    """The ids of the trace that a problem's words came from, and of its session."""
+
+    trace: int
+    session: int
+
+
 @dataclass(frozen=True)
 class Example:
     input: str
     expected: str = ""
     extra: dict[str, Any] = field(default_factory=dict)
+    source: Source | None = field(default=None, compare=False)
 
     @cached_property
     def digest(self) -> str:
@@ -73,16 +81,26 @@ def assign_splits(
 
     What is `asked` keeps the split that it had `earlier`, so new rows never push a training problem into the test.
     `beside` counts the other problems in each split, so that these go to the splits that are below their share.
+    The problems of one session stay together, since a later turn repeats the earlier ones.
     """
     texts, keys = [each.asked(variables) for each in examples], [each.key_with(variables) for each in examples]
     places = {key: earlier[text] for text, key in zip(texts, keys, strict=True) if text in earlier}
     sizes = Counter(places.values()) + Counter(beside)
-    fresh = {text: key for text, key in zip(texts, keys, strict=True) if key not in places}
-    for text in sorted(fresh, key=lambda text: digest([seed, text])):
-        if fresh[text] not in places:
-            places[fresh[text]] = place = min(SHARES, key=lambda split: sizes[split] / SHARES[split])
-            sizes[place] += 1
+    groups: dict[str, set[int]] = defaultdict(set)
+    for example, text, key in zip(examples, texts, keys, strict=True):
+        groups[f"session {example.source.session}" if example.source else text].add(key)
+    for name in sorted(groups, key=lambda name: digest([seed, name])):
+        taken = {places[key] for key in groups[name] if key in places}
+        shortest = min(SHARES, key=lambda split: sizes[split] / SHARES[split])
+        place, fresh = most_open(taken) or shortest, groups[name].difference(places)
+        places |= dict.fromkeys(fresh, place)
+        sizes[place] += len(fresh)
     return {split: [each for each, key in zip(examples, keys, strict=True) if places[key] == split] for split in Split}
+
+
+def most_open(splits: Collection[Split]) -> Split | None:
+    """Returns the one of these splits that a search sees most of."""
+    return next((split for split in Split if split in splits), None)
 
 
 def conflict_warnings(examples: Sequence[Example], variables: Collection[str] = ()) -> list[str]:

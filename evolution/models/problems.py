@@ -57,6 +57,9 @@ class Problem(models.Model):
     is_curated = models.BooleanField(default=False, help_text="A person set its splits, so `apply` leaves them be.")
     must_pass = models.BooleanField(default=False)
     corrects = models.ForeignKey("self", models.PROTECT, null=True, related_name="corrections")
+    source = models.ForeignKey(
+        "Trace", models.PROTECT, null=True, related_name="problems", help_text="The trace that its words came from."
+    )
     erasure = models.ForeignKey(
         "AuditEvent", models.PROTECT, null=True, related_name="+", db_index=False, help_text="Set once it is erased."
     )

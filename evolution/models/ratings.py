@@ -36,6 +36,9 @@ class Rating(models.Model):
     blind_score = models.FloatField(null=True)
     input_key = models.BigIntegerField(null=True, help_text="Of its output's input, as a problem would have it.")
     steps = models.ManyToManyField(Step, related_name="ratings", help_text="Those whose reflection quoted it.")
+    problem = models.ForeignKey(
+        "Problem", models.PROTECT, null=True, related_name="+", help_text="The one made from its corrected answer."
+    )
     rated_at = models.DateTimeField(auto_now=True)
 
     class Meta:

@@ -7,6 +7,7 @@ from evolution.core.search.subsets import Fingerprint
 from evolution.core.settings.evolution import Search
 from evolution.models.fields import NAME_LENGTH, OrderedJSONField, one_of
 from evolution.models.scenarios import Configured, Variant
+from evolution.models.traces import Trace
 
 
 class RunStatus(models.TextChoices):
@@ -222,6 +223,7 @@ class Step(models.Model):
     other_parent = models.ForeignKey("Variant", models.PROTECT, null=True, related_name="+", help_text="In a merge.")
     child = models.ForeignKey("Variant", models.PROTECT, null=True, related_name="steps_as_child")
     minibatch = OrderedJSONField()
+    sources = models.ManyToManyField(Trace, related_name="steps", help_text="The traces that its request quoted.")
     component = models.CharField(max_length=200, blank=True)
     request = models.TextField(blank=True)
     reply = models.TextField(blank=True)

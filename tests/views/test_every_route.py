@@ -76,7 +76,7 @@ RULES = {
         POST /evolve_rubric, POST measure_edits, POST leave_out_edits, POST api:measure, POST api:leave_out""",
     frozenset(ADMINS): """
         GET /members, POST /change_role, POST /invite, POST /withdraw, POST /revoke, POST /agent_token, POST /policy,
-        POST /add_member, POST /settings, POST /archive, POST /restore, POST erase""",
+        POST /add_member, POST /settings, POST /archive, POST /restore, GET erase, POST erase""",
 }
 """A leading slash marks a page under /scenarios/NAME/."""
 ALLOWED = {tuple(entry.split()): who for who, entries in RULES.items() for entry in entries.split(",")}

@@ -39,7 +39,7 @@ MOST_QUERIES = {
     "Rollout": 25,
     "Variant": 45,
     "Problem": 20,
-    "Session": 15,
+    "Session": 16,
     "inbox": 10,
     "inbox row": 18,
     "log": 15,

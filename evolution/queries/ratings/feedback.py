@@ -13,6 +13,7 @@ from evolution.models import Rating, Run, Step
 from evolution.models.problems import RETIRED
 from evolution.models.ratings import NO_TEXTS
 from evolution.queries.ratings.outputs import WITH_OUTPUT, example_behind
+from evolution.queries.search.seal import sessions_of
 
 MOST_LOADED = 200
 FOR_EACH_CASE = 3
@@ -66,6 +67,7 @@ def _worded(run: Run) -> QuerySet[Rating]:
     ratings = (
         run.scenario.ratings.exclude(**NO_TEXTS).exclude(input_key=None).exclude(evaluation__problem__in_test=True)
     )
+    ratings = ratings.exclude(trace__session__in=sessions_of(run.scenario.problems.filter(in_test=True)))
     ratings = ratings if run.search.use_traffic else ratings.filter(trace=None)
     # An earlier search may have read other words than it has now.
     since_rated = Q(steps__run=run) | Q(steps__run__created_at__gte=F("rated_at"))
@@ -86,12 +88,17 @@ def _open_to(run: Run) -> list[Rating]:
     """Lists the least read ratings of training problems, and of traces whose input is not held out in any way."""
     held_out = {*run.splits.get(Split.VALIDATION, []), *run.splits.get(Split.TEST, []), *run.holdout}
     training = set(run.splits.get(Split.TRAIN, [])).difference(run.holdout)
-    barred = Q(in_test=True) | Q(in_validation=True) | RETIRED
+    problems, is_held_out = run.scenario.problems, Q(in_test=True) | Q(in_validation=True)
+    # A retired problem may have been held out, unless a correction has taken its place in training.
+    in_training = Q(input_key__in=problems.filter(in_train=True).values("input_key"))
+    barred = is_held_out | RETIRED & ~in_training
     # Left out before the limit, since those that can never be read would always be the least read.
-    of_trace = Q(evaluation=None) & ~Q(input_key__in=run.scenario.problems.filter(barred).values("input_key"))
+    is_open = ~Q(input_key__in=problems.filter(barred).values("input_key"))
+    of_trace = Q(evaluation=None) & is_open & ~Q(trace__session__in=sessions_of(problems.filter(is_held_out)))
+    of_training = Q(evaluation__problem__in_train=True) | Q(evaluation__isnull=False) & in_training & is_open
     ratings = [
         each
-        for each in _worded(run).filter(of_trace | Q(evaluation__problem__in_train=True))[:MOST_LOADED]
+        for each in _worded(run).filter(of_trace | of_training)[:MOST_LOADED]
         if each.evaluation is None
         or (problem := each.evaluation.problem).pk in training
         or not (problem.in_validation or problem.pk in held_out)

@@ -1,10 +1,10 @@
 """What a rating needs to know of its output, whether that is a trace or an evaluation."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from evolution.core.inputs import Turn, turns_of, words_of
 from evolution.core.problems import Example
@@ -102,6 +102,13 @@ def has_lost_texts(output: Output) -> bool:
     if isinstance(output, Evaluation):
         return not output.problem.input
     return output.session.erased_at is not None or (output.session.is_trimmed and not output.output)
+
+
+def sealed_behind(scenario: Scenario, outputs: Collection[Output]) -> QuerySet[Problem]:
+    """Selects the test problems that these outputs reveal: those with their inputs, or made from their sessions."""
+    keys = {input_key_of(scenario, each) for each in outputs} - {None}
+    sessions = {each.session_id for each in outputs if isinstance(each, Trace)}
+    return scenario.problems.filter(Q(input_key__in=keys) | Q(source__session__in=sessions), in_test=True)
 
 
 def sealed_problems(scenario: Scenario, keys: Iterable[int | None]) -> QuerySet[Problem]:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from django.db.models.functions import Coalesce
+
+from evolution.core.problems import Example, input_key
 from evolution.core.ratings.agreement import settled
 from evolution.models import Scenario
 
@@ -26,6 +29,28 @@ class RatedOutput:
     @property
     def passed(self) -> bool | None:
         return settled(self.votes)
+
+
+@dataclass(frozen=True)
+class RatedAnswers:
+    """What raters have said of the answers that a problem could be given."""
+
+    corrections: dict[int, str]
+    """The latest corrected answer to each trace."""
+    failed: set[tuple[int | None, int]]
+    """The keys of an input and of an output that someone failed, in any trace or evaluation."""
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "RatedAnswers":
+        corrected = scenario.ratings.filter(trace__isnull=False).exclude(expected="").order_by("rated_at")
+        output = Coalesce("trace__output", "evaluation__output")
+        failed = scenario.ratings.filter(passed=False).values_list("input_key", output).iterator()
+        return cls(
+            dict(corrected.values_list("trace__pk", "expected")), {(key, input_key(text)) for key, text in failed}
+        )
+
+    def is_failed(self, example: Example, answer: str) -> bool:
+        return (example.key, input_key(answer)) in self.failed
 
 
 def rated_outputs(scenario: Scenario) -> dict[OutputId, RatedOutput]:

@@ -1,7 +1,6 @@
 """A scenario's whole archive: its variants, problems, evaluations and steps."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +57,10 @@ def archive_of(scenario: Scenario, *, transcripts: bool = True) -> ArchiveFile:
             )
             for variant, row in zip(variants, scores, strict=True)
         ],
-        problems=[ArchivedProblem(**asdict(each.example), splits=each.splits) for each in problems],
+        problems=[
+            ArchivedProblem(input=each.input, expected=each.expected, extra=each.extra, splits=each.splits)
+            for each in problems
+        ],
         validation=[problem[pk] for pk in validation],
         seen=sorted(problem[pk] for pk in seen_ids(scenario) if pk in problem),
         setups=[described[pk].description for pk in setups],

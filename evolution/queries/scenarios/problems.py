@@ -15,7 +15,7 @@ from evolution.core.variables import templates_of, variables_wanted
 from evolution.models import Scenario
 from evolution.models.problems import KEY, SPLIT_FIELDS
 from evolution.queries.rollouts.deployments import live_variant
-from evolution.queries.search.seal import seen_keys
+from evolution.queries.search.seal import seen_keys, seen_sessions, sessions_of
 
 
 class StoredProblem(NamedTuple):
@@ -35,12 +35,19 @@ class Stock:
     """By input alone."""
     variables: Collection[str] = ()
     """Those that count in a key."""
+    sessions: dict[int, Split] = field(default_factory=dict)
+    """The split of each session that has problems in use."""
+    seen_sessions: set[int] = field(default_factory=set)
 
     def key_of(self, example: Example) -> int:
         return example.key_with(self.variables)
 
     def was_seen(self, example: Example) -> bool:
-        return example.key in self.seen or self.key_of(example) in self.seen
+        is_session_seen = example.source is not None and example.source.session in self.seen_sessions
+        return is_session_seen or example.key in self.seen or self.key_of(example) in self.seen
+
+    def split_of_session(self, example: Example) -> Split | None:
+        return self.sessions.get(example.source.session) if example.source else None
 
     @cached_property
     def sizes(self) -> Counter[Split]:
@@ -52,17 +59,22 @@ class Stock:
         return {each.key: split for split in reversed(Split) for each in self.problems.values() if split in each.splits}
 
     def places(self, examples: Iterable[Example]) -> dict[str, Split]:
-        """Maps inputs to the splits that they must go to: their own, or else train if a search has seen them."""
+        """Maps inputs to the splits that they must go to: their own, their session's, or else train if seen."""
         return {
-            example.asked(self.variables): self.in_use.get(key, Split.TRAIN)
+            example.asked(self.variables): self.in_use.get(key) or self.split_of_session(example) or Split.TRAIN
             for example in examples
-            if (key := self.key_of(example)) in self.in_use or self.was_seen(example)
+            if (key := self.key_of(example)) in self.in_use or self.split_of_session(example) or self.was_seen(example)
         }
 
     def admits(self, example: Example, split: Split | None) -> bool:
-        """Says whether a row may be added: it is not in use or erased, and for the test split it is unseen."""
-        is_taken = self.key_of(example) in self.in_use or example.key in self.erased
-        return not (is_taken or (split == Split.TEST and self.was_seen(example)))
+        """Says whether a row may be added.
+
+        It must not be in use or erased, must join its session's other problems, and for the test split must be unseen.
+        """
+        if self.key_of(example) in self.in_use or example.key in self.erased:
+            return False
+        place = self.split_of_session(example) or split
+        return split in (None, place) and not (place == Split.TEST and self.was_seen(example))
 
     def was_retired(self, example: Example, *, by_hand: bool = False) -> bool:
         """Says whether a row repeats a retired problem. With another answer it is a fix, unless that was erased."""
@@ -87,6 +99,9 @@ def stock_of(scenario: Scenario, variables: Collection[str] | None = None) -> St
         {(moved.get(pk, key), normalized(expected)): is_curated for pk, key, expected, is_curated in retired},
         set(scenario.problems.erased().values_list("input_key", flat=True)),
         variables,
+        # An earlier release may have divided a session, and then the most open of its splits counts.
+        {each: split for split in reversed(Split) for each in sessions_of(scenario.problems.in_split(split))},
+        seen_sessions(scenario),
     )
 
 

@@ -17,6 +17,7 @@ from evolution.core.search.progress import Move, Progress, Record, TriedEdit, Ve
 from evolution.core.search.sampling import rng_for
 from evolution.core.search.situation import Situation, writable
 from evolution.models import Evaluation, Problem, Run, Step, Variant
+from evolution.models.history import ERASED
 from evolution.queries.review.discussions import locked_passages
 from evolution.queries.rollouts.deployments import declined_ids
 from evolution.queries.search.archive import divided_validation
@@ -106,7 +107,7 @@ def check_that_undid(step: Step) -> tuple[Step, set[str]] | None:
     if step.state.get("move") != Move.REFLECT or not step.state.get("is_kept") or step.state.get("is_checked"):
         return None
     after = step.run.steps.filter(number__gt=step.number).exclude(outcome="")
-    check = next((each for each in after if each.state["move"] == Move.CHECK), None)
+    check = next((each for each in after if each.state.get("move") == Move.CHECK), None)
     if check is None:
         return None
     own, later = (Record.model_validate(each.state).edits for each in (step, check))
@@ -140,7 +141,7 @@ def _steps_carried_on(run: Run, declined: Collection[int]) -> QuerySet[Step]:
     was_vetoed = Q(status=Run.Status.SUCCEEDED, proposal=None, best_score__isnull=False)
     last = alike.filter(was_vetoed | Q(best__in=declined)).exclude(pk=run.pk).values_list("pk", flat=True).first()
     steps = Step.objects.filter(run__in=alike.filter(pk__gt=last or 0, pk__lte=run.pk))
-    return steps.exclude(outcome__in=["", Step.Outcome.STOPPED])
+    return steps.exclude(outcome__in=["", Step.Outcome.STOPPED]).exclude(request=ERASED)
 
 
 def _is_within_reach(run: Run, variant: Variant) -> bool:

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 
 from evolution.agents.reflection_prompts import Case
 from evolution.core.inputs import turns_of, with_listed_columns, words_of
-from evolution.core.problems import Example
+from evolution.core.problems import Example, Source
 from evolution.core.settings.scenario import Settings
 from evolution.core.templates import listed
 from evolution.core.text import counted, digest
@@ -17,6 +17,7 @@ from evolution.core.traffic.traces import PRODUCTION
 from evolution.core.variables import TOOL_RESULTS, variables_given
 from evolution.formats.scenarios.conventions import split_off_answer
 from evolution.models import Run, Scenario, Trace, Variant
+from evolution.queries.search.seal import sessions_of
 from evolution.queries.traffic.variables import NeededVariables, needed_variables
 
 MOST_TRACES_READ = 5000
@@ -24,8 +25,12 @@ MOST_SERVED_INPUTS = 500
 
 
 def without_held_out(scenario: Scenario, traces: QuerySet[Trace]) -> Iterator[Trace]:
-    """Leaves out those whose input is a validation or test problem, which reflection must never see, or was erased."""
+    """Leaves out those that would show reflection a validation or test problem, or an erased one.
+
+    That is a trace with such a problem's input, or from the session that it was made from.
+    """
     barred = scenario.problems.filter(Q(in_validation=True) | Q(in_test=True) | Q(input="")).order_by()
+    traces = traces.exclude(session__in=sessions_of(barred))
     for start in range(0, MOST_TRACES_READ, 100):
         if not (batch := [(example_of(each, scenario.settings).key, each) for each in traces[start : start + 100]]):
             return
@@ -88,7 +93,8 @@ def example_of(trace: Trace, settings: Settings) -> Example:
         text = divided[0]
     if isinstance(settings.input_columns, list):
         text, variables = with_listed_columns(text, variables, settings.input_columns)
-    return Example(text, trace.expected, ({TOOL_RESULTS: results} if results else {}) | variables)
+    extra = ({TOOL_RESULTS: results} if results else {}) | variables
+    return Example(text, trace.expected, extra, Source(trace.pk, trace.session_id))
 
 
 def served_score(trace: Trace, *, perfect: float) -> float:
@@ -105,7 +111,7 @@ def served_case(trace: Trace, settings: Settings, *, perfect: float) -> Case:
     asked = turns_of(trace.input) or []
     work = [{"role": each["role"], "content": words_of(each)} for each in trace.messages if each not in asked]
     score = served_score(trace, perfect=perfect)
-    return Case(example_of(trace, settings).input, trace.output, score, feedback, work)
+    return Case(example_of(trace, settings).input, trace.output, score, feedback, work, trace=trace.pk)
 
 
 def scored_reports(scenario: Scenario) -> int:

@@ -20,9 +20,8 @@ from evolution.queries.ratings.outputs import (
     WITH_OUTPUT,
     example_behind,
     exchange_of,
-    input_key_of,
     pass_mark,
-    sealed_problems,
+    sealed_behind,
 )
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
 from evolution.views.base import PageRequest, TextArea, scenario_page, valid
@@ -53,7 +52,7 @@ def rate_page(request: PageRequest, name: str) -> HttpResponse:
     draw = next_draw(actor=request.user, scenario=scenario, source=source)
     context = {"sources": sources, "source": source, "progress": progress_of(scenario, source, rater)}
     if draw:
-        record_test_exposure(request.user, sealed_problems(scenario, [input_key_of(scenario, draw.output)]))
+        record_test_exposure(request.user, sealed_behind(scenario, [draw.output]))
         context |= {
             "draw": draw,
             "example": example_behind(scenario, draw.output),

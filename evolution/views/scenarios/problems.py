@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
 from evolution.core.errors import Invalid
-from evolution.core.problems import Example, Split, conflict_warnings
+from evolution.core.problems import Example, Source, Split, conflict_warnings
 from evolution.core.requests import request_warnings
 from evolution.core.roles import Permission
 from evolution.core.scorers import Scoring, Scorings
@@ -127,7 +127,8 @@ def new_problem(request: PageRequest, name: str) -> HttpResponse:
     form = NewProblemForm(request.POST or None, initial=initial, label_suffix="")
     if form.is_valid():
         with refusals_on(form):
-            split, examples = form.cleaned_data["split"], [form.example()]
+            source = Source(kept.source.pk, kept.source.session_id) if kept and kept.source else None
+            split, examples = form.cleaned_data["split"], [replace(form.example(), source=source)]
             added = add_problems(actor=request.user, scenario=scenario, examples=examples, split=split, revive=True)
             if not added:
                 raise Invalid(_why_left_out(scenario, examples[0]))

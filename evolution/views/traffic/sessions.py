@@ -13,7 +13,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.timezone import make_aware
-from django.views.decorators.http import require_http_methods, require_POST
+from django.views.decorators.http import require_http_methods
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
@@ -21,11 +21,10 @@ from evolution.core.roles import Permission
 from evolution.core.traffic.metrics import MAIN_METRICS
 from evolution.core.traffic.traces import MIXED, PRODUCTION
 from evolution.models import Scenario, Session, Trace
-from evolution.queries.people.access import readable, scenario_for
-from evolution.queries.ratings.outputs import input_key_of, sealed_problems
+from evolution.queries.people.access import readable, require, scenario_for
+from evolution.queries.ratings.outputs import sealed_behind
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
 from evolution.queries.scenarios.listing import OUTCOMES
-from evolution.queries.traffic.copies import erasure_of
 from evolution.queries.traffic.search import is_tagged, mentions
 from evolution.views.base import (
     PageRequest,
@@ -35,12 +34,13 @@ from evolution.views.base import (
     scenario_page,
     status_of,
     valid,
+    values_seen,
 )
 from evolution.views.ratings.ratings import panels_for
 from evolution.views.scenarios.problems import SPLIT_CHOICES
 from evolution.workflows.scenarios.curation import plan_conversion, problems_from_traces
 from evolution.workflows.scenarios.problems import record_test_exposure
-from evolution.workflows.traffic.erasure import erase_session
+from evolution.workflows.traffic.erasure import Erasure, Remains, erase_session, last_erasure
 from evolution.workflows.traffic.imports import import_traces
 
 MOST_KEYS_MATCHED = 2000
@@ -179,14 +179,16 @@ def session_detail(request: PageRequest, pk: int) -> HttpResponse:
     traces = session.traces.prefetch_related("judgements").order_by("turn", "iteration")
     page = Paginator(traces, TRACES_ON_A_PAGE).get_page(request.GET.get("page") or _page_with(request, traces))
     scenario = session.scenario
-    record_test_exposure(request.user, sealed_problems(scenario, [input_key_of(scenario, each) for each in page]))
+    record_test_exposure(request.user, sealed_behind(scenario, list(page)))
     rows = [
         (panel, scorer_verdict(panel.output, scenario.settings), customer_verdict(panel.output))
         for panel in panels_for(request, scenario, page)
     ]
-    return scenario_page(
-        request, "traffic/session.html", scenario, session=session, page=page, rows=rows, erasure=erasure_of(session)
-    )
+    erasure: dict[str, Any] = {
+        "erasure": last_erasure(session),
+        "is_erasable": not (session.erased_at and Erasure.of(session).is_empty),
+    }
+    return scenario_page(request, "traffic/session.html", scenario, session=session, page=page, rows=rows, **erasure)
 
 
 def _page_with(request: PageRequest, traces: QuerySet[Trace]) -> int:
@@ -196,10 +198,16 @@ def _page_with(request: PageRequest, traces: QuerySet[Trace]) -> int:
     return ids.index(wanted) // TRACES_ON_A_PAGE + 1 if wanted in ids else 1
 
 
-@require_POST
+@require_http_methods(["GET", "POST"])
 def erase(request: PageRequest, pk: int) -> HttpResponse:
+    """Shows what an erasure would remove and what it would leave, and on a POST erases."""
     session = readable(request.user, Session, pk)
-    erase_session(actor=request.user, session=session, reason=request.POST.get("reason", ""))
+    if request.method == "GET":
+        require(request.user, Permission.MANAGE, session.scenario)
+        erasure = Erasure.of(session)
+        report = erasure.report() | Remains.after(erasure).report()
+        return scenario_page(request, "traffic/erase.html", session.scenario, session=session, done=report)
+    erase_session(actor=request.user, session=session, reason=request.POST.get("reason", ""), seen=values_seen(request))
     messages.success(request, "Its texts are erased.")
     return redirect(session)
 

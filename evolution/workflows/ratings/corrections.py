@@ -8,7 +8,7 @@ from evolution.core.roles import Permission
 from evolution.models import Actor, Evaluation, Problem, Rating, Trace, User
 from evolution.queries.people.access import require
 from evolution.queries.ratings.outputs import example_behind
-from evolution.workflows.scenarios.curation import add_problems, correct_problem, plan_conversion
+from evolution.workflows.scenarios.curation import add_problems, correct_problem, plan_conversion, withdraw_problem
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.transactions import locked
 
@@ -16,7 +16,7 @@ from evolution.workflows.transactions import locked
 def make_problem(*, actor: Actor, rating: Rating) -> Problem:
     """Adds the rated input as a problem with the corrected answer, or corrects the problem that was evaluated.
 
-    An input never changes its split, and one that a search has seen is never dealt to the test split.
+    A new problem is for training, so that reflection may read the rating. No input or session changes its split.
     """
     scenario = rating.scenario
     require(actor, Permission.CURATE, scenario)
@@ -26,16 +26,21 @@ def make_problem(*, actor: Actor, rating: Rating) -> Problem:
         example = replace(example_behind(scenario, rating.output), expected=rating.expected)
         alike = scenario.problems.in_use().filter(input_key=example.key)
         twins = [each for each in alike if each.key == example.key_with(scenario.keyed_by)]
-        problem = next((each for each in twins if each.expected == example.expected), None) or (
-            _correct(actor, rating, twins, example) if twins else _add(actor, rating, example)
-        )
+        if not (problem := next((each for each in twins if each.expected == example.expected), None)):
+            problem = _correct(actor, rating, twins, example) if twins else _add(actor, rating, example)
+            # Saving the rating would mark it as changed.
+            Rating.objects.filter(pk=rating.pk).update(problem=problem)
     for person in {actor, *User.objects.filter(username=rating.rater)}:
         record_test_exposure(person, [problem])
     return problem
 
 
 def _correct(actor: Actor, rating: Rating, twins: list[Problem], example: Example) -> Problem:
-    # A correction of a file's problem would be out of an erasure's reach, so a customer's words must not enter one.
+    if (made := rating.problem) and made in twins:
+        # Its rater has changed the answer. The first is taken back, so that an undo leaves neither.
+        withdraw_problem(actor=actor, problem=made, reason=f"{rating.rater} changed the corrected answer.")
+        return make_problem(actor=actor, rating=rating)
+    # The trace may only share its input with that problem, whose answer is not this rater's to change.
     if not isinstance(output := rating.output, Evaluation):
         raise Invalid(f"Problem {twins[0].pk} has this input already, with another answer. Correct it on its page.")
     problem = output.problem if output.problem in twins else twins[0]
@@ -52,6 +57,9 @@ def _add(actor: Actor, rating: Rating, example: Example) -> Problem:
         raise Invalid(f"Problem {output.problem_id} has been retired since.")
     else:
         examples, origin = [example], Problem.Origin(output.problem.origin)
-    if not (added := add_problems(actor=actor, scenario=scenario, examples=examples, split=None, origin=origin)):
+    added = add_problems(
+        actor=actor, scenario=scenario, examples=examples, split=None, origin=origin, for_training=examples
+    )
+    if not added:
         raise Invalid(f"It cannot be a problem. {left_out}")
     return added[0]

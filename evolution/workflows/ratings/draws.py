@@ -69,7 +69,7 @@ def undo_draw(*, actor: Actor, draw: Draw) -> None:
         typed = rating or draw
         _answer(draw, "", typed.comment, typed.expected)
         if rating:
-            delete_rating(rating)
+            delete_rating(actor, rating)
 
 
 def reopen_skip(*, actor: Actor, scenario: Scenario, source: Source) -> None:

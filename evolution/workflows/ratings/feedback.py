@@ -14,6 +14,7 @@ def show_ratings(run: Run, step: Step, cases: Sequence[Case]) -> RatedCases:
     rated = with_ratings(run, step, cases)
     if rated.ratings:
         step.ratings.add(*rated.ratings)
+        step.sources.add(*(each.trace_id for each in rated.ratings if each.trace_id))
         record_seen(run.scenario, map(_key_of, rated.ratings))
     return rated
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid
-from evolution.core.problems import SHARES, Example, Split
+from evolution.core.problems import SHARES, Example, Split, most_open
 from evolution.core.ratings.agreement import settled
 from evolution.core.ratings.judges import Judge, judge_named
 from evolution.core.scorers.rubrics import FAIL, PASS, material_for
@@ -29,6 +29,8 @@ class Case:
     example: Example
     input_key: int
     outputs: list[OutputId]
+    sessions: set[int]
+    """Those that its outputs came from, directly or through a problem."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,13 @@ class Intake:
 def take_in_ratings(actor: Actor, own: Scenario) -> Intake:
     """Adds problems for new and changed ratings, and retires those that no longer hold. Needs the scenario's lock.
 
-    All outputs for one input share a split, which never changes.
+    All outputs for one input or of one session share a split, which never changes.
     """
     parent = Scenario.objects.get(judge_scenarios=own)
     if (judge := judge_named(parent.settings, own.judge_name)) is None:
         raise Invalid(f"{parent} no longer has the judge {own.judge_name!r}, so this rubric is not used.")
     intake = _intake(parent, judge, own)
-    splits = _deal(own, {case.input_key for case in intake.cases})
+    splits = _deal(own, intake.cases)
     added, retired = _store_problems(
         own, {case.example.digest: (case, splits[case.input_key]) for case in intake.cases}
     )
@@ -70,8 +72,15 @@ def take_in_ratings(actor: Actor, own: Scenario) -> Intake:
 def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
     rated, left_out = rated_outputs(parent), Counter[str]()
     held_back = held_back_ids(parent)
-    problems = parent.problems.values_list("pk", "input_key", "in_test")
-    sealed = {key for pk, key, in_test in problems if in_test or pk in held_back}
+    problems = parent.problems.values_list("pk", "input_key", "source__session", "in_test")
+    sealed = [(key, session) for pk, key, session, in_test in problems if in_test or pk in held_back]
+    sealed_keys, sealed_sessions = {key for key, _ in sealed}, {session for _, session in sealed if session}
+    sessions = {
+        OutputId(trace, evaluation): own_session or problems_session
+        for trace, evaluation, own_session, problems_session in parent.ratings.values_list(
+            "trace_id", "evaluation", "trace__session", "evaluation__problem__source__session"
+        )
+    }
     earlier = {
         OutputId(trace, evaluation): (text, key)
         for trace, evaluation, text, key in cases_of(own).values_list(
@@ -84,7 +93,7 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
         text, key = _shown(parent, judge, ratings[0]) or earlier.get(output, ("", 0))
         if not text:
             left_out["with no input or no reply to judge"] += 1
-        elif key in sealed:
+        elif key in sealed_keys or sessions[output] in sealed_sessions:
             left_out[f"whose input is sealed in {parent}"] += 1
         else:
             alike[text, key][output] = ratings
@@ -95,7 +104,7 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
             continue
         remarks = dict.fromkeys(_remarks([each for group in outputs.values() for each in group], passed=passed))
         example = Example(text, PASS if passed else FAIL, {"comments": " ".join(remarks)} if remarks else {})
-        cases.append(Case(example, key, list(outputs)))
+        cases.append(Case(example, key, list(outputs), {sessions[each] for each in outputs} - {None}))
     return Intake(cases, left_out, any(rated[each].is_simulated for case in cases for each in case.outputs))
 
 
@@ -125,13 +134,18 @@ def _remarks(ratings: list[Rating], *, passed: bool) -> Iterator[str]:
             yield f"A right answer is: {rating.expected}"
 
 
-def _deal(own: Scenario, keys: set[int]) -> dict[int, Split]:
-    """Gives each new input the split that is furthest below its share."""
+def _deal(own: Scenario, cases: list[Case]) -> dict[int, Split]:
+    """Gives each new input the split of its session, or else the one that is furthest below its share."""
     splits = {key: Split(split) for key, split in cases_of(own).values_list("input_key", "split")}
-    sizes = Counter(splits.values())
-    for key in sorted(keys - splits.keys(), key=digest):
-        splits[key] = split = min(SHARES, key=lambda split: sizes[split] / SHARES[split])
-        sizes[split] += 1
+    sizes, of_session = Counter(splits.values()), defaultdict[int, set[Split]](set)
+    for case in sorted(cases, key=lambda case: (case.input_key not in splits, digest(case.input_key))):
+        if case.input_key not in splits:
+            taken = most_open({split for session in case.sessions for split in of_session[session]})
+            splits[case.input_key] = split = taken or min(SHARES, key=lambda split: sizes[split] / SHARES[split])
+            sizes[split] += 1
+        # An input that many sessions share, such as a greeting, would draw them all into one split.
+        if len(case.sessions) == 1:
+            of_session[min(case.sessions)].add(splits[case.input_key])
     return splits
 
 

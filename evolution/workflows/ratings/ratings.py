@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from django.db.models import Q
 from pydantic import ValidationError
 
 from evolution.agents.hooks import load_redactor
@@ -12,10 +11,11 @@ from evolution.core.ratings.reports import Opinion
 from evolution.core.roles import Permission
 from evolution.core.traffic.redaction import Redactor
 from evolution.core.traffic.traces import TraceReport, first_error
-from evolution.models import Actor, Rating, Scenario, User
-from evolution.models.ratings import NO_TEXTS, Draw, Output, link_to
-from evolution.queries.people.access import require
+from evolution.models import Actor, Problem, Rating, Scenario, User
+from evolution.models.ratings import Draw, Output, link_to
+from evolution.queries.people.access import granted_to, require
 from evolution.queries.ratings.outputs import has_lost_texts, input_key_of, pass_mark, scenario_of, sealed_problems
+from evolution.workflows.scenarios.curation import withdraw_problem
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.transactions import locked
 
@@ -103,20 +103,20 @@ def remove_rating(*, actor: Actor, rating: Rating) -> None:
     with locked(rating.scenario):
         if Rating.objects.filter(pk=rating.pk, is_random=True).exists():
             raise Stale("This output was drawn at random, so removing its rating would skew the sample. Change it.")
-        delete_rating(rating)
+        delete_rating(actor, rating)
 
 
-def delete_rating(rating: Rating) -> None:
-    """Deletes a rating, unless an erasure would need it to find a reflection. Needs the scenario's lock."""
+def delete_rating(actor: Actor, rating: Rating) -> None:
+    """Deletes a rating, and takes back the problem that was made from it. Needs the scenario's lock."""
+    # An erasure finds a reflection by the ratings that it quoted.
     if rating.steps.exists():
         raise Stale("A search has read this rating, so it can be changed but not withdrawn.")
-    Rating.objects.filter(pk=rating.pk).delete()
-
-
-def drop_rated_texts(outputs: Q) -> None:
-    """Removes what raters wrote of some outputs, which may quote them. Their verdicts stay."""
-    Rating.objects.filter(outputs).update(**NO_TEXTS, input_key=None)
-    Draw.objects.filter(outputs).update(**NO_TEXTS)
+    stored = Rating.objects.filter(pk=rating.pk)
+    if problem := Problem.objects.in_use().filter(pk__in=stored.values("problem")).first():
+        if Permission.CURATE not in granted_to(actor, rating.scenario):
+            raise Stale(f"A reviewer has made this rating {problem}, so it can be changed but not withdrawn.")
+        withdraw_problem(actor=actor, problem=problem, reason="The rating that it was made from was withdrawn.")
+    stored.delete()
 
 
 def record_reveal(actor: Actor, shown: Iterable[Rating]) -> None:

@@ -13,6 +13,7 @@ from evolution.core.templates import listed
 from evolution.core.text import counted, shorten, storable
 from evolution.models import Actor, Problem, Scenario, Trace
 from evolution.queries.people.access import require, require_unarchived
+from evolution.queries.ratings.settled import RatedAnswers
 from evolution.queries.scenarios.problems import Stock, stock_of, variables_in_use
 from evolution.queries.search.replay import example_of
 from evolution.queries.search.seal import seen_keys
@@ -33,24 +34,24 @@ def add_problems(
     split: Split | None,
     origin: Problem.Origin = Problem.Origin.HAND,
     revive: bool = False,
+    for_training: Sequence[Example] = (),
 ) -> list[Problem]:
     """Adds problems and returns the new ones. With no `split`, they are divided among the three splits.
 
-    It skips an input that is in use, one that was erased, and for the test split one that a search has seen.
-    It skips a retired problem too, unless told to `revive` it. Examples with one input and different answers are all
-    added, to one split, as `apply` adds them.
+    It skips what `Stock.admits` refuses. It skips a retired problem too, unless told to `revive` it. Examples with one
+    input and different answers are all added, to one split, as `apply` adds them. Those that are `for_training` are
+    dealt to the train split, unless their session is in another.
     """
     require(actor, Permission.CURATE, scenario)
     with locked(scenario):
         key_problems_by(scenario, variables_in_use(scenario, scenario.settings, scenario.applied))
         stock = stock_of(scenario)
         fresh, seed = _fresh(stock, examples, split, revive=revive), scenario.settings.evolution.gepa.seed
+        places = {each.asked(stock.variables): Split.TRAIN for each in for_training} | stock.places(fresh)
         assigned = (
             {split: fresh}
             if split
-            else assign_splits(
-                fresh, seed=seed, earlier=stock.places(fresh), beside=stock.sizes, variables=stock.variables
-            )
+            else assign_splits(fresh, seed=seed, earlier=places, beside=stock.sizes, variables=stock.variables)
         )
         added = [
             _add_to_splits(scenario, example, [place], origin) for place, group in assigned.items() for example in group
@@ -86,6 +87,7 @@ def correct_problem(*, actor: Actor, problem: Problem, example: Example, reason:
             raise Invalid(f"Problem {twin.pk} has this input and answer already. Retire this one instead.")
         correction = _add_to_splits(scenario, example, problem.splits, Problem.Origin.HAND)
         correction.corrects, correction.must_pass = problem, problem.must_pass
+        correction.source_id = problem.source_id or correction.source_id
         correction.save()
         before = _state(problem)
         _retire(problem)
@@ -103,6 +105,22 @@ def retire_problem(*, actor: Actor, problem: Problem, reason: str) -> Problem:
         _retire(problem)
         record_event(actor, AuditAction.PROBLEM_RETIRED, problem, reason=reason, before=before, after=_state(problem))
     return problem
+
+
+def withdraw_problem(*, actor: Actor, problem: Problem, reason: str) -> None:
+    """Takes back the adding of a problem, so that it may be added again. A correction gives way to its original."""
+    require(actor, Permission.CURATE, problem.scenario)
+    with locked(problem.scenario, problem):
+        _require_in_use(problem)
+        before = _state(problem)
+        if (original := problem.corrects) and not (original.splits or original.erasure_id):
+            original.is_curated, original.must_pass = original.origin != Problem.Origin.FILE, problem.must_pass
+            original.place_in(problem.splits)
+            original.save()
+        problem.is_curated = problem.must_pass = False
+        problem.place_in([])
+        problem.save()
+        record_event(actor, AuditAction.PROBLEM_RETIRED, problem, reason=reason, before=before, after=_state(problem))
 
 
 def set_must_pass(*, actor: Actor, problem: Problem, must_pass: bool) -> Problem:
@@ -125,6 +143,8 @@ def _add_to_splits(scenario: Scenario, example: Example, splits: list[Split], or
     if not problem.input:
         raise Invalid("This input was erased, so it cannot be a problem again.")
     problem.origin, problem.is_curated = origin, True
+    if example.source:
+        problem.source_id = example.source.trace
     problem.place_in(splits)
     problem.save()
     return problem
@@ -164,6 +184,8 @@ class ConversionPlan:
     ready: list[Example]
     unanswered: list[Trace]
     """Those that lack only an answer which the scorer can go by."""
+    corrected: list[Example]
+    """Those of the ready ones whose answer is a rater's."""
     without_input: int
     missing: list[set[str]]
     """For each trace that cannot be replayed, the variables that it lacks."""
@@ -191,8 +213,9 @@ class Conversion:
 
     def __str__(self) -> str:
         refused = len(self.plan.ready) - self.added
-        sealed = f"A search has seen {refused:,} more, which cannot be test problems." if refused else ""
-        return " ".join(filter(None, [f"Made {counted(self.added, 'problem')}.", self.plan.left_out, sealed]))
+        sealed = f"Left out {refused:,} more, which a search has seen or whose session is in another split."
+        made = f"Made {counted(self.added, 'problem')}."
+        return " ".join(filter(None, [made, self.plan.left_out, sealed if refused else ""]))
 
 
 def plan_conversion(
@@ -200,36 +223,45 @@ def plan_conversion(
 ) -> ConversionPlan:
     """Sorts traces by what they would make. `answers` are those that a person typed, by trace.
 
-    If the scorer needs an expected answer and a trace has none, the output of a trace that passed is used.
+    Failing that, the answer is a rater's correction, the trace's expected answer, or the output of a trace that passed
+    if the scorer needs one. It is never an output that a person has failed for that input.
     """
     scoring, found = scenario.settings.evolution.evaluate, list(traces[: MOST_TRACES_TAKEN + 1])
     if len(found) > MOST_TRACES_TAKEN:
         raise TooLarge(f"That is over {MOST_TRACES_TAKEN:,} traces. Narrow the filter.")
     needed, with_input = needed_variables(scenario, scenario.settings), [each for each in found if each.input.strip()]
-    answered, unanswered, missing = [], {}, []
+    answered: list[Example] = []
+    corrected: list[Example] = []
+    unanswered, missing, rated = {}, [], RatedAnswers.of(scenario)
     for trace in with_input:
-        typed = storable((answers or {}).get(trace.pk, "")).strip()
+        typed, example = storable((answers or {}).get(trace.pk, "")).strip(), example_of(trace, scenario.settings)
         served = trace.output if trace.passed and not scoring.needs_no_answer else ""
-        example = replace(example_of(trace, scenario.settings), expected=typed or trace.expected or served)
+        given = next((each for each in (trace.expected, served) if each and not rated.is_failed(example, each)), "")
+        correction = "" if typed else rated.corrections.get(trace.pk, "")
+        example = replace(example, expected=typed or correction or given)
         if names := needed.missing_from(example):
             missing.append(names)
         elif not (example.expected or scoring.needs_no_answer):
             # In a data file a blank can mean no labels or no call. In a trace it means that nobody has said.
             unanswered[example.digest] = example, trace
         elif not (cause := scoring.why_unscorable(example)):
-            answered.append(example)
+            (corrected if correction else answered).append(example)
         elif typed:
             raise Invalid(f"The answer “{shorten(typed, 60)}” cannot be used. {cause}")
         else:
             unanswered[example.digest] = example, trace
     stock = stock_of(scenario, variables_in_use(scenario, scenario.settings, scenario.applied))
-    fresh = _fresh(stock, [*(example for example, _ in unanswered.values()), *answered], None)
+    fresh = _fresh(stock, [*(example for example, _ in unanswered.values()), *answered, *corrected], None)
     # Traffic answers one input in many ways, and one of them makes the problem.
-    fresh = list({stock.key_of(each): each for each in fresh}.values())
+    by_raters = {each.digest for each in corrected}
+    fresh = list(
+        {stock.key_of(each): each for each in sorted(fresh, key=lambda each: each.digest in by_raters)}.values()
+    )
     return ConversionPlan(
         traces=len(found),
         ready=[each for each in fresh if each.digest not in unanswered],
         unanswered=[unanswered[each.digest][1] for each in fresh if each.digest in unanswered],
+        corrected=[each for each in fresh if each.digest in by_raters],
         without_input=len(found) - len(with_input),
         missing=missing,
     )
@@ -248,5 +280,7 @@ def problems_from_traces(
     with locked(scenario):
         plan = plan_conversion(scenario, traces, answers)
         origin = Problem.Origin.TRAFFIC
-        added = add_problems(actor=actor, scenario=scenario, examples=plan.ready, split=split, origin=origin)
+        added = add_problems(
+            actor=actor, scenario=scenario, examples=plan.ready, split=split, origin=origin, for_training=plan.corrected
+        )
     return Conversion(len(added), plan)

@@ -1,7 +1,7 @@
 """Stores problems, and records who saw test problems."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import replace
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example
@@ -10,11 +10,18 @@ from evolution.models import Actor, Problem, Scenario, TestExposure, User
 
 
 def store_problem(scenario: Scenario, example: Example, *, origin: Problem.Origin) -> Problem:
-    """Finds or creates a problem. A new one is in no split. Needs the scenario's lock."""
-    example = Example(storable(example.input), storable(example.expected), example.extra)
+    """Finds or creates a problem. A new one is in no split, and is linked to its source. Needs the scenario's lock."""
+    example = replace(example, input=storable(example.input), expected=storable(example.expected))
     if not example.input.strip():
         raise Invalid("Give an input.")
-    fields = asdict(example) | {"origin": origin, "variables_key": example.key_with(scenario.keyed_by)}
+    fields = {
+        "input": example.input,
+        "expected": example.expected,
+        "extra": example.extra,
+        "origin": origin,
+        "source_id": example.source and example.source.trace,
+        "variables_key": example.key_with(scenario.keyed_by),
+    }
     return scenario.problems.get_or_create(digest=example.digest, defaults=fields)[0]
 
 

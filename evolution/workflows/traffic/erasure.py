@@ -1,127 +1,172 @@
-"""Erases a session's words, and the copies that were made of them. Metrics, scores and the audit log stay."""
+"""Erases a session's words, and all that was derived from them. Metrics, scores and the audit log stay."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
 
-from django.db.models import F, Q
+from django.db import connection
+from django.db.models import F, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
+from evolution.core.seen import Seen, require_unchanged
+from evolution.core.traffic.quotations import Quotations
 from evolution.formats.scenarios.archives import keep_copy
-from evolution.models import (
-    Actor,
-    AuditEvent,
-    Call,
-    Evaluation,
-    Judgement,
-    Problem,
-    Run,
-    Scenario,
-    Session,
-    Step,
-    Trace,
-)
+from evolution.models import Actor, AuditEvent, Comment, Evaluation, Problem, Run, Scenario, Session, Step, Variant
 from evolution.models.history import ERASED
+from evolution.models.problems import SPLIT_FIELDS
 from evolution.queries.people.access import require
+from evolution.queries.ratings.judges import with_judges
 from evolution.queries.scenarios.exports import archive_copy_path, archive_of
-from evolution.queries.traffic import copies
+from evolution.queries.traffic.copies import quotations_of, variants_quoting
+from evolution.queries.traffic.derived import DERIVED, Derived, problems_alike, problems_from, runs_from, steps_from
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.form_records import drop_drafts
-from evolution.workflows.ratings.ratings import drop_rated_texts
 from evolution.workflows.search.runs import end_run, queue_evaluation
 from evolution.workflows.transactions import locked
 
 
-def erase_session(*, actor: Actor, session: Session, reason: str) -> AuditEvent:
-    """Erases a session's texts, now and in any later trace, with the problems and reflections made from them.
+@dataclass(frozen=True)
+class Erasure:
+    """What erasing a session would remove."""
 
-    Returns the audit event, which lists what was erased and what still holds the words. A variant never changes,
-    so one that quotes them is only named.
+    session: Session
+    problems: list[int]
+    steps: list[int]
+    runs: list[Run]
+
+    @classmethod
+    def of(cls, session: Session) -> "Erasure":
+        made = problems_from(session)
+        steps = Step.objects.filter(pk__in=steps_from(session, made)).exclude(request=ERASED)
+        problems = Problem.objects.filter(pk__in=made, erasure=None)
+        ids = [list(rows.values_list("pk", flat=True)) for rows in (problems, steps)]
+        return cls(session, ids[0], ids[1], list(runs_from(session, made, ids[1])))
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self.session.erased_at) and not (self.problems or self.steps)
+
+    def rows(self, derived: Derived) -> QuerySet[Any]:
+        return derived.rows(traces=self.session.traces.all(), problems=self.problems, steps=self.steps)
+
+    def report(self) -> dict[str, Any]:
+        """Counts what goes, for the page that asks first and for the audit log."""
+        counts = {derived.name: self.rows(derived).count() for derived in DERIVED}
+        cancelled = [run.pk for run in self.runs if not run.is_finished]
+        return counts | {"problems": self.problems, "runs_cancelled": cancelled}
+
+
+@dataclass(frozen=True)
+class Remains:
+    """What would still hold a session's words, because no link leads to it or it cannot be changed."""
+
+    scenario: Scenario
+    quotations: Quotations
+    variants: dict[tuple[str, str], set[str]]
+    last_variant: int
+    problems: list[int]
+    unlinked: int
+    """The problems from traffic with no known source, if the session has lost the texts to compare them with."""
+
+    @classmethod
+    def after(cls, erasure: Erasure) -> "Remains":
+        session, scenario = erasure.session, erasure.session.scenario
+        alike = problems_alike(session).filter(erasure=None).exclude(pk__in=erasure.problems)
+        unlinked = scenario.problems.filter(origin=Problem.Origin.TRAFFIC, source=None, erasure=None)
+        count = unlinked.count() if session.is_trimmed or session.erased_at else 0
+        quotations = quotations_of(session, erasure.problems)
+        return cls(scenario, quotations, {}, 0, list(alike.values_list("pk", flat=True)), count).with_new_variants()
+
+    def with_new_variants(self) -> "Remains":
+        variants = Variant.objects.filter(scenario__in=with_judges(self.scenario))
+        last = variants.latest("pk").pk
+        found = variants_quoting(self.quotations, variants.filter(pk__gt=self.last_variant, pk__lte=last))
+        return replace(self, variants=self.variants | found, last_variant=last)
+
+    def report(self) -> dict[str, Any]:
+        comments = Comment.objects.filter(proposal__scenario=self.scenario).values_list("proposal", "pk", "text")
+        return {
+            "variants_quoting": [name for scenario, name in self.variants if scenario == self.scenario.name],
+            "rubrics_quoting": [list(names) for names in self.variants if names[0] != self.scenario.name],
+            "quoted": sorted(set().union(*self.variants.values())),
+            "comments_quoting": [[proposal, pk] for proposal, pk, text in comments if self.quotations.found_in(text)],
+            "problems_alike": self.problems,
+            "problems_unlinked": self.unlinked,
+        }
+
+
+def erase_session(*, actor: Actor, session: Session, reason: str, seen: Seen | None = None) -> AuditEvent:
+    """Erases a session's texts, now and in any later trace, with all that was derived from them.
+
+    Returns the audit event, which lists what was erased and what still holds the words. `seen` has the problems that
+    the actor was told would go.
     """
     scenario = session.scenario
     require(actor, Permission.MANAGE, scenario)
     reason = require_reason(reason)
-    # Reading every variant is slow, so only those made meanwhile are read under the lock.
-    newest, quotations = scenario.variants.latest("pk").pk, copies.quotations_of(session)
-    quoting = copies.variants_quoting(quotations, scenario.variants.filter(pk__lte=newest))
+    # Reading every text is slow, so only the variants that were made meanwhile are read under the lock.
+    remains = Remains.after(Erasure.of(session))
     with locked(scenario, session):
-        if (event := copies.erasure_of(session)) is None:
-            quoting |= copies.variants_quoting(quotations, scenario.variants.filter(pk__gt=newest))
-            event = _erase(actor, session, reason=reason, quoting=quoting)
-            Run.objects.filter(pk__in=copies.runs_quoting(quotations, scenario)).update(cause=ERASED)
+        erasure = Erasure.of(session)
+        if not (erasure.is_empty and (event := last_erasure(session))):
+            require_unchanged(seen, {"problems": erasure.problems})
+            after = erasure.report() | remains.with_new_variants().report()
+            # The event comes first, since the triggers let an evaluation be blanked only for a problem that it lists.
+            event = record_event(actor, AuditAction.SESSION_ERASED, session, reason=reason, after=after)
+            _erase(actor, erasure, event)
+    _empty_the_log()
     _renew_archive_copies(scenario)
     return event
 
 
-def _erase(actor: Actor, session: Session, *, reason: str, quoting: dict[str, set[str]]) -> AuditEvent:
-    problems = copies.problems_made_from(session)
-    ids = [problem.pk for problem in problems]
-    steps, evaluations = copies.steps_shown(session, ids), Evaluation.objects.filter(problem__in=ids)
-    runs = copies.runs_using(session, ids, steps)
-    kept = copies.problems_alike(session).filter(erasure=None).exclude(pk__in=ids)
-    judges = session.scenario.judge_scenarios.all()
-    quotations = copies.quotations_of(session) if judges else None
-    rubrics = {own.name: copies.variants_quoting(quotations, own.variants.all()) for own in judges if quotations}
-    after = {
-        "traces": session.traces.count(),
-        "problems": ids,
-        "evaluations": evaluations.count(),
-        "reflections": len(steps),
-        "runs_cancelled": [run.pk for run in runs],
-        "variants_quoting": list(quoting),
-        "rubrics_quoting": [[name, variant] for name, found in rubrics.items() for variant in found],
-        "quoted": sorted(set().union(*(each for found in (quoting, *rubrics.values()) for each in found.values()))),
-        "problems_alike": list(kept.values_list("pk", flat=True)),
-        "had_inputs": bool(copies.inputs_of(session)),
-    }
-    # The event comes first, since the triggers let an evaluation be blanked only for a problem that it lists.
-    event = record_event(actor, AuditAction.SESSION_ERASED, session, reason=reason, after=after)
-    for problem in problems:
-        _erase_problem(problem, event)
-    evaluations.filter(error="").update(**Evaluation.BLANKS)
-    evaluations.exclude(error="").update(**Evaluation.BLANKS, error=ERASED)
-    Step.objects.filter(pk__in=steps).update(request=ERASED, reply="", new_text="", note="")
-    Judgement.objects.filter(trace__session=session).exclude(error="").update(error=ERASED)
-    Judgement.objects.filter(trace__session=session).update(feedback="")
-    drop_rated_texts(Q(trace__session=session))
-    drop_rated_texts(Q(evaluation__problem__in=ids))
-    drop_drafts(_pages_showing(session, ids, evaluations.values_list("pk", flat=True)))
+def last_erasure(session: Session) -> AuditEvent | None:
+    events = session.scenario.events.filter(action=AuditAction.SESSION_ERASED, subject=str(session))
+    return events.first() if session.erased_at else None
+
+
+def _erase(actor: Actor, erasure: Erasure, event: AuditEvent) -> None:
+    session, retired = erasure.session, dict.fromkeys([*SPLIT_FIELDS.values(), "must_pass"], False)
+    # A problem's key stays, so that its input is never taken in again.
+    Problem.objects.filter(pk__in=erasure.problems).update(erasure=event, is_curated=True, **retired)
+    for derived in DERIVED:
+        derived.remove_from(erasure.rows(derived))
+    drop_drafts(_pages_showing(session, erasure.problems))
     # An apply that is under way planned on these problems as they were.
     Scenario.objects.filter(pk=session.scenario_id).update(data_revision=F("data_revision") + 1)
-    session.traces.update(**Trace.no_body())
     session.erased_at = session.erased_at or timezone.now()
     session.save(update_fields=["erased_at"])
-    _stop_work_on(actor, runs, problems=ids, steps=steps)
-    return event
+    for run in erasure.runs:
+        if run.is_finished:
+            Run.objects.filter(pk=run.pk).update(cause=ERASED)
+            continue
+        end_run(actor, run, Run.Status.CANCELLED, cause="It was using the words of a session that has been erased.")
+        if run.kind == Run.Kind.EVALUATE and run.proposal and run.proposal.is_open:
+            queue_evaluation(actor, run.proposal)
 
 
-def _pages_showing(session: Session, problems: Collection[int], evaluations: Iterable[int]) -> list[str]:
+def _pages_showing(session: Session, problems: Collection[int]) -> list[str]:
     """Lists the pages on which a form may have been filled in with the session's words."""
+    evaluations = Evaluation.objects.filter(problem__in=problems).values_list("pk", flat=True)
     return [
         session.get_absolute_url(),
-        *(reverse(page, args=[session.scenario.name]) for page in ("rate", "new_problem")),
+        *(reverse(page, args=[session.scenario.name]) for page in ("rate", "new_problem", "make_problems")),
         *(reverse(page, args=[pk]) for page in ("problem", "transcripts") for pk in problems),
         *(reverse("evaluation", args=[pk]) for pk in evaluations),
     ]
 
 
-def _erase_problem(problem: Problem, event: AuditEvent) -> None:
-    """Blanks and retires a problem. Its input's key stays, so that the same input is never taken in again."""
-    problem.input, problem.expected, problem.extra = "", "", {}
-    problem.erasure, problem.is_curated, problem.must_pass = event, True, False
-    problem.place_in([])
-    problem.save()
-
-
-def _stop_work_on(actor: Actor, runs: Sequence[Run], *, problems: Collection[int], steps: Collection[int]) -> None:
-    # An answer whose call is gone is dropped, so those in flight cannot bring the words back.
-    Call.objects.filter(Q(problem__in=problems) | Q(step__in=steps)).delete()
-    for run in runs:
-        end_run(actor, run, Run.Status.CANCELLED, cause="It was using the words of a session that has been erased.")
-        if run.kind == Run.Kind.EVALUATE and run.proposal and run.proposal.is_open:
-            queue_evaluation(actor, run.proposal)
+def _empty_the_log() -> None:
+    """Empties SQLite's write-ahead log, which holds the pages as they were before the erasure."""
+    if connection.vendor == "sqlite" and not connection.in_atomic_block:
+        with connection.cursor() as cursor:
+            # It keeps writers waiting while it waits for readers, so it must give up soon.
+            patience = cursor.execute("PRAGMA busy_timeout").fetchone()[0]
+            for pragma in ("busy_timeout=1000", "wal_checkpoint(TRUNCATE)", f"busy_timeout={patience}"):
+                cursor.execute(f"PRAGMA {pragma}")
 
 
 def _renew_archive_copies(scenario: Scenario) -> None:

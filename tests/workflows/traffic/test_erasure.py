@@ -16,7 +16,7 @@ from evolution.workflows.engine import leases
 from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.scenarios.curation import correct_problem, problems_from_traces
 from evolution.workflows.search.measurements import measure_variant
-from evolution.workflows.search.runs import pause_run
+from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.retention import drop_old_texts
 from evolution.workflows.traffic.traces import record_traces
@@ -36,7 +36,7 @@ def report(scenario, key="private", **changes):
 
 def make_problem(session, split=Split.VALIDATION):
     problems_from_traces(actor=SYSTEM, scenario=session.scenario, traces=session.traces.all(), split=split)
-    return Problem.objects.get(input=WORDS)
+    return Problem.objects.get(source__session=session)
 
 
 def erase(session):
@@ -90,9 +90,10 @@ def test_the_page_names_what_still_holds_the_words(apply, pages, admin):
 
 def test_a_providers_error_that_repeats_the_words_is_erased_and_never_audited(scenario):
     session = report(scenario)
+    make_problem(session)
     run = measure_variant(actor=SYSTEM, variant=scenario.variants.get(), split=Split.VALIDATION)
-    pause_run(actor=SYSTEM, run=run, cause=f"The model answered 400: “Flagged: {WORDS}”")
-    assert tables_with(NAME) == {"Trace", "Run"}
+    end_run(SYSTEM, run, Run.Status.FAILED, cause=f"The model answered 400: “Flagged: {WORDS}”")
+    assert tables_with(NAME) == {"Trace", "Problem", "Run"}
     erase(session)
     assert tables_with(NAME) == set()
 
@@ -111,13 +112,60 @@ def test_only_an_admin_may_erase(scenario, reviewer):
         erase_session(actor=reviewer, session=report(scenario), reason="They asked.")
 
 
-def test_a_problem_is_found_after_the_sessions_other_texts_have_aged_out(apply):
+CHAT = [{"role": "user", "content": WORDS}, {"role": "assistant", "content": f"Hello {NAME}"}]
+
+
+@pytest.mark.parametrize("given", [WORDS, CHAT])
+def test_a_problem_is_found_after_the_sessions_texts_have_aged_out(apply, given):
     scenario = apply(traces={"keep_days": 30}).scenario
-    session = report(scenario, at=(timezone.now() - timedelta(days=31)).isoformat())
+    session = report(scenario, input=given, at=(timezone.now() - timedelta(days=31)).isoformat())
     make_problem(session)
     drop_old_texts(scenario)
-    assert Trace.objects.get().output == ""
+    assert tables_with(NAME) == {"Problem"}
     erase(session)
+    assert tables_with(NAME) == set()
+
+
+def test_another_sessions_problem_with_the_same_input_stays(apply):
+    scenario = apply(gepa={"max_reflection_calls": 1}).scenario
+    kept = make_problem(report(scenario, "another"), Split.TRAIN)
+    session = report(scenario)
+    search(scenario)
+    done = erase(session)
+    assert (done["problems"], done["problems_alike"]) == ([], [kept.pk])
+    assert Problem.objects.in_use().get(pk=kept.pk).input == WORDS
+
+
+def test_served_inputs_that_stood_in_for_a_training_split_are_erased(apply):
+    scenario = apply(evolution={"train": None}, gepa={"max_reflection_calls": 1}).scenario
+    session = report(scenario, passed=None)
+    search(scenario)
+    assert "Problem" in tables_with(NAME)
+    erase(session)
+    assert tables_with(NAME) == set()
+
+
+@pytest.mark.parametrize("strategy", ["auto", "classic", "lean"])
+def test_a_search_can_be_read_and_followed_after_its_steps_are_erased(apply, pages, admin, strategy):
+    scenario = apply(gepa={"strategy": strategy, "max_reflection_calls": 4}).scenario
+    session = report(scenario)
+    make_problem(session, Split.TRAIN)
+    run = search(scenario)
+    assert erase(session)["reflections"]
+    for page in filter(None, [run, *run.steps.all(), run.proposal]):
+        assert pages(admin).get(page.get_absolute_url()).status_code == 200
+    assert (search(scenario).status, tables_with(NAME)) == (Run.Status.SUCCEEDED, set())
+
+
+def test_the_page_shows_what_will_go_and_erases_no_more_than_it_showed(scenario, pages, admin):
+    session, client = report(scenario), pages(admin)
+    path = f"/sessions/{session.pk}/erase/"
+    assert client.get(path).context["done"]["problems"] == []
+    made = make_problem(session)
+    client.post(path, {"reason": "They asked.", "seen": '{"problems": []}'})
+    assert tables_with(NAME) == {"Trace", "Problem"}
+    assert client.get(path).context["done"]["problems"] == [made.pk]
+    client.post(path, {"reason": "They asked.", "seen": f'{{"problems": [{made.pk}]}}'})
     assert tables_with(NAME) == set()
 
 

@@ -10,13 +10,17 @@ from evolution.models import Run, Variant
 from evolution.queries.review.evidence import Comparison, pairs_of
 from evolution.queries.search.archive import divided_validation, not_yet_evaluated
 from evolution.queries.search.plans import Plan
-from evolution.queries.search.seal import held_back_ids, seen_ids
+from evolution.queries.search.seal import first_of_each_session, held_back_ids, seen_ids
 from evolution.workflows.engine.passes import require_pass
 
 
 def half_held_back(plan: Plan) -> list[int]:
     seen, held = seen_ids(plan.live.scenario), held_back_ids(plan.live.scenario)
-    return divide_validation(plan.splits[Split.VALIDATION], set(plan.splits[Split.TRAIN]), seen=seen, held=held)[0]
+    validation, train = plan.splits[Split.VALIDATION], set(plan.splits[Split.TRAIN])
+    # One problem stands for its session, so that a session is held back whole.
+    first = first_of_each_session(plan.live.scenario, validation)
+    kept = set(divide_validation(list(dict.fromkeys(first.values())), train, seen=seen, held=held)[0])
+    return [problem for problem in validation if first[problem] in kept]
 
 
 def holdout_of(run: Run) -> list[int]:

@@ -30,6 +30,7 @@ def take_served_traces(run: Run, step: Step, traces: Sequence[Trace]) -> None:
         problem = store_problem(run.scenario, example_of(trace, run.settings), origin=Problem.Origin.TRAFFIC)
         step.uses.create(trace=trace, problem=problem, score=served_score(trace, perfect=run.search.perfect_score))
     record_seen(run.scenario, (example_of(trace, run.settings).key for trace in traces))
+    step.sources.add(*traces)
     step.minibatch = [use.problem_id for use in step.uses.all()]
     step.save(update_fields=["minibatch"])
 
@@ -97,8 +98,9 @@ def ask_for_reflection(
         return
     step.component = next_component(_worth_rewriting(run, step.parent, components), last=last_component(step.parent))
     target, rejected = rewrite_target(run, step.parent, step.component), rejected_changes(run.scenario, step.component)
-    if shown := [input_key(case.input) for change in rejected for case in change.failures]:
-        record_seen(run.scenario, shown)
+    if shown := [case for change in rejected for case in change.failures]:
+        record_seen(run.scenario, (input_key(case.input) for case in shown))
+        step.sources.add(*(case.trace for case in shown if case.trace))
     prompt = prompt or run.search.reflection_prompt
     rated = show_ratings(run, step, cases)
     step.request = write_request(

@@ -1,0 +1,109 @@
+"""What is derived from a trace, found by the links that were recorded when it was made.
+
+Erasure and retention both work from `DERIVED`. A table that holds such text needs one line there.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Case, Model, Q, QuerySet, TextField, Value, When
+
+from evolution.core.problems import input_key
+from evolution.models import Call, Evaluation, Judgement, Problem, Rating, Run, Session, Step, Trace
+from evolution.models.history import ERASED
+from evolution.models.ratings import NO_TEXTS, Draw
+from evolution.models.runs import UNFINISHED
+from evolution.queries.ratings.judges import with_judges
+from evolution.queries.search.replay import example_of
+
+NO_ERROR_TEXT = {"error": Case(When(error="", then=Value("")), default=Value(ERASED), output_field=TextField())}
+# A step of this strategy keeps what it found in its state, and tells the later steps. The others keep only numbers.
+IN_AUTO = Q(run__in=Run.objects.filter(strategy="auto"))
+NO_FINDINGS = Case(When(IN_AUTO, then=Value("{}")), default="state", output_field=TextField())
+NO_PROBLEM = {"input": "", "expected": "", "extra": {}}
+NO_REFLECTION = {"request": ERASED, "reply": "", "new_text": "", "note": "", "state": NO_FINDINGS}
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A table that holds derived text, with the lookups that lead from a row to what it was derived from."""
+
+    name: str
+    model: type[Model]
+    blanks: Mapping[str, Any] | None
+    """What is left of a row's texts. With None the row is deleted."""
+    trace: str = ""
+    problem: str = ""
+    step: str = ""
+
+    def rows(
+        self, *, traces: QuerySet[Trace], problems: Collection[int] = (), steps: Collection[int] = ()
+    ) -> QuerySet[Any]:
+        links = ((self.trace, traces), (self.problem, problems), (self.step, steps))
+        found = Q(*((f"{lookup}__in", sources) for lookup, sources in links if lookup), _connector=Q.OR)
+        return self.model._default_manager.filter(found)
+
+    def remove_from(self, rows: QuerySet[Any]) -> int:
+        return rows.delete()[0] if self.blanks is None else rows.update(**self.blanks)
+
+
+DERIVED = [
+    Derived("problems", Problem, NO_PROBLEM, problem="pk"),
+    Derived("evaluations", Evaluation, Evaluation.BLANKS | NO_ERROR_TEXT, problem="problem"),
+    Derived("reflections", Step, NO_REFLECTION, step="pk"),
+    Derived("judgements", Judgement, {"feedback": ""} | NO_ERROR_TEXT, trace="trace"),
+    Derived("ratings", Rating, NO_TEXTS | {"input_key": None}, trace="trace", problem="evaluation__problem"),
+    Derived("draws", Draw, NO_TEXTS, trace="trace", problem="evaluation__problem"),
+    # An answer whose call is gone is dropped, so those in flight cannot bring the words back.
+    Derived("calls", Call, None, problem="problem", step="step"),
+    Derived("traces", Trace, Trace.no_body(), trace="pk"),
+]
+
+
+def problems_from(session: Session) -> set[int]:
+    """Finds the problems that were made from a session, and those that were made from these in turn."""
+    # What a person pasted into a trial has no link, and belongs to no data set.
+    pasted = problems_alike(session).filter(origin=Problem.Origin.TRIAL, is_curated=False, source=None)
+    judged = Problem.objects.filter(rated_cases__trace__session=session)
+    found = latest = _ids(pasted, judged, Problem.objects.filter(source__session=session))
+    while latest := _made_from(latest) - found:
+        found = found | latest
+    return found
+
+
+def _made_from(problems: Collection[int]) -> set[int]:
+    judged = Problem.objects.filter(rated_cases__evaluation__problem__in=problems)
+    return _ids(judged, Problem.objects.filter(corrects__in=problems))
+
+
+def problems_alike(session: Session) -> QuerySet[Problem]:
+    """Selects the problems that share an input with the session, wherever they came from."""
+    traces, settings = session.traces.exclude(input="").iterator(), session.scenario.settings
+    keys = {key for each in traces for key in (input_key(each.input), example_of(each, settings).key)}
+    return session.scenario.problems.filter(input_key__in=keys)
+
+
+def steps_from(session: Session, problems: set[int]) -> set[int]:
+    """Finds the steps whose reflection was shown the session or these problems, also at second hand."""
+    rated = Step.objects.filter(ratings__evaluation__problem__in=problems)
+    shown = _ids(rated, Step.objects.filter(sources__session=session))
+    steps = Step.objects.filter(run__scenario__in=with_judges(session.scenario)).annotate(is_quoted_later=IN_AUTO)
+    found, quoting_runs = set(), set()
+    for step in steps.values("pk", "run", "minibatch", "is_quoted_later").iterator():
+        if step["pk"] in shown or step["run"] in quoting_runs or not problems.isdisjoint(step["minibatch"]):
+            found.add(step["pk"])
+            if step["is_quoted_later"]:
+                quoting_runs.add(step["run"])
+    return found
+
+
+def runs_from(session: Session, problems: set[int], steps: Collection[int]) -> Iterator[Run]:
+    """Yields the runs that would go on to send the words to a model, or whose failure may quote them."""
+    runs = Run.objects.filter(scenario__in=with_judges(session.scenario), status__in=[*UNFINISHED, Run.Status.FAILED])
+    using = _ids(runs.filter(steps__in=steps), runs.filter(calls__problem__in=problems))
+    return (run for run in runs if run.pk in using or not all(map(problems.isdisjoint, run.splits.values())))
+
+
+def _ids(*selections: QuerySet[Any]) -> set[int]:
+    return {pk for rows in selections for pk in rows.order_by().values_list("pk", flat=True)}
