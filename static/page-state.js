@@ -21,7 +21,8 @@ export function keyed(root, selector = STATEFUL) {
     const form = element.form ?? element.closest("form");
     const label = element.matches("details") ? element.querySelector("summary") : element.matches("a, button, summary") && element;
     const name = element.getAttribute("name") ?? element.getAttribute("href") ?? (label ? label.textContent.replace(/[\d\s,.]+/g, "") : "");
-    const kind = element.getAttribute("id") ?? [element.tagName, form?.getAttribute("action"), name, isTick(element) && element.value].join(" ");
+    const own = element.getAttribute("id") ?? [element.tagName, name, isTick(element) && element.value].join(" ");
+    const kind = `${form?.getAttribute("action")} ${own}`;
     counts.set(kind, (counts.get(kind) ?? 0) + 1);
     return [`${kind} ${counts.get(kind)}`, element];
   });
@@ -50,15 +51,40 @@ export function restoreValues(typed) {
   return lost;
 }
 
+const SUBJECT = "input[type=hidden]:not([name=csrfmiddlewaretoken], [name=form_stamp]), select";
+const subjectOf = (form) => [...form.elements].filter((field) => field.matches(SUBJECT));
+
+/**
+ * Notes what each begun form acts on: its hidden fields and its choices. The function that it returns puts them back, so
+ * that the form acts on what was on screen when it was begun. If that is out of date, the server refuses it.
+ */
+function rememberSubjects() {
+  const begun = [...keyed(document, FIELDS)].filter(([, field]) => field.form && (isChanged(field) || field === document.activeElement));
+  const forms = new Map(begun.map(([key, { form }]) => [form, { key, values: subjectOf(form).map(({ name, value }) => ({ name, value })) }]));
+  return () => {
+    const fields = keyed(document, FIELDS);
+    for (const { key, values } of forms.values()) {
+      const twin = fields.get(key)?.form;
+      const unset = twin ? subjectOf(twin) : [];
+      for (const { name, value } of values) {
+        const place = unset.findIndex((field) => field.name === name);
+        if (place >= 0) unset.splice(place, 1)[0].value = value;
+      }
+    }
+  };
+}
+
 /** Notes the page's state. The function that it returns restores it, and gives the texts whose fields are gone. */
 export function rememberPage() {
   const [typed, focused, scroll] = [typedValues(), document.activeElement, [scrollX, scrollY]];
+  const restoreSubjects = rememberSubjects();
   const caret = [focused.selectionStart, focused.selectionEnd, focused.selectionDirection];
   const before = [...keyed(document)].map(([key, element]) => {
     const offsets = element.matches("[tabindex], textarea") ? [element.scrollLeft, element.scrollTop] : null;
     return { key, element, offsets };
   });
   return () => {
+    restoreSubjects();
     const [lost, now] = [restoreValues(typed), keyed(document)];
     for (const { key, element, offsets } of before) {
       const twin = now.get(key);

@@ -20,6 +20,9 @@ class Rollout(models.Model):
     started_at = models.DateTimeField(auto_now_add=True)
     ended_at = models.DateTimeField(null=True)
     ended_by = models.OneToOneField("Deployment", models.PROTECT, null=True, related_name="+")
+    rolled_back_by = models.ForeignKey(
+        "Deployment", models.PROTECT, null=True, related_name="+", help_text="It may come after the rollout has ended."
+    )
     report = OrderedJSONField(default=dict, help_text="What the guard last found.")
     raised = OrderedJSONField(default=list, help_text="The alarms and warnings that people have been told of.")
     due_at = models.DateTimeField(null=True, help_text="When the guard must look again.")

@@ -194,9 +194,6 @@ class TraceUse(models.Model):
 class Judgement(models.Model):
     """The judge's verdict on a trace under one rubric. Creating the row claims the trace."""
 
-    # The standard of verdicts that were stored before standards were. It counts as today's, until that changes.
-    UNRECORDED = ""
-
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="judgements", db_index=False)
     trace = models.ForeignKey(Trace, models.CASCADE, related_name="judgements", db_index=False)
     standard = models.CharField(max_length=16, blank=True, help_text="A digest of the rubric, model and pass mark.")

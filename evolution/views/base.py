@@ -19,7 +19,7 @@ from evolution.models import Notice, Proposal, Scenario, User
 from evolution.queries.paging import OpenPage, open_page
 from evolution.queries.people.access import permissions_of
 from evolution.queries.rollouts.guard import is_unguarded
-from evolution.queries.rollouts.mutes import mute_in_force
+from evolution.queries.rollouts.mutes import mutes_in_force
 
 
 class PageRequest(HttpRequest):
@@ -40,7 +40,7 @@ def scenario_page(
         "may": may,
         "waiting": waiting,
         "is_unguarded": is_unguarded(scenario),
-        "mute_in_force": mute_in_force(scenario),
+        "mutes_in_force": mutes_in_force(scenario),
         "failed_notices": scenario.notices.filter(status=Notice.Status.FAILED).count(),
     }
     return render(request, template, shared | context, status=status)

@@ -1,5 +1,7 @@
 """What a browser does to a form: it clicks twice, goes back, loses its session and loses the server."""
 
+from functools import partial
+
 import pytest
 import requests
 from playwright.sync_api import expect
@@ -213,3 +215,23 @@ def manage(page):
     expect(page.locator("#not-sent")).to_contain_text("error 502")
     button(page, "Upload").click()
     expect(page.locator("main")).to_contain_text("Stored 1 new trace")
+
+
+def test_a_refresh_does_not_change_what_a_begun_form_acts_on(installation, sign_up, tmp_path):
+    installation.run("apply", write_scenario(tmp_path, evolution={"models": None}, review={"self_approval": True}))
+    installation.serve()
+    page = sign_up("reviewer")
+    call = partial(installation.call, page.token)
+    for number, rules in enumerate(["Know about ants.", "Know about bees."], 1):
+        call("scenarios/quiz/proposals", {"components": {"rules": rules}})
+        call(f"proposals/{number}/approve", {"deployment": number, "override": "It has no scores."})
+    page.goto("/scenarios/quiz/")
+    page.get_by_label("Reason").fill("The bees are")
+
+    good = call("scenarios/quiz/rollback", {"deployment": 3, "reason": "Someone else was quicker."})["variant"]
+    expect(page.get_by_role("heading", name=f"{good} is live")).to_be_visible()
+    page.keyboard.type(" wrong.")
+    button(page, "Roll back").click()
+
+    expect(page.get_by_text("You saw deployment 3")).to_be_visible()
+    assert call("scenarios/quiz/variant")["id"] == good

@@ -4,20 +4,27 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from evolution.core.guard.backlog import MOST_MISSING
 from evolution.core.guard.findings import Check, Finding, findings
 from evolution.core.guard.samples import ENOUGH, MEASURED, Sample, bad_session, direction
 from evolution.core.guard.state import GuardState, MetricState
-from evolution.core.traffic.metrics import Metric, estimate
+from evolution.core.traffic.metrics import Metric, Moments, estimate
 
 # The live variant is expected to report a metric that the replaced one reported in this fraction of its sessions.
 USUALLY_REPORTED = 0.05
-# A metric that is missing from this many live sessions in a row has gone silent.
-SILENCE = 200
+# A metric has gone silent if it is missing from the latest live sessions, of which this many should have reported it.
+EXPECTED_REPORTS = 10
+# Outcomes come late, so it may be missing from MOST_MISSING of the sessions, up to this many.
+LONGEST_SILENCE = 200
+# A canary is hiding a metric if it reports it less than this fraction as often as its control.
+LEAST_AS_OFTEN = 0.5
 
 # The confidence sequence is narrowest at about ten times this many sessions.
 TUNING = 40
 # A relative margin on near-zero issues or retries could never be met, so its base is at least this.
 LEAST_BASE = 0.5
+# A mean that equals its limit may differ from it by this much, after many additions.
+ROUNDING = 1e-9
 
 
 class State(StrEnum):
@@ -44,6 +51,8 @@ class Assessment:
     """The metrics that are not yet shown to be within their margins."""
     under_reporting: bool
     """Whether too few of the canary's sessions arrive. It clears once they catch up."""
+    is_unexplained: bool
+    """A figure is clearly worse, yet no test can tell whether the variant is the cause. A person should look."""
 
 
 def assess(state: GuardState, *, control_is_overdue: bool = False) -> Assessment:
@@ -54,6 +63,7 @@ def assess(state: GuardState, *, control_is_overdue: bool = False) -> Assessment
     expected = [metric for metric, track in state.active_tracks.items() if _is_expected(state, track)]
     unproven = [metric for metric in expected if not _is_no_worse(state, metric)]
     is_one_sided = _is_missing_sessions(state) or _lacks_a_control(state)
+    is_unexplained = bool(_waiting_for_errors(state)) or any(_is_clearly_worse(state, each) for each in expected)
     return Assessment(
         state=_state(alarms, waiting),
         findings=found,
@@ -62,6 +72,7 @@ def assess(state: GuardState, *, control_is_overdue: bool = False) -> Assessment
         share=state.share,
         unproven=unproven,
         under_reporting=_is_missing_sessions(state),
+        is_unexplained=is_unexplained and Check.REGRESSED not in alarms,
     )
 
 
@@ -80,20 +91,25 @@ def _waiting(state: GuardState, found: list[Finding]) -> str:
         return f"Waiting for {ENOUGH} finished sessions of the new variant: {state.live_sessions} so far."
     if state.share < 1 and state.control_sessions < ENOUGH:
         return f"Waiting for {ENOUGH} finished sessions of the control: {state.control_sessions} so far."
-    return _waiting_for_errors(state) or _waiting_for_metrics(state) or _waiting_for_evidence(state, found)
+    return (
+        _waiting_for_errors(state)
+        or _waiting_for_metrics(state)
+        or _waiting_for_evidence(state, found)
+        or _waiting_for_better_figures(state)
+    )
 
 
 def _waiting_for_errors(state: GuardState) -> str:
     """Says so if errors are clearly more than stray ones, and there is nothing to test them against."""
     track = state.tracks.get(Metric.ERROR_RATE)
-    if track is None or track.floor is not None or track.reference.moments.sessions >= ENOUGH:
+    if track is None or track.floor is not None or state.baseline(Metric.ERROR_RATE).moments.sessions >= ENOUGH:
         return ""
     live = estimate(Metric.ERROR_RATE, track.live.moments)
-    if live is None or (live.low or 0) <= track.margin:
+    if live is None or live.n < ENOUGH or (live.low or 0) <= track.margin:
         return ""
     return (
         f"Waiting for something to compare the error rate of {Metric.ERROR_RATE.shown(live.value)} with: "
-        "too few sessions of the replaced variant tell of errors. It may be crashing."
+        "too few sessions of the replaced variant tell of errors. It may be crashing, or have begun to report them."
     )
 
 
@@ -107,7 +123,13 @@ def _waiting_for_metrics(state: GuardState) -> str:
         if (sessions := metric_state.live.moments.sessions) < ENOUGH:
             return f"Waiting for {ENOUGH} live sessions that report their {metric.label}: {sessions} so far."
         if _is_silent(state, metric_state):
-            return f"Waiting for the {metric.label}, which none of the last {SILENCE} live sessions reported."
+            silence = state.live_sessions - metric_state.last_reported
+            return f"Waiting for the {metric.label}, which none of the last {silence:,} live sessions reported."
+        if _is_hidden(state, metric_state):
+            return (
+                f"Waiting for the {metric.label}, which only {sessions:,} of {state.live_sessions:,} live sessions "
+                "reported. The control reports it far more often."
+            )
     if not any(
         metric_state.floor is not None or metric_state.reference.moments.sessions >= ENOUGH
         for _, metric_state in checked
@@ -128,6 +150,39 @@ def _waiting_for_evidence(state: GuardState, found: list[Finding]) -> str:
     return f"Waiting for more sessions: the live variant looks worse on {' and '.join(doubtful)}, but it may be chance."
 
 
+def _waiting_for_better_figures(state: GuardState) -> str:
+    """Names a figure that is beyond its limit or its margin. A test that has not alarmed does not make it well."""
+    for metric, track in state.active_tracks.items():
+        live, baseline = track.live.moments, state.baseline(metric).moments
+        if not live.sessions:
+            continue
+        opening = f"Waiting for more sessions: its {metric.label} is {metric.shown(live.mean)}"
+        if track.floor is not None and direction(metric) * (live.mean - track.floor) > ROUNDING:
+            return f"{opening}, and it is held to {metric.shown(track.floor)}."
+        if _excess(metric, track, live, baseline) > ROUNDING:
+            return f"{opening}, against {metric.shown(baseline.mean)} for the variant that it replaces."
+    return ""
+
+
+def _excess(metric: Metric, track: MetricState, live: Moments, baseline: Moments) -> float:
+    """How much worse the live figure is than its margin allows. Zero where they are not compared."""
+    if track.is_traded or not live.sessions or baseline.sessions < ENOUGH:
+        return 0
+    allowance = max(_allowance(metric, track.margin, baseline.mean), track.tolerance)
+    return direction(metric) * (live.mean - baseline.mean) - allowance
+
+
+def _is_clearly_worse(state: GuardState, metric: Metric) -> bool:
+    """Whether the figure is shown to be beyond its margin, on whole sessions and whenever they began."""
+    track, baseline = state.tracks[metric], state.baseline(metric).moments
+    live = track.everything.moments - track.reference.moments
+    if (sessions := min(live.sessions, baseline.sessions)) < ENOUGH:
+        return False
+    error = math.hypot(live.standard_error, baseline.standard_error)
+    level = state.level / len(state.tracks)
+    return _excess(metric, track, live, baseline) > _width(sessions, level) * error + ROUNDING
+
+
 def _is_expected(state: GuardState, metric_state: MetricState) -> bool:
     return metric_state.reference.moments.sessions > USUALLY_REPORTED * (
         state.history_sessions + state.control_sessions
@@ -135,7 +190,19 @@ def _is_expected(state: GuardState, metric_state: MetricState) -> bool:
 
 
 def _is_silent(state: GuardState, metric_state: MetricState) -> bool:
-    return state.live_sessions - metric_state.last_reported >= SILENCE
+    silence = state.live_sessions - metric_state.last_reported
+    sessions = metric_state.live.moments.sessions
+    is_unusual = not sessions or silence * sessions / metric_state.last_reported >= EXPECTED_REPORTS
+    return is_unusual and silence > min(MOST_MISSING * state.live_sessions, LONGEST_SILENCE)
+
+
+def _is_hidden(state: GuardState, metric_state: MetricState) -> bool:
+    if not state.control_sessions:
+        return False
+    usual = metric_state.control.moments.sessions / state.control_sessions
+    return metric_state.control.moments.sessions >= ENOUGH and (
+        metric_state.live.moments.sessions < LEAST_AS_OFTEN * usual * state.live_sessions
+    )
 
 
 def _is_missing_sessions(state: GuardState) -> bool:
@@ -156,7 +223,7 @@ def _is_no_worse(state: GuardState, metric: Metric) -> bool:
     within = is_within_margin(
         metric, live=metric_state.stage_live, control=control, margin=metric_state.margin, level=state.level
     )
-    return within and not _is_silent(state, metric_state)
+    return within and not (_is_silent(state, metric_state) or _is_hidden(state, metric_state))
 
 
 def is_within_margin(metric: Metric, *, live: Sample, control: Sample, margin: float, level: float) -> bool:

@@ -55,7 +55,8 @@ def findings(state: GuardState, *, control_is_overdue: bool) -> list[Finding]:
 
 def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *, canary: bool) -> Finding:
     concurrent = canary and metric_state.control.moments.sessions > 0
-    moments = (metric_state.control if concurrent else metric_state.reference).moments
+    earlier = metric_state.comparable if metric == Metric.ERROR_RATE else metric_state.reference
+    moments = (metric_state.control if concurrent else earlier).moments
     whose = "the control's" if concurrent else "the replaced variant's"
     is_of_errors = concurrent and state.rests_on_errors(metric, "control")
     name = f"{whose} {_summary(metric, moments, is_of_errors=is_of_errors)}" if moments.sessions else ""

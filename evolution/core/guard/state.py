@@ -17,6 +17,8 @@ from evolution.core.settings.guard import DEFAULT_MARGINS, Level, Margin
 from evolution.core.traffic.metrics import OUTCOME_METRICS, Metric, Tally, has_only_errors, without_outcomes
 
 RECENT = 50
+# An agent may have failed for a long time without reporting errors, but not in most of its sessions.
+MOST_UNREPORTED_ERRORS = 0.5
 
 Side = Literal["live", "control"]
 
@@ -53,6 +55,8 @@ class MetricState:
     reference: Sample
     """The replaced variant: its history, and then the control."""
     everything: Sample
+    comparable: Sample
+    """The part of the reference that holds whether or not the agent reported errors at the time."""
     live: Sample = field(default_factory=Sample)
     control: Sample = field(default_factory=Sample)
     stage_live: Sample = field(default_factory=Sample)
@@ -84,6 +88,8 @@ class GuardState(BaseModel):
     """The last session that did not fail by an error had an outcome."""
     failed_by_error: dict[Side, int] = {}
     """How many of the sessions in each side's pass rate have only errors for outcomes."""
+    reports_errors: bool = False
+    """The agent has reported an error. Until then, a session without one may only have kept quiet about it."""
 
     @property
     def active_tracks(self) -> dict[Metric, MetricState]:
@@ -94,6 +100,13 @@ class GuardState(BaseModel):
             if (track := self.tracks.get(metric))
             and (metric != Metric.ERROR_RATE or track.everything.moments.total or track.floor is not None)
         }
+
+    def baseline(self, metric: Metric) -> Sample:
+        """The sessions whose figure stands beside the live side's: the control's, or else the history."""
+        track = self.tracks[metric]
+        if track.control.moments.sessions:
+            return track.control
+        return track.comparable if metric == Metric.ERROR_RATE else track.reference
 
     def rests_on_errors(self, metric: Metric, side: Side) -> bool:
         """Whether this side's figure for a metric is made of errors alone."""
@@ -110,6 +123,23 @@ class GuardState(BaseModel):
 
 
 @dataclass(frozen=True)
+class Errors:
+    """Which sessions had an error, and which came once the agent was known to report errors."""
+
+    had: NDArray[np.bool_]
+    told: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, tallies: Sequence[Tally], *, reports_errors: bool) -> "Errors":
+        had = MetricValues.of(Metric.ERROR_RATE, tallies).total > 0
+        return cls(had, np.logical_or.accumulate(had) | reports_errors)
+
+    def comparable(self, readings: MetricValues) -> MetricValues:
+        """Leaves out what would differ between two periods only because the agent began to report errors."""
+        return readings.only(self.told if readings.metric == Metric.ERROR_RATE else ~self.had)
+
+
+@dataclass(frozen=True)
 class Batch:
     """A batch of new sessions, with a row for each."""
 
@@ -118,6 +148,7 @@ class Batch:
     position: Column
     in_stage: NDArray[np.bool_]
     widened: bool
+    errors: Errors
 
 
 def initial_state(
@@ -129,16 +160,19 @@ def initial_state(
     margins: Mapping[Metric, float] = DEFAULT_MARGINS,
     traded: Collection[Metric] = (),
     within: float = 0,
+    reports_errors: bool = False,
 ) -> GuardState:
     """Builds the state for a new rollout.
 
     `history` is the replaced variant's recent sessions, oldest first. A metric with a floor is always monitored.
+    `reports_errors` says that the agent had reported an error before those sessions.
     """
     if not 0 < level < 1:
         raise ValueError(f"The level is a chance between 0 and 1, not {level}.")
     monitored = list(dict.fromkeys([*metrics, *floors]))
     history, is_scoring = _with_errors_in_proportion(history, is_scoring=False)
     tracks, tolerances = {}, _tolerances(within, history)
+    errors = Errors.of(history, reports_errors=reports_errors)
     for metric in monitored:
         past, floor = MetricValues.of(metric, history), floors.get(metric)
         _check_floor(metric, floor)
@@ -152,6 +186,7 @@ def initial_state(
             regressed=_start_test(2 * len(monitored) / level, past, reference.mean[-1]),
             reference=reference.end,
             everything=reference.end,
+            comparable=Sample().after(errors.comparable(past)),
             is_traded=metric in traded and floor is not None,
         )
     return GuardState(
@@ -160,6 +195,7 @@ def initial_state(
         under_reporting=SequentialTest(1 / level),
         history_sessions=len(history),
         is_scoring=is_scoring,
+        reports_errors=reports_errors or bool(errors.had.any()),
     )
 
 
@@ -172,7 +208,8 @@ def observe(state: GuardState, observations: Iterable[Observation]) -> GuardStat
     share = np.array([session.share for session in sessions], dtype=float)
     stage = max(state.share, float(share.max()))
     position = state.live_sessions + np.cumsum(live, dtype=float)
-    batch = Batch(live, share, position, in_stage=share == stage, widened=stage > state.share)
+    errors = Errors.of([each.tally for each in sessions], reports_errors=state.reports_errors)
+    batch = Batch(live, share, position, in_stage=share == stage, widened=stage > state.share, errors=errors)
     tallies, is_scoring = _with_errors_in_proportion([each.tally for each in sessions], is_scoring=state.is_scoring)
     own = [_own_tally(session, whole) for session, whole in zip(sessions, tallies, strict=True)]
     crashes = Counter(session.side for session, each in zip(sessions, own, strict=True) if has_only_errors(each))
@@ -190,6 +227,7 @@ def observe(state: GuardState, observations: Iterable[Observation]) -> GuardStat
         "control_sessions": state.control_sessions + int((~live).sum()),
         "share": stage,
         "is_scoring": is_scoring,
+        "reports_errors": bool(errors.told[-1]),
         "failed_by_error": dict(Counter(state.failed_by_error) + crashes),
     }
     return state.model_copy(update=changes)
@@ -265,13 +303,16 @@ def _compare(metric_state: MetricState, readings: MetricValues, batch: Batch) ->
     vs_control = against_control(
         matches, mean=mean, tail=tail, live=batch.live, share=batch.share, position=batch.position
     )
-    bound = reference.pessimistic_mean(1 / metric_state.regressed.threshold)[1:]
+    comparable = metric_state.comparable.through(batch.errors.comparable(control))
+    bound = comparable.pessimistic_mean(1 / metric_state.regressed.threshold)[1:]
+    tested = (live.count > 0) & comparable.is_enough[1:] & ~batch.errors.had
+    if readings.metric == Metric.ERROR_RATE:
+        bound, tested = np.where(comparable.is_enough[1:], bound, MOST_UNREPORTED_ERRORS), live.count > 0
     vs_reference = against_limit(excused.only(batch.live), bound, batch.position)
-    comparable = (live.count > 0) & reference.is_enough[1:]
-    alone = comparable & (batch.share == 1)
+    alone = tested & (batch.share == 1)
     bets = vs_control.merged(vs_reference.where(alone), places=np.append(matches.rows, np.flatnonzero(alone)))
     last_control = np.flatnonzero(control.count).max(initial=-1)
-    lonely = comparable & ~alone & (np.arange(len(alone)) > last_control)
+    lonely = tested & ~alone & (np.arange(len(alone)) > last_control)
     without_control = metric_state.without_control
     if without_control is None or last_control >= 0:
         without_control = SequentialTest(metric_state.regressed.threshold)
@@ -282,6 +323,7 @@ def _compare(metric_state: MetricState, readings: MetricValues, batch: Batch) ->
         without_control=without_control.after(vs_reference.where(lonely)),
         reference=reference.end,
         everything=everything.end,
+        comparable=comparable.end,
         stage_live=(Sample() if batch.widened else metric_state.stage_live).after(live.only(batch.in_stage)),
         stage_control=(Sample() if batch.widened else metric_state.stage_control).after(control.only(batch.in_stage)),
     )

@@ -51,6 +51,11 @@ class TrafficJudging(Section):
     rubric: str = ""
     sees: list[Literal["variables", "transcript"]] = []
 
+    @property
+    def last_sampled(self) -> int:
+        """The highest tiebreaker in the sample. Whole sessions are sampled, by their keys."""
+        return min(int((self.share - 0.5) * 2**64), 2**63 - 1)
+
 
 class TraceSettings(Section):
     sessions: Literal["attempts", "conversation"] = "attempts"

@@ -25,11 +25,11 @@ def live_variant(scenario: Scenario) -> Variant:
 
 def rolled_back_ids(scenario: Scenario) -> set[int]:
     """Returns the ids of variants whose last deployment ended in a rollback."""
-    history = scenario.deployments.order_by("number").values_list("variant_id", "kind")
+    history = scenario.deployments.order_by("number").values_list("variant_id", "control_id", "kind")
     rolled_back = set()
-    for (earlier, _), (later, kind) in pairwise(history):
+    for (earlier, control, _), (later, _, kind) in pairwise(history):
         if kind == Deployment.Kind.ROLLBACK:
-            rolled_back.add(earlier)
+            rolled_back |= {earlier, control or earlier}
         rolled_back.discard(later)
     return rolled_back
 

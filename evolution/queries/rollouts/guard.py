@@ -20,6 +20,7 @@ MISSED_HEARTBEATS = timedelta(seconds=30)
 SILENT_GAPS, SHORTEST_SILENCE = 20, timedelta(minutes=10)
 NO_WORKER = "No worker has checked in for half a minute, so nothing is being guarded."
 NO_VERDICT = "It ended before the guard reached a verdict."
+NOTHING_FOUND = "The guard had found nothing wrong while it watched."
 NO_TRAFFIC = "A rubric serves no traffic, so the guard has nothing to watch."
 
 
@@ -50,6 +51,8 @@ class Report(Figures):
     """The sessions that it did not count, by cause."""
     behind: int = 0
     """The new or changed sessions that it has yet to read."""
+    unjudged: int = 0
+    """The sampled sessions that have no outcome while the judge is failing, or is at its daily cap."""
     unproven: list[Metric] = []
     """The metrics that keep a staged rollout from widening."""
     last_session_at: datetime | None = None
@@ -58,6 +61,14 @@ class Report(Figures):
     @property
     def alarms(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.alarms]
+
+    @property
+    def pass_rates(self) -> Sides:
+        return self.metrics.get(Metric.PASS_RATE) or Sides(live=None, control=None)
+
+    @property
+    def lacks_verdicts(self) -> bool:
+        return self.unjudged > MOST_MISSING * (self.pass_rates.live.n if self.pass_rates.live else 0)
 
     @property
     def omissions(self) -> list[tuple[int, str]]:
@@ -69,10 +80,12 @@ class Report(Figures):
 
     @property
     def headline(self) -> str:
+        rate = self.pass_rates.live
+        scored = f" ({rate.n:,} with an outcome)" if rate and rate.n < self.live_sessions else ""
         return {
             State.IDLE: self.waiting or "No rollout is under way.",
             State.COLLECTING: self.waiting,
-            State.HEALTHY: f"After {self.live_sessions:,} sessions, nothing shows it to be worse than it should be.",
+            State.HEALTHY: f"After {self.live_sessions:,} sessions{scored}, its figures are within their limits.",
             State.BELOW_PROJECTION: "It does worse than was projected, though it may still beat what it replaced.",
             State.REGRESSED: "It does worse than the variant that it replaced.",
         }[self.state]
@@ -91,6 +104,8 @@ def blind_spots(report: Report, backlog: Backlog) -> list[str]:
     waits = []
     if report.unsettled_sessions > MOST_MISSING * report.sessions:
         waits.append(f"Waiting for {counted(report.unsettled_sessions, 'session')} that may yet retry or be scored.")
+    if report.lacks_verdicts:
+        waits.append(f"Waiting for the judge to score {counted(report.unjudged, 'session')}.")
     if backlog.is_far_behind(report.sessions):
         waits.append(f"Waiting for the guard to read {counted(backlog.behind, 'more session')}.")
     if backlog.is_blind(report.sessions):
@@ -107,6 +122,8 @@ def report_of(rollout: Rollout, *, may_be_muted: bool = True, has_worker: bool |
     if report.state == State.COLLECTING and (rollout.ended_at or rollout.scenario.parent_id):
         waiting = NO_TRAFFIC if rollout.scenario.parent_id else NO_VERDICT
         return report.model_copy(update={"state": State.IDLE, "waiting": waiting})
+    if rollout.rolled_back_by_id and report.state == State.HEALTHY:
+        return report.model_copy(update={"state": State.IDLE, "waiting": NOTHING_FOUND})
     if rollout.ended_at:
         return report
     # Sessions may have arrived since the last check.

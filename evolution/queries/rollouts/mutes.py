@@ -1,6 +1,6 @@
 """Which mutes are in force, and which sessions they cover."""
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
@@ -9,9 +9,13 @@ from evolution.models import AuditEvent, Mute, Rollout, Scenario
 MOST_MUTES = 100
 
 
+def mutes_in_force(scenario: Scenario) -> QuerySet[Mute]:
+    return scenario.mutes.filter(until__gt=timezone.now()).select_related("variant")
+
+
 def mute_in_force(scenario: Scenario, rollout: Rollout | None = None) -> Mute | None:
     """Returns the mute that ends last. Given a rollout, it passes over those that are for another variant."""
-    mutes = scenario.mutes.filter(until__gt=timezone.now()).select_related("variant")
+    mutes = mutes_in_force(scenario)
     return (mutes.filter(Q(variant=None) | Q(variant=rollout.variant_id)) if rollout else mutes).first()
 
 

@@ -48,8 +48,8 @@ def track_record(rollout: Rollout, current: Deployment) -> Record:
 
 def fate_of(rollout: Rollout, current: Deployment) -> str:
     """Says what became of a rollout. It is over once a canary follows it, yet its variant may serve to this day."""
-    if rollout.ended_by is None:
-        return "canary" if current.is_canary else "live"
-    if rollout.ended_by.kind == Deployment.Kind.ROLLBACK:
+    if rollout.rolled_back_by_id:
         return "rolled back"
+    if rollout.ended_at is None:
+        return "canary" if current.is_canary else "live"
     return "live" if rollout.variant_id == current.stable.pk else "replaced"

@@ -40,7 +40,7 @@ class Result:
 
 
 def latest_results(scenario: Scenario, current: Deployment, count: int) -> list[Result]:
-    related = ("variant", "control", "ended_by", "proposal__variant", "proposal__replaces")
+    related = ("variant", "control", "proposal__variant", "proposal__replaces")
     rollouts = list(scenario.rollouts.select_related(*related)[:count])
     whole = set(scenario.deployments.filter(traffic=ALL_TRAFFIC).values_list("rollout", flat=True))
     return [

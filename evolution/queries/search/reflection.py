@@ -8,7 +8,7 @@ from evolution.core.content import Content
 from evolution.core.problems import Example
 from evolution.core.review.diffs import word_diff
 from evolution.core.variables import variables_of
-from evolution.models import Decision, Deployment, Rollout, Run, Scenario, Trace, Variant
+from evolution.models import Decision, Rollout, Run, Scenario, Trace, Variant
 from evolution.queries.review.discussions import locked_in
 from evolution.queries.search.replay import served_case, without_held_out
 
@@ -31,12 +31,12 @@ def _variable_names(run: Run) -> frozenset[str]:
 
 def rejected_changes(scenario: Scenario, component: str) -> list[RejectedChange]:
     """Lists the latest changes to this component that were rolled back or rejected."""
-    rolled_back = scenario.rollouts.filter(ended_by__kind=Deployment.Kind.ROLLBACK)
+    rolled_back = scenario.rollouts.exclude(rolled_back_by=None)
     rejections = Decision.objects.filter(proposal__scenario=scenario, verdict=Decision.Verdict.REJECT).order_by("-id")
     rejected = [
-        RejectedChange("It was rolled back from production", rollout.ended_by.reason, added, _failures(rollout))
-        for rollout in rolled_back.select_related("variant", "control", "ended_by")[:LATEST]
-        if rollout.ended_by and (added := _change(rollout.control, rollout.variant, component))
+        RejectedChange("It was rolled back from production", back.reason, added, _failures(rollout))
+        for rollout in rolled_back.select_related("variant", "control", "rolled_back_by")[:LATEST]
+        if (back := rollout.rolled_back_by) and (added := _change(rollout.control, rollout.variant, component))
     ]
     return rejected + [
         RejectedChange("A reviewer rejected it", rejection.reason, added, [])

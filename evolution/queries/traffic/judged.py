@@ -15,13 +15,15 @@ from evolution.core.ratings.inference import allowing_for, corrected_mean
 from evolution.core.ratings.judges import traffic_judge, traffic_standard
 from evolution.core.statistics import Estimate
 from evolution.core.traffic.metrics import Counting, Iteration, Metric, Moments, are_errors_alone, estimate, tally
-from evolution.models import Judgement, Scenario, Totals, Trace
+from evolution.models import Judgement, Rollout, Scenario, Totals, Trace
 from evolution.queries.ratings.draws import unrated_skips
 from evolution.queries.ratings.judges import outputs_fitted_to, scenario_of_judge
 from evolution.queries.ratings.settled import OutputId, random_sample
 from evolution.queries.traffic.parts import Labels, labels_of
 
 FEWEST_RATINGS = 20
+# One trace that the judge could not score does not make it a failing judge.
+FAILURES_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,19 @@ def judging_today(scenario: Scenario) -> dict[str, Any]:
     today = scenario.judgements.filter(created_at__gt=timezone.now() - timedelta(days=1)).order_by("created_at")
     failed = today.exclude(error="")
     return {"asked": today.count(), "failed": failed.count(), "error": failed.values_list("error", flat=True).last()}
+
+
+def unjudged_sessions(rollout: Rollout) -> int:
+    """Counts a rollout's sampled sessions that lack a verdict, if the judge is failing or is at its daily cap."""
+    if (wanted := rollout.scenario.settings.traces.judge) is None:
+        return 0
+    since = timezone.now() - timedelta(days=1)
+    today = rollout.scenario.judgements.filter(created_at__gt=since).order_by("-created_at", "-id")
+    latest = list(today.values_list("error", flat=True)[:FAILURES_IN_A_ROW])
+    if not (latest and all(latest)) and today.count() < wanted.daily_calls:
+        return 0
+    sampled = rollout.sessions.filter(passed=None, started_at__gt=since, tiebreaker__lte=wanted.last_sampled)
+    return sampled.count()
 
 
 def _parts(judgements: QuerySet[Judgement]) -> Iterator[list[Any]]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from django.db.models import F, QuerySet, Sum
 
 from evolution.core.statistics import Estimate
 from evolution.core.text import storable
-from evolution.core.traffic.hours import ANY, METRICS, Measure
+from evolution.core.traffic.hours import ANY, METRICS, Measure, hour_of
 from evolution.core.traffic.metrics import Moments, are_errors_alone, estimate
 from evolution.core.traffic.periods import Period
 from evolution.core.traffic.traces import PRODUCTION
@@ -117,6 +118,12 @@ def pass_rate_trends(scenarios: Collection[Scenario], period: Period) -> dict[in
     for scenario, bucket, measure, sessions, *rest in grouped.annotate(*map(Sum, HourlySums.SUMS)):
         found[scenario].append((start + bucket * step, measure, int(sessions), *rest))
     return {scenario: Trend.of(rows, period) for scenario, rows in found.items()}
+
+
+def had_reported_errors(scenario: Scenario, *, before: datetime) -> bool:
+    """Says whether production had reported an error by the start of that hour."""
+    sums = scenario.hourly_sums.filter(environment=PRODUCTION, segment=ANY, model=ANY, hour__lt=hour_of(before))
+    return sums.filter(measure=Measure.ERRORS, total__gt=0).exists()
 
 
 def _sums_in(

@@ -31,9 +31,13 @@ class MuteForm(forms.Form):
     reason = forms.CharField(required=False)
 
 
+class UnmuteForm(forms.Form):
+    mute = forms.IntegerField(required=False)
+
+
 def rollout_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    page = page_of(request, scenario.rollouts.select_related("variant", "control", "proposal", "ended_by"), size=20)
+    page = page_of(request, scenario.rollouts.select_related("variant", "control", "proposal"), size=20)
     current = current_deployment(scenario)
     records = [track_record(rollout, current) for rollout in page]
     judged = [each for record in records for each in record.outcomes if each.within is not None]
@@ -65,7 +69,7 @@ def rollout_detail(request: PageRequest, pk: int) -> HttpResponse:
             return HttpResponseClientRefresh()
         return render(request, "rollouts/_guard.html", context | {"scenario": scenario, "is_refresh": True})
     deployments = list(rollout.deployments.all())
-    subjects = [str(each) for each in (rollout, *deployments, rollout.ended_by) if each]
+    subjects = [str(each) for each in (rollout, *deployments, rollout.ended_by, rollout.rolled_back_by) if each]
     events = [*scenario.events.filter(subject__in=subjects), *mute_events(rollout)]
     return scenario_page(
         request,
@@ -101,8 +105,8 @@ def mute(request: PageRequest, name: str) -> HttpResponse:
 @require_POST
 def unmute(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    unmute_guard(actor=request.user, scenario=scenario)
-    messages.success(request, "The guard is no longer muted.")
+    unmute_guard(actor=request.user, scenario=scenario, **valid(UnmuteForm(request.POST)))
+    messages.success(request, "That mute is lifted.")
     return redirect(current_deployment(scenario).rollout or scenario)
 
 

@@ -57,7 +57,7 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
     deployment = current_deployment(scenario)
     report = report_of(deployment.rollout) if deployment.rollout else None
     # Much of the page rests on the verdict, so a new one refreshes all of it.
-    situation = f"{deployment.number}-{report.state}-{is_worker_alive()}" if report else ""
+    situation = f"{deployment.number}-{report.state}-{len(report.warnings)}-{is_worker_alive()}" if report else ""
     verdict: dict[str, Any] = {"deployment": deployment, "report": report, "situation": situation}
     if wants_fragment(request, "verdict"):
         if not report or request.GET.get("situation") != situation:

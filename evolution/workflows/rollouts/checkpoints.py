@@ -33,6 +33,7 @@ from evolution.queries.rollouts.sessions import (
     start_of_the_last,
 )
 from evolution.queries.traffic.parts import Part, stored_parts
+from evolution.queries.traffic.trends import had_reported_errors
 
 SESSIONS_AT_ONCE = 10_000
 # Close together at first, where each is a point on a chart, and never so far apart that going back to one is slow.
@@ -119,7 +120,7 @@ def figures_of(state: GuardState) -> dict[str, object]:
     sides = {
         metric.value: {
             "live": figure(metric, "live", track.live),
-            "control": figure(metric, "control", track.control if track.control.moments.sessions else track.reference),
+            "control": figure(metric, "control", state.baseline(metric)),
         }
         for metric, track in state.active_tracks.items()
     }
@@ -182,21 +183,21 @@ def _observation(rollout: Rollout, session: Any, parts: list[Part] | None) -> Ob
 
 def _start(rollout: Rollout, unsettled: UnsettledSessions) -> GuardProgress:
     settings, terms = rollout.scenario.settings.guard, rollout.terms
-    history = [
-        row for row in history_of(rollout).values_list("pk", "stored_tally", "model") if row[0] not in unsettled.ids
-    ]
+    earlier = history_of(rollout).values_list("pk", "stored_tally", "model", "started_at", named=True)
+    history = [row for row in earlier if row.pk not in unsettled.ids]
     margins = settings.margins_allowing(terms.within) | ({Metric.PASS_RATE: terms.margin} if terms.margin else {})
     lapsed = lapsed_floors(rollout)
     state = initial_state(
         metrics=[*settings.watched, Metric.ERROR_RATE, *lapsed],
         floors={metric: floor for metric, floor in terms.floors.items() if metric not in lapsed},
-        history=[read_tally(stored) for _, stored, _ in reversed(history)],
+        history=[read_tally(row.stored_tally) for row in reversed(history)],
         level=settings.level,
         margins=margins,
         traded=rollout.traded,
         within=terms.within,
+        reports_errors=bool(history) and had_reported_errors(rollout.scenario, before=history[-1].started_at),
     )
-    latest_model = [model for _, _, model in history if model][:1]
+    latest_model = [row.model for row in history if row.model][:1]
     return GuardProgress(state, {"history": latest_model, "live": [], "control": []})
 
 

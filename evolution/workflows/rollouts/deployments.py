@@ -101,6 +101,9 @@ def deploy(actor: Actor, scenario: Scenario, new: Deployment, *, details: dict[s
     record_event(actor, action, new, reason=new.reason, before=_state(previous), after=after)
     if previous and previous.rollout_id and previous.rollout_id != new.rollout_id:
         scenario.rollouts.filter(pk=previous.rollout_id).update(ended_at=new.created_at, ended_by=new)
+    if previous and new.kind == Deployment.Kind.ROLLBACK:
+        for variant in {previous.variant, previous.stable} - {new.variant}:
+            scenario.rollouts.filter(pk__in=variant.rollouts.values("pk")[:1]).update(rolled_back_by=new)
     # A canary that only grows leaves the live variant as it was.
     if not (new.kind == Deployment.Kind.WIDENING and new.is_canary):
         for overtaken in scenario.proposals.filter(status=Proposal.Status.OPEN):

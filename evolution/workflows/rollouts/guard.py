@@ -23,6 +23,7 @@ from evolution.queries.rollouts.sessions import (
     standard_warnings,
     unsettled_sessions,
 )
+from evolution.queries.traffic.judged import unjudged_sessions
 from evolution.workflows.audit import record_event
 from evolution.workflows.rollouts.checkpoints import GuardProgress, count_sessions, figures_of
 from evolution.workflows.rollouts.deployments import roll_back, widen
@@ -33,7 +34,12 @@ HEARTBEAT = timedelta(seconds=5)
 # Waiting for a silent control is cut short once it has cost this many sessions of a canary that looks worse.
 COSTLY_SESSIONS, SHORTEST_WAIT = 1000, timedelta(seconds=5)
 BLIND = "Many sessions cannot be counted for this rollout, so a regression could go unseen."
+JUDGE_STOPPED = "The judge is failing or has reached its daily cap, so a regression could go unseen."
 UNDER_REPORTING = "The canary reports far fewer sessions than its share. It may be crashing before it reports."
+UNEXPLAINED = (
+    "Its figures are clearly worse than the old variant's, but the guard cannot tell whether it is the cause, "
+    "and so will not roll it back. Look at its sessions."
+)
 
 
 def due_rollouts() -> list[Rollout]:
@@ -92,6 +98,7 @@ def _report(
             "unsettled_sessions": unsettled.in_rollout,
             "left_out": {cause: number for cause, number in left_out.items() if number},
             "behind": backlog.behind,
+            "unjudged": unjudged_sessions(rollout),
             "unproven": assessment.unproven,
             "last_session_at": progress.place and progress.place[0],
             "checked_at": timezone.now(),
@@ -99,6 +106,10 @@ def _report(
     )
     if backlog.is_blind(report.sessions) and backlog.blind >= ENOUGH:
         report.warnings.append(BLIND)
+    if assessment.is_unexplained:
+        report.warnings.append(UNEXPLAINED)
+    if report.lacks_verdicts:
+        report.warnings.append(JUDGE_STOPPED)
     report.warnings += _model_change(rollout, progress.models_seen) + standard_warnings(rollout)
     if not report.alarms and (waits := blind_spots(report, backlog)):
         report.state, report.waiting = State.COLLECTING, " ".join([report.waiting, *waits]).strip()

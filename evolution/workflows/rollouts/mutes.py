@@ -7,9 +7,10 @@ from django.utils import timezone
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid, Stale
 from evolution.core.roles import Permission
-from evolution.models import Actor, Deployment, Mute, Proposal, Scenario, Variant
+from evolution.models import Actor, Mute, Proposal, Scenario, Variant
 from evolution.queries.people.access import require
-from evolution.queries.rollouts.mutes import mute_in_force
+from evolution.queries.rollouts.deployments import current_deployment
+from evolution.queries.rollouts.mutes import mute_in_force, mutes_in_force
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.rollouts.checkpoints import recount
 from evolution.workflows.transactions import locked
@@ -48,20 +49,26 @@ def mute_for_another_try(*, actor: Actor, earlier: Proposal, again: Proposal, mi
     scenario = again.scenario
     with locked(scenario):
         mute = mute_guard(actor=actor, scenario=scenario, minutes=minutes, reason=reason, variant=again.variant)
-        rollout = scenario.rollouts.filter(proposal=earlier, ended_by__kind=Deployment.Kind.ROLLBACK).first()
-        if rollout and rollout.ended_at:
-            since = max(rollout.started_at, rollout.ended_at - timedelta(minutes=LONGEST_MINUTES))
-            _add_mute(actor, scenario, rollout.variant, since=since, until=rollout.ended_at, reason=mute.reason)
+        rollout = scenario.rollouts.filter(proposal=earlier).first()
+        if rollout and rollout.rolled_back_by:
+            until = rollout.rolled_back_by.created_at
+            since = max(rollout.started_at, until - timedelta(minutes=LONGEST_MINUTES))
+            _add_mute(actor, scenario, rollout.variant, since=since, until=until, reason=mute.reason)
 
 
-def unmute_guard(*, actor: Actor, scenario: Scenario) -> None:
+def unmute_guard(*, actor: Actor, scenario: Scenario, mute: int | None = None) -> None:
+    """Lifts one mute: the one with this id, or else the one that the guard's report shows."""
     require(actor, Permission.DECIDE, scenario)
     with locked(scenario):
-        now, mute = timezone.now(), mute_in_force(scenario)
         if mute is None:
-            raise Stale("The guard is not muted.")
-        scenario.mutes.filter(until__gt=now).update(until=now)
-        before, after = {"until": mute.until.isoformat()}, {"until": now.isoformat()}
+            lifted = mute_in_force(scenario, current_deployment(scenario).rollout)
+        else:
+            lifted = next((each for each in mutes_in_force(scenario) if each.pk == mute), None)
+        if lifted is None:
+            raise Stale("The guard is not muted." if mute is None else "That mute has ended already.")
+        now, scope = timezone.now(), {"variant": lifted.variant.name} if lifted.variant else {}
+        scenario.mutes.filter(pk=lifted.pk).update(until=now)
+        before, after = {"until": lifted.until.isoformat()}, {"until": now.isoformat()} | scope
         record_event(actor, AuditAction.GUARD_UNMUTED, scenario, before=before, after=after)
         recount(scenario, since=now)
 

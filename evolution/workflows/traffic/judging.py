@@ -107,7 +107,7 @@ def _due(scenario: Scenario, wanted: TrafficJudging, standard: str) -> list[Trac
     new = ready.filter(
         session__scenario=scenario,
         session__started_at__gt=now - timedelta(days=1),
-        session__tiebreaker__lte=_last_sampled(wanted),
+        session__tiebreaker__lte=wanted.last_sampled,
         environment=PRODUCTION,
         passed=None,
         judgements=None,
@@ -131,13 +131,8 @@ def _history_to_judge_again(scenario: Scenario, ready: QuerySet[Trace]) -> Query
     return (ready & awaiting_a_new_verdict(rollout)).order_by("-session__started_at", "-session__tiebreaker")
 
 
-def _last_sampled(wanted: TrafficJudging) -> int:
-    """Returns the highest tiebreaker in the sample. Whole sessions are sampled, by their keys."""
-    return min(int((wanted.share - 0.5) * 2**64), 2**63 - 1)
-
-
 def _is_sampled(trace: Trace, wanted: TrafficJudging) -> bool:
     if trace.passed is not None or trace.environment != PRODUCTION:
         return False
     # The share may have been wider when it was first judged.
-    return trace.session.tiebreaker <= _last_sampled(wanted) or trace.judgements.filter(is_sampled=True).exists()
+    return trace.session.tiebreaker <= wanted.last_sampled or trace.judgements.filter(is_sampled=True).exists()

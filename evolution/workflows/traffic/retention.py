@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
-from evolution.models import SYSTEM, Deployment, Scenario, Session, Trace
+from evolution.models import SYSTEM, Scenario, Session, Trace
 from evolution.queries.traffic.derived import DERIVED
 from evolution.workflows.audit import record_event
 from evolution.workflows.transactions import locked
@@ -21,7 +21,7 @@ def drop_old_texts(scenario: Scenario) -> int:
     if (days := scenario.settings.traces.keep_days) is None:
         return 0
     cutoff, dropped = timezone.now() - timedelta(days=days), 0
-    rolled_back = scenario.rollouts.filter(ended_by__kind=Deployment.Kind.ROLLBACK)
+    rolled_back = scenario.rollouts.exclude(rolled_back_by=None)
     old = scenario.sessions.filter(is_trimmed=False, started_at__lt=cutoff).order_by("started_at")
     while batch := list(old.values_list("pk", "started_at")[:SESSIONS_AT_ONCE]):
         ids, old = [pk for pk, _ in batch], old.filter(started_at__gte=batch[-1][1])

@@ -81,7 +81,7 @@ def test_a_late_fall_is_explained_by_the_last_sessions():
 
 def test_a_short_history_is_allowed_to_have_been_lucky():
     sessions = full(USUAL * 200)
-    assert assessment(sessions, history=[PASSED] * 30).state == "healthy"
+    assert assessment(sessions, history=[PASSED] * 30).state != "regressed"
     assert assessment(sessions, history=[PASSED] * 1000).state == "regressed"
 
 
@@ -116,3 +116,37 @@ def test_a_canary_that_goes_quiet_raises_a_notice_and_is_held_until_it_reports_a
     assert (held.under_reporting, held.state, held.no_worse) == (True, "collecting", False)
     assert "may be crashing" in held.waiting
     assert (resumed.under_reporting, resumed.state, resumed.no_worse) == (False, "healthy", True)
+
+
+def test_a_canary_whose_failures_all_came_before_the_control_is_not_healthy():
+    retried = Observation("live", tally([Iteration(False, 100), Iteration(True, 100)]), 0.5, own=FAILED)
+    result = assessment([retried] * 60 + canary([PASSED] * 50, [PASSED] * 50))
+    assert (result.state, result.no_worse, result.is_unexplained) == ("collecting", False, True)
+    assert "45.5%, against 100.0%" in result.waiting
+
+
+@pytest.mark.parametrize(
+    ("sessions", "floors", "history", "figure"),
+    [
+        (full(([PASSED] * 3 + [FAILED]) * 8), FLOOR, [], "pass rate is 75.0%, and it is held to 80.0%"),
+        (full(([PASSED] * 4 + [FAILED]) * 6), {}, USUAL * 3, "pass rate is 80.0%, against 90.0%"),
+        ([Observation("live", SLOWER, 0.5)] * 60 + canary([PASSED] * 5, [PASSED] * 5, 6), {}, [], "latency is 128 ms"),
+    ],
+)
+def test_a_figure_beyond_its_limit_is_not_healthy_though_no_test_alarms(sessions, floors, history, figure):
+    result = assessment(sessions, floors, history)
+    assert (result.state, figure in result.waiting) == ("collecting", True)
+
+
+@pytest.mark.parametrize(
+    ("sessions", "state"),
+    [
+        (full([PASSED] * 80 + [UNSCORED] * 180), "collecting"),
+        (full([PASSED] * 80 + [UNSCORED] * 20), "collecting"),
+        (canary([PASSED, UNSCORED, UNSCORED] * 90, [PASSED] * 270), "collecting"),
+        (full([PASSED] * 1000 + [UNSCORED] * 20), "healthy"),
+        (full(([PASSED] + [UNSCORED] * 250) * 30), "healthy"),
+    ],
+)
+def test_outcomes_that_stop_are_missed_but_not_a_sample_or_a_short_delay(sessions, state):
+    assert assessment(sessions, FLOOR).state == state

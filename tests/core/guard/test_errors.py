@@ -9,8 +9,8 @@ SCORED = [PASSED] * 9 + [FAILED]
 FLOOR = {Metric.PASS_RATE: 0.8}
 
 
-def start(history=(), floors=None):
-    return initial_state(metrics=[*MAIN_METRICS, Metric.ERROR_RATE], floors=floors or {}, history=history)
+def start(history=(), floors=None, **options):
+    return initial_state(metrics=[*MAIN_METRICS, Metric.ERROR_RATE], floors=floors or {}, history=history, **options)
 
 
 def full(live):
@@ -59,8 +59,8 @@ def test_errors_that_arrive_before_the_scores_of_their_neighbours_are_no_collaps
 def test_where_successes_are_scored_an_error_is_a_failure_and_the_finding_says_so():
     unaware = [tally([Iteration(True)])] * 100
     result = assess(observe(start(unaware, FLOOR), full([CRASHED] * 20)))
-    assert (result.state, alarms(result)) == ("regressed", {Metric.PASS_RATE})
-    assert result.findings[0].sentence.startswith("Pass rate: 0.0% over 20 sessions that all ended in an error.")
+    assert (result.state, alarms(result)) == ("regressed", {Metric.ERROR_RATE, Metric.PASS_RATE})
+    assert result.findings[1].sentence.startswith("Pass rate: 0.0% over 20 sessions that all ended in an error.")
 
 
 def test_until_an_error_is_reported_the_error_rate_is_no_evidence_of_health():
@@ -82,5 +82,34 @@ def test_neither_batches_nor_storage_change_which_errors_count():
 @pytest.mark.parametrize(("crashes", "state"), [(1, "healthy"), (50, "collecting")])
 def test_many_errors_are_not_healthy_where_the_history_could_not_tell_of_any(crashes, state):
     unaware = [tally([Iteration(latency_ms=100)])] * 100
-    result = assess(observe(start(unaware), full([CRASHED] * crashes + [ANSWERED] * 200)))
+    result = assess(observe(start(unaware), full(([CRASHED] + [ANSWERED] * (200 // crashes)) * crashes)))
     assert (result.state, "error rate of 20.0%" in result.waiting) == (state, crashes > 1)
+
+
+TIMED_OUT = tally([Iteration(False, 30_000, has_error=True)])
+
+
+@pytest.mark.parametrize("others", [SCORED, [ANSWERED] * 10])
+@pytest.mark.parametrize("errors", [1, 4])
+@pytest.mark.parametrize("head_start", [0, 1, 5])
+def test_beginning_to_report_errors_is_no_regression(others, errors, head_start):
+    reported = others + [TIMED_OUT] * errors
+    result = assess(observe(start(others * 100 + reported * head_start), full(reported * 200)))
+    assert alarms(result) == set()
+
+
+def test_errors_that_cannot_be_compared_are_left_to_a_person():
+    result = assess(observe(start(SCORED * 100), full([*SCORED, CRASHED, CRASHED] * 20)))
+    assert (result.state, result.is_unexplained) == ("collecting", True)
+
+
+@pytest.mark.parametrize(
+    "state", [start([CRASHED] + [ANSWERED] * 500), start([ANSWERED] * 500, reports_errors=True)], ids=["in", "before"]
+)
+def test_once_errors_have_been_reported_more_of_them_are_a_regression(state):
+    assert alarms(assess(observe(state, full(([ANSWERED] * 4 + [CRASHED]) * 20)))) == {Metric.ERROR_RATE}
+
+
+def test_a_fall_in_the_pass_rate_is_still_found_beside_new_errors():
+    result = assess(observe(start(SCORED * 100), full([PASSED, FAILED, PASSED, FAILED, CRASHED] * 20)))
+    assert alarms(result) == {Metric.PASS_RATE}

@@ -210,3 +210,22 @@ def test_the_upgrade_corrects_what_an_earlier_release_stored_of_a_running_rollou
     found = guard(scenario)
     assert (found.live_sessions, found.left_out, found.findings) == (23, {"untagged": 2}, expected.findings)
     assert not Totals.objects.filter(last_at__gt=timezone.now()).exists()
+
+
+def test_the_overview_lists_the_guards_warnings_as_needing_someone(scenario, variant, pages, reviewer):
+    assert "Nothing needs you" in pages(reviewer).get(scenario.get_absolute_url()).text
+    report(scenario, *sessions(40))
+    [warning] = guard(scenario).warnings
+    page = pages(reviewer).get(scenario.get_absolute_url()).text
+    assert (warning in page, "Nothing needs you" in page) == (True, False)
+
+
+def test_an_error_before_the_history_shows_that_the_agent_reports_errors(scenario, reviewer, monkeypatch):
+    monkeypatch.setattr("evolution.queries.rollouts.sessions.HISTORY_SESSIONS", 200)
+    report(scenario, *sessions(1, passed=None, error=True, at=timezone.now() - timedelta(days=1)), *sessions(200))
+    variant = approve(propose(scenario), reviewer).variant
+    for _ in range(20):
+        serve(scenario, variant, 3)
+        serve(scenario, variant, 1, passed=None, error=True)
+    guard(scenario)
+    assert scenario.events.first().action == "deployment.rolled_back"

@@ -2,6 +2,7 @@ import pytest
 
 from evolution.core.traffic.metrics import Metric
 from evolution.queries.review.projections import measured_live
+from evolution.queries.rollouts.mutes import mutes_in_force
 from evolution.queries.traffic.tuning import plan_tuning
 from evolution.workflows.review.revisions import propose_again
 from evolution.workflows.rollouts.deployments import roll_back
@@ -63,3 +64,16 @@ def test_tuning_and_projections_leave_out_muted_sessions_and_say_so(scenario, re
     assert "Left out: 100 sessions that began while the guard was muted." in cycle.warnings
     assert measured_live(scenario, variant)[Metric.PASS_RATE].value == 0.9
     assert figures(scenario, variant.name)[Metric.PASS_RATE] == 0.45
+
+
+def test_lifting_one_mute_leaves_the_others(scenario, again, pages, api, reviewer):
+    outage = mute_guard(actor=reviewer, scenario=scenario, minutes=10, reason="The provider is down.")
+    client, for_the_change = pages(reviewer), mutes_in_force(scenario).get(variant=again.variant)
+    assert client.get(scenario.get_absolute_url()).text.count('name="mute"') == 2
+    answers = [client.post("/scenarios/quiz/unmute/", {"mute": for_the_change.pk}).status_code for _ in range(2)]
+    assert (answers, list(mutes_in_force(scenario))) == ([302, 409], [outage])
+
+    other = mute_guard(actor=reviewer, scenario=scenario, minutes=60, reason="Again.", variant=again.variant)
+    approve(propose(scenario, "Know about bees."), reviewer)
+    assert api(reviewer, "scenarios/quiz/guard/unmute", {}).json()["muted_until"] is None
+    assert list(mutes_in_force(scenario)) == [other]

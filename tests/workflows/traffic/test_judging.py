@@ -12,6 +12,7 @@ from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
 from evolution.queries.review.projections import live_projection, measured_live
 from evolution.queries.rollouts.sessions import history_of
 from evolution.queries.traffic.metrics import traffic_of
+from evolution.workflows.rollouts.guard import JUDGE_STOPPED
 from evolution.workflows.traffic import judging, standards
 from tests.support.judges import LENIENT, STRICT, judge_all, play_the_judge, rate_all, replies, unscored
 from tests.support.scenarios import approve, finish, propose
@@ -188,3 +189,16 @@ def test_a_projection_passes_a_judged_output_where_traffic_does(apply, judged, q
     judge_all(scenario)
     proposal = finish(propose(scenario, "Know about ants, bees and cats.").evidence_run).proposal
     assert live_projection(proposal)[Metric.PASS_RATE].value == 0.5
+
+
+def test_a_rollout_is_not_healthy_once_the_judge_has_reached_its_daily_cap(judged, reviewer):
+    scenario = judged(daily_calls=80)
+    variant = approve(propose(scenario), reviewer, floors={Metric.PASS_RATE: 0.8}).variant
+    replies(scenario, 80, variant=variant.name)
+    judge_all(scenario)
+    assert guard(scenario).state == "healthy"
+    # They began before the judged ones, so the guard sees no run of sessions without an outcome at the end.
+    replies(scenario, 180, variant=variant.name, deployment=2, at=variant.rollouts.get().started_at)
+    judge_all(scenario)
+    found = guard(scenario)
+    assert (found.state, found.unjudged, found.warnings) == ("collecting", 180, [JUDGE_STOPPED])
