@@ -20,11 +20,12 @@ from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refuse
 from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.provider_errors import ProviderError
 from evolution.agents.transport import RETRIED, TimedOut, TooLong, Transient, read_body, with_retries
-from evolution.core.quirks import ADAPTATIONS, Failure, adaptation_for, adapted, shape_of
+from evolution.core.quirks import ADAPTATIONS, Failure, adaptation_for, adapted, shape_of, was_truncated
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import as_text, shorten, storable, storable_json, without_keys
 
 LONGEST_REPLY_BYTES = 32 * 2**20
+TRUNCATED = "The model read only {:,} tokens of the request. Enlarge its context, as with OLLAMA_CONTEXT_LENGTH."
 OPENAI_HOST = re.compile(r"(.+\.)?api\.openai\.com")
 
 Tokens = Annotated[int, Field(ge=0, lt=2**31)]
@@ -192,6 +193,8 @@ class OpenAIModel:
             billed.append(_Usage.of(document).as_reply())
             if not (inner := _error_inside(document)):
                 reply = self._reply(document, said, billed[-1])
+                if was_truncated(sent, tokens_read=reply.input_tokens or 0):
+                    raise Overflow(TRUNCATED.format(reply.input_tokens))
                 return replace(reply, latency_ms=(time.monotonic() - started) * 1000, adaptations=adaptations)
             failure, headers = ProviderError.read(inner, headers=response.headers), response.headers
         if (further := adaptation_for(failure.status, failure.words, sent=sent)) and further.name not in adaptations:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from evolution.core.inputs import text_of
 from evolution.core.structured import subschemas
 from evolution.core.text import digest
 
@@ -70,6 +71,7 @@ BOUNDS = (
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "seed")
 UNKNOWN = r"unknown (name|parameter|field)|unrecognized|unsupported.parameter|extra inputs are not permitted"
 UNSUPPORTED = rf"{UNKNOWN}|unsupported|not support|deprecated"
+SMALLEST_CONTEXT, KEPT_TOKENS = 2048, 4
 INVALID, ANY = (400, 422), range(600)
 
 # The first row that fits counts.
@@ -179,6 +181,17 @@ def adapted(body: Body, names: Iterable[str]) -> Body:
     for name in names:
         body = ADAPTATIONS[name].applied(body)
     return body
+
+
+def was_truncated(body: Body, *, tokens_read: int) -> bool:
+    """Whether the model read only a part of the request, as Ollama does with no error.
+
+    It then reads its whole context or half of it, which is a power of two, and fewer tokens than there were words.
+    """
+    if tokens_read < SMALLEST_CONTEXT or tokens_read - 2 ** (tokens_read.bit_length() - 1) > KEPT_TOKENS:
+        return False
+    words = sum(len(re.findall(r"\w+|[^\w\s]+", text_of(turn.get("content")))) for turn in body["messages"])
+    return words > 1.1 * tokens_read
 
 
 def shape_of(body: Body) -> str:

@@ -11,6 +11,8 @@ from evolution.models.fields import NAME_LENGTH, OrderedJSONField
 from evolution.models.history import History
 from evolution.models.scenarios import Variant
 
+ADAPTATIONS = "adaptations"
+
 
 class Deployment(History):
     """A record of what is served from this moment on. A scenario's highest number is its current deployment."""
@@ -74,7 +76,13 @@ class Deployment(History):
     def request_format(self, variant: Variant) -> RequestFormat:
         """Returns the format that its variant or its control is served with."""
         control = self.stored_control_request if variant.pk == self.control_id else None
-        return RequestFormat(**(control or self.stored_request))
+        stored = control or self.stored_request
+        return RequestFormat(**{name: value for name, value in stored.items() if name != ADAPTATIONS})
+
+    @property
+    def adaptations(self) -> dict[str, list[str]]:
+        """Those that it was approved with, and any that a request has been found to need since."""
+        return {**self.scenario.adaptations, **self.stored_request.get(ADAPTATIONS, {})}
 
     def differences_from(self, settings: Settings, variant: Variant | None = None) -> list[tuple[str, Any, Any]]:
         """Lists where a served format, by default the live variant's, differs from the one these settings test with."""

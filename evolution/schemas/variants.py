@@ -74,10 +74,10 @@ def served(deployment: Deployment, variant: Variant, *, with_canary: bool, asked
 
 
 def _offered(deployment: Deployment, variant: Variant, *, promoted: bool) -> Offered:
-    # A variant that is only being tried has no frozen format, so it gets the one that searches test it with.
-    form = (
-        deployment.request_format(variant)
-        if deployment.serves(variant)
-        else RequestFormat.of(variant.scenario.settings, variant.content)
-    )
-    return Offered(**dict(variant_document(variant)), promoted=promoted, request=form.for_variant(variant.content))
+    if deployment.serves(variant):
+        form, adaptations = deployment.request_format(variant), deployment.adaptations
+    else:
+        # A variant that is only being tried has no frozen format, so it gets the one that searches test it with.
+        form, adaptations = RequestFormat.of(variant.scenario.settings, variant.content), variant.scenario.adaptations
+    request = form.as_tested(variant.content, adaptations)
+    return Offered(**dict(variant_document(variant)), promoted=promoted, request=request)

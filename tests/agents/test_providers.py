@@ -1,6 +1,6 @@
 """Where one provider's ways must not reach another, or be lost."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
@@ -118,3 +118,10 @@ def test_llama_cpps_own_overflow_is_not_tried_again(serve):
     answer = failure(500, "the request exceeds the available context size", type="exceed_context_size_error")
     with model_at(serve(answer, completion()).url, retries=1) as model, pytest.raises(Overflow):
         model.ask(QUESTION)
+
+
+@pytest.mark.parametrize(("words", "read", "is_cut"), [(6000, 2050, True), (1500, 2050, False), (6000, 3000, False)])
+def test_a_prompt_that_was_truncated_in_silence_is_an_overflow(serve, words, read, is_cut):
+    server = serve(completion(usage={"prompt_tokens": read, "completion_tokens": 1}))
+    with model_at(server.url) as model, pytest.raises(Overflow) if is_cut else nullcontext():
+        assert model.ask([{"role": "user", "content": "word " * words}]).text == "Hello"

@@ -34,7 +34,7 @@ SCORERS = {
         options=("tolerance",),
         check_expected=numbers.check_number,
         expects_numbers=True,
-        version=2,
+        version=3,
     ),
     "regex": Scorer(
         "Regex: the reply matches the expected pattern",

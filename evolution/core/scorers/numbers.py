@@ -34,6 +34,9 @@ REWRITES: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"(?<=[A-Za-z}])\^\{?-?\d\}?"), ""),
     (re.compile(r"\\!|\\(?=\$)"), ""),
 ]
+# With three digits after it, a comma groups thousands. Among other commas, it separates a list.
+DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d{1,3}(?:\.\d{3}){1,9}|\d{1,20}),(\d\d?|\d{4,20})(?![.,]?\d)")
+POWER = re.compile(r"(?<![\w.^/-])(\d{1,3})\^(?:(\d\d?)(?!\.?\d)|\{(\d\d?)\})")
 MARKED = re.compile(r"####[ \t]*+([^\n]*+)")
 CLAUSE_END = re.compile(r"[.!?](?=\s|\Z)|[\n。]|, (?=\D)|;| (?:because|since|as|after|for|which|not) ")
 ASIDE = re.compile(r"(?<=\s)\([^()\n]*+\)")
@@ -56,7 +59,7 @@ def number(example: Example, reply: str, options: ScorerOptions) -> Grade:
     # A worked solution is worth showing to reflection in full.
     answer = " or ".join(acceptable(example.expected))
     reply = after_reasoning(reply)
-    given = _given(_without_latex(answer_field(reply) or reply))
+    given = _given(_in_plain_digits(_without_latex(answer_field(reply) or reply)))
     if given is None:
         return Grade(0, f"Wrong. The reply holds no number as its answer, and the answer is {answer}.")
     if any(abs(Fraction(given) - Fraction(each)) <= Fraction(str(options.tolerance)) for each in wanted):
@@ -118,6 +121,12 @@ def _numbers(text: str) -> list[str]:
 def _plain(digits: str) -> str:
     # Fraction reads no exponent after a denominator.
     return re.split("[eE]", digits)[0] if "/" in digits else GROUPING.sub("", digits)
+
+
+def _in_plain_digits(reply: str) -> str:
+    """Rewrites 3,5 and 2^10, whose last digits would be taken for the answer."""
+    reply = DECIMAL_COMMA.sub(lambda found: f"{found[1].replace('.', '')}.{found[2]}", reply)
+    return POWER.sub(lambda found: str(int(found[1]) ** int(found[2] or found[3])), reply)
 
 
 def _without_latex(text: str) -> str:

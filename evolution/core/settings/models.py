@@ -13,6 +13,7 @@ SIMULATED_URL = "simulated:tickets"
 TASK = "task"
 HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|signature", re.IGNORECASE)
+SECRET_FIELD = re.compile(r"(api|access).?key|(api|auth|access|session).?token|authorization|secret|password", re.I)
 OWN_FIELDS = ("model", "messages", "temperature", "max_tokens", "tools", "stream")
 # These fields shape the task's answer, and would spoil a reflection or a verdict.
 ANSWER_FIELD = re.compile(
@@ -115,8 +116,13 @@ class Endpoint(Section):
 
     @property
     def options(self) -> dict[str, Any]:
-        """What each request carries besides the model and messages, as arguments of OpenAI's client."""
-        return self.model_dump(include={"temperature", "max_tokens", "extra_body"}, exclude_defaults=True)
+        """What each request carries besides the model and messages, as arguments of OpenAI's client.
+
+        Agents are served them, so a credential that a gateway takes in the body is left out.
+        """
+        secret = {"extra_body": set(filter(SECRET_FIELD.search, self.extra_body))}
+        shown = {"temperature", "max_tokens", "extra_body"}
+        return self.model_dump(include=shown, exclude=secret, exclude_defaults=True)
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -135,7 +135,8 @@ def _scorers_for(answers: list[str], columns: Columns) -> list[tuple[str, str]]:
     judge = ("judge", "no rule could match these answers")
     values = [conventions.decoded(answer) for answer in given]
     objects = [value for value in values if isinstance(value, dict)]
-    if objects and all(value.keys() == {"name", "arguments"} for value in objects):
+    calls = [*objects, *(item for value in values if isinstance(value, list) for item in value)]
+    if calls and all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls):
         return [("tool_call", "the answers are tool calls"), judge]
     if len(objects) == len(values):
         return [("json", "each answer has named fields"), judge]

@@ -16,6 +16,7 @@ from evolution.queries.search.plans import current_setup
 from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.deployments import roll_back, widen
 from evolution.workflows.scenarios.apply import apply_file
+from evolution.workflows.search.runs import start_search
 from tests.support.scenarios import UNUSED_URL, approve, propose, search
 
 TOOLS = '[{"type": "function", "function": {"name": "find", "description": "Finds."}}]'
@@ -130,3 +131,27 @@ def test_a_name_that_is_in_use_already_stays_usable(apply):
     apply(components={"tools": tools})
     applied = apply(components={"tools": tools.replace("Finds.", "Seeks.")}, kinds={"tools": "tools"})
     assert (applied.proposal is not None, "OpenAI refuses tools" in applied.warnings[0]) == (True, True)
+
+
+def test_a_credential_in_the_body_is_not_served(apply, api, agent):
+    body = {"api_key": "sk-gateway", "max_completion_tokens": 9}
+    apply(evolution={"models": {"task": {"url": UNUSED_URL, "model": "quiz", "extra_body": body}}})
+    served = api(agent, "scenarios/quiz/variant").json()["request"]
+    assert served["options"] == {"extra_body": {"max_completion_tokens": 9}}
+
+
+@pytest.mark.parametrize(
+    ("stored", "generation"),
+    [
+        ({"output": "", "feedback": "Wrong. The reply was empty. The reply was cut off at max_tokens."}, 1),
+        ({"output": "[THINK]Ants?[/THINK]Bees"}, 1),
+        ({"output": "I thought so.", "feedback": "Wrong. The reply was cut off at max_tokens."}, 0),
+    ],
+)
+def test_an_upgrade_sets_scores_aside_only_where_one_was_misread(scenario, stored, generation):
+    run = start_search(actor=SYSTEM, scenario=scenario)
+    run.evaluations.create(variant=run.start, problem=scenario.problems.first(), setup=run.setup, score=0, **stored)
+    migration = import_module("evolution.migrations.0037_adaptations_and_misread_scores")
+    migration.set_misread_scores_aside(apps, SimpleNamespace(connection=connection))
+    scenario.refresh_from_db()
+    assert scenario.settings.generation == generation
