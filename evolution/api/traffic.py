@@ -70,7 +70,8 @@ def get_metrics(
     request: ApiRequest, name: str, model: str = "", segment: str = "", environment: str = PRODUCTION
 ) -> Metrics:
     """Returns each variant's metrics. An unreported metric is null. A trace that names no model matches any."""
-    traffic = traffic_of(scenario_for(request.auth, name), environment=environment, model=model, segment=segment)
+    scenario = scenario_for(request.auth, name)
+    traffic = traffic_of(scenario, environment=environment, model=model or None, segment=segment)
     return Metrics(variants=[variant_metrics(each) for each in traffic.values()])
 
 

@@ -20,7 +20,7 @@ def test_metrics_count_every_model_until_they_are_filtered(scenario, api, review
     traces = sessions(1, model="a") + sessions(2, model="b", segment="x") + sessions(4) + sessions(8, environment="dev")
     api(reviewer, TRACES, {"traces": traces})
     queries = ["", "model=a", "segment=x", "environment=dev"]
-    assert [api(reviewer, f"{METRICS}?{each}").json()["variants"][0]["sessions"] for each in queries] == [7, 5, 2, 8]
+    assert [api(reviewer, f"{METRICS}?{each}").json()["variants"][0]["sessions"] for each in queries] == [7, 1, 2, 8]
 
 
 def test_a_batch_over_the_limit_stores_nothing(scenario, api, agent):

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -193,6 +193,33 @@ class Moments:
         """The standard error of the mean, clustered by session. Needs two sessions."""
         residuals = self.total_squared - 2 * self.mean * self.product + self.mean**2 * self.count_squared
         return math.sqrt(max(residuals, 0) * self.sessions / (self.sessions - 1)) / self.count
+
+
+def with_errors_in_proportion(sums: Mapping[Metric, Moments]) -> dict[Metric, Moments]:
+    """Counts errors among the outcomes only in the proportion in which other traces were scored.
+
+    Every error is scored at once, so beside a sample of the rest they would make the pass rate too low.
+    """
+    passes, errors = sums.get(Metric.PASS_RATE, Moments()), sums.get(Metric.ERROR_RATE, Moments())
+    crashes = min(errors.total, passes.count - passes.total)
+    if not crashes or errors.count <= passes.count:
+        return dict(sums)
+    if crashes == passes.count:
+        return {metric: each for metric, each in sums.items() if metric not in OUTCOME_METRICS}
+    surplus = crashes * (errors.count - passes.count) / (errors.count - crashes)
+    sessions = int(surplus * passes.sessions / passes.count)
+    # Each is taken for a session of one iteration, with no pass and no retry.
+    removed = {Metric.PASS_RATE: surplus, Metric.RETRIES: sessions}
+    return dict(sums) | {
+        metric: sums[metric] - Moments(sessions, count=count, count_squared=count)
+        for metric, count in removed.items()
+        if metric in sums
+    }
+
+
+def pass_rate_of(passes: Moments, errors: Moments) -> Estimate | None:
+    fair = with_errors_in_proportion({Metric.PASS_RATE: passes, Metric.ERROR_RATE: errors})
+    return estimate(Metric.PASS_RATE, fair.get(Metric.PASS_RATE, Moments()))
 
 
 def estimate(metric: Metric, moments: Moments) -> Estimate | None:

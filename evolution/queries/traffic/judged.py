@@ -14,7 +14,16 @@ from django.utils import timezone
 from evolution.core.ratings.inference import allowing_for, corrected_mean
 from evolution.core.ratings.judges import traffic_judge, traffic_standard
 from evolution.core.statistics import Estimate
-from evolution.core.traffic.metrics import Counting, Iteration, Metric, Moments, are_errors_alone, estimate, tally
+from evolution.core.traffic.metrics import (
+    Counting,
+    Iteration,
+    Metric,
+    Moments,
+    are_errors_alone,
+    estimate,
+    pass_rate_of,
+    tally,
+)
 from evolution.models import Judgement, Rollout, Scenario, Totals, Trace
 from evolution.queries.ratings.draws import unrated_skips
 from evolution.queries.ratings.judges import outputs_fitted_to, scenario_of_judge
@@ -73,8 +82,8 @@ class JudgedTraffic:
         sums = [self._sums[each] for each in labels if each in self._sums]
         reported = sum((each.moments.get(Metric.PASS_RATE, Moments()) for each in totals), Moments())
         reported = sum((each.reported - each.whole for each in sums), reported)
-        errors = sum(each.moments.get(Metric.ERROR_RATE, Moments()).total for each in totals)
-        if are_errors_alone(passes=reported.total, scored=reported.count, errors=errors):
+        errors = sum((each.moments.get(Metric.ERROR_RATE, Moments()) for each in totals), Moments())
+        if are_errors_alone(passes=reported.total, scored=reported.count, errors=errors.total):
             reported = Moments()
         verdicts, rated = sum((each.verdicts for each in sums), Counter[bool]()), [x for it in sums for x in it.rated]
         corrected, skipped = None, sum(each.skipped for each in sums)
@@ -85,7 +94,7 @@ class JudgedTraffic:
             corrected = allowing_for(corrected, skipped=skipped)
         return PassRates(
             # Sessions may have arrived since the totals were read.
-            reported=estimate(Metric.PASS_RATE, reported) if 0 <= reported.total <= reported.count > 0 else None,
+            reported=pass_rate_of(reported, errors) if 0 <= reported.total <= reported.count > 0 else None,
             judged=estimate(Metric.PASS_RATE, sum((each.judged for each in sums), Moments())),
             corrected=corrected,
             ratings=len(rated),

@@ -14,7 +14,15 @@ from pydantic import BaseModel
 from evolution.core.settings.parameters import names_a_model
 from evolution.core.statistics import Estimate
 from evolution.core.text import storable
-from evolution.core.traffic.metrics import OUTCOME_METRICS, Metric, Moments, Tally, are_errors_alone, estimate
+from evolution.core.traffic.metrics import (
+    OUTCOME_METRICS,
+    Metric,
+    Moments,
+    Tally,
+    are_errors_alone,
+    estimate,
+    with_errors_in_proportion,
+)
 from evolution.core.traffic.standards import JUDGED_METRICS
 from evolution.core.traffic.traces import MIXED, PRODUCTION
 from evolution.models import Judgement, Scenario, Session, Totals
@@ -87,7 +95,8 @@ class Traffic:
     def _known(self, totals: list[Totals]) -> dict[Metric, Moments]:
         """Pools these totals, without the metrics whose zero would mislead."""
         unknown = OUTCOME_METRICS if self.has_only_errors else () if self.tells_errors else (Metric.ERROR_RATE,)
-        return {metric: moments for metric, moments in _pooled(totals).items() if metric not in unknown}
+        sums = with_errors_in_proportion(_pooled(totals))
+        return {metric: moments for metric, moments in sums.items() if metric not in unknown}
 
 
 @dataclass(frozen=True)
@@ -106,20 +115,24 @@ def traffic_of(
     segment: str | None = None,
     variant: str | None = None,
     with_muted: bool = True,
-    with_unnamed: bool = True,
+    with_crashes: bool = False,
 ) -> dict[str, Traffic]:
-    """Returns traffic by variant id, oldest first. `with_unnamed`, a trace that names no model matches any."""
-    rows = scenario.totals.filter(environment=storable(environment)).order_by("first_at", "id")
-    if model:
-        rows = rows.filter(model__in=[storable(model), ""] if with_unnamed else [storable(model)])
+    """Returns traffic by variant id, oldest first.
+
+    A crash may come before any model has answered. `with_crashes`, errors that name no model count under any.
+    """
+    matching = scenario.totals.filter(environment=storable(environment)).order_by("first_at", "id")
+    if model is not None:
+        matching = matching.filter(model__in=[storable(model), ""])
     if segment:
-        rows = rows.filter(segment=storable(segment))
+        matching = matching.filter(segment=storable(segment))
     if variant:
-        rows = rows.filter(variant=variant)
+        matching = matching.filter(variant=variant)
+    rows = [row for row in matching if not model or row.model or (with_crashes and _is_all_errors(row))]
     stored, grouped = defaultdict(list), defaultdict(list)
     for row in rows:
         stored[row.variant].append(copy(row))
-    for row in rows if with_muted else _without_muted(scenario, list(rows)):
+    for row in rows if with_muted else _without_muted(scenario, rows):
         grouped[row.variant].append(row)
     known, judged = set(scenario.variants.values_list("name", flat=True)), JudgedTraffic(scenario, variant=variant)
     tells_errors = any(Moments(*row.stored_moments.get(Metric.ERROR_RATE, ())).total for row in rows)
@@ -132,6 +145,11 @@ def traffic_of(
             sessions = scenario.sessions.filter(variant=name, environment=storable(environment), started_at__gt=since)
             _count_outcomes_of(sessions if with_muted else sessions.exclude(muted_sessions(scenario)), grouped[name])
     return found
+
+
+def _is_all_errors(row: Totals) -> bool:
+    errors = row.moments.get(Metric.ERROR_RATE, Moments())
+    return errors.sessions == row.sessions and errors.total == errors.count
 
 
 def _outcomes_lost_until(scenario: Scenario, environment: str) -> dict[str, datetime]:
@@ -149,13 +167,14 @@ def _count_outcomes_of(sessions: QuerySet[Session], rows: list[Totals]) -> None:
 
     Older sessions have only their reported outcomes left, and those may be better or worse than the whole.
     """
-    tallies = defaultdict(list)
+    # Errors are weighed against the outcomes, and so must be of the same sessions.
+    tallies, metrics = defaultdict(list), (*JUDGED_METRICS, Metric.ERROR_RATE)
     latest = sessions.order_by("-started_at", "-tiebreaker")[:HISTORY_SESSIONS]
     for stored, *labels in latest.values_list("stored_tally", "segment", "model"):
         tallies[tuple(labels)].append(read_tally(stored))
     for row in rows:
-        row.stored_moments = {name: sums for name, sums in row.stored_moments.items() if name not in JUDGED_METRICS}
-        for metric in JUDGED_METRICS:
+        row.stored_moments = {name: sums for name, sums in row.stored_moments.items() if name not in metrics}
+        for metric in metrics:
             if counted := [each[metric] for each in tallies[row.segment, row.model] if metric in each]:
                 row.stored_moments[metric] = Moments.of(counted).sums
 
@@ -182,9 +201,9 @@ def served_pass_rates(scenarios: Collection[Scenario]) -> Iterator[tuple[str, st
 
 
 def model_periods(scenario: Scenario) -> list[ModelPeriod]:
-    """Lists the models that production traces have named, ending with the one seen last."""
-    named = scenario.totals.filter(environment=PRODUCTION).exclude(model="").values("model")
-    periods = named.annotate(count=Sum("sessions"), first=Min("first_at"), last=Max("last_at"), newest=Max("id"))
+    """Lists the models of production traces, ending with the one seen last. Traces that name none have a blank one."""
+    models = scenario.totals.filter(environment=PRODUCTION).values("model")
+    periods = models.annotate(count=Sum("sessions"), first=Min("first_at"), last=Max("last_at"), newest=Max("id"))
     return [
         ModelPeriod(*row) for row in periods.order_by("last", "newest").values_list("model", "count", "first", "last")
     ]
@@ -196,12 +215,13 @@ def comparable_model(scenario: Scenario) -> str | None:
         return None
     periods = model_periods(scenario)
     if len(periods) < 2:
-        return periods[0].model if periods else None
-    named = scenario.sessions.filter(environment=PRODUCTION, started_at__lte=periods[-1].last_at).exclude(model="")
-    newest_first = named.exclude(muted_sessions(scenario)).order_by("-started_at", "-tiebreaker")
+        return next((each.model for each in periods if each.model), None)
+    sessions = scenario.sessions.filter(environment=PRODUCTION, started_at__lte=periods[-1].last_at)
+    newest_first = sessions.exclude(muted_sessions(scenario)).order_by("-started_at", "-tiebreaker")
     recent = list(newest_first.values_list("model", flat=True)[:RECENT_SESSIONS])
-    if len(set(recent[:SESSIONS_IN_A_ROW])) == 1:
-        return recent[0]
+    latest = [model for model in recent if model][:SESSIONS_IN_A_ROW]
+    if len(latest) == SESSIONS_IN_A_ROW and len(set(latest)) == 1:
+        return latest[0]
     return Counter(recent).most_common(1)[0][0] if recent else periods[-1].model
 
 

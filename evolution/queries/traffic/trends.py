@@ -12,7 +12,7 @@ from django.db.models import F, QuerySet, Sum
 from evolution.core.statistics import Estimate
 from evolution.core.text import storable
 from evolution.core.traffic.hours import ANY, METRICS, Measure, hour_of
-from evolution.core.traffic.metrics import Moments, are_errors_alone, estimate
+from evolution.core.traffic.metrics import Moments, are_errors_alone, estimate, pass_rate_of
 from evolution.core.traffic.periods import Period
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import HourlySums, Scenario
@@ -64,10 +64,9 @@ class Reading:
     @cached_property
     def figures(self) -> dict[Measure, Estimate]:
         """Estimates each measure. One that no session reported is absent."""
-        known = (
-            each for each in METRICS if each in self.sums and not (each == Measure.REPORTED and self.has_only_errors)
-        )
-        return {each: figure for each in known if (figure := estimate(each.metric, self[each]))}
+        found = {each: estimate(each.metric, self[each]) for each in METRICS}
+        reported = None if self.has_only_errors else pass_rate_of(self[Measure.REPORTED], self[Measure.ERRORS])
+        return {each: figure for each, figure in (found | {Measure.REPORTED: reported}).items() if figure}
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from evolution.core.problems import Split
-from evolution.core.ratings.judges import overall_pass_mark
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
@@ -17,6 +16,7 @@ from evolution.queries.rollouts.mutes import muted_sessions
 from evolution.queries.search.costs import saving_between
 from evolution.queries.search.tradeoffs import Tradeoff, tradeoffs
 from evolution.queries.traffic.metrics import (
+    Traffic,
     VariantMetrics,
     comparable_model,
     model_periods,
@@ -39,7 +39,7 @@ class CycleRecord(Cycle, frozen=True):
 def plan_tuning(scenario: Scenario, *, offline: Run | None = None) -> CycleRecord:
     """Plans a tuning cycle. `offline` is a run whose setup and problems have scored some of the candidates."""
     settings, live, model = scenario.settings, live_variant(scenario), comparable_model(scenario)
-    traffic, declined = traffic_of(scenario, model=model, with_muted=False), declined_ids(scenario)
+    traffic, declined = traffic_of(scenario, model=model, with_muted=False, with_crashes=True), declined_ids(scenario)
     links = (
         Lineage.objects.filter(child__scenario=scenario).exclude(child__origin=Variant.Origin.BASELINE).order_by("-id")
     )
@@ -51,7 +51,7 @@ def plan_tuning(scenario: Scenario, *, offline: Run | None = None) -> CycleRecor
             facts = {"traffic": served.by_segment, "sessions": served.sessions}
             facts |= {"first_at": served.first_at, "last_at": served.last_at}
         elif offline and variant.origin == Variant.Origin.TUNING:
-            facts = {"offline": _offline(offline, live, variant)}
+            facts = {"offline": _offline(offline, live, variant, traffic.get(live.name))}
         parent = first_parents.get(variant.pk)
         content = settings.with_explicit_model(variant.content)
         known.append(KnownVariant(variant.name, content, parent, declined=variant.pk in declined, **facts))
@@ -82,25 +82,30 @@ def _measured_offline(run: Run, live: Variant) -> list[Tradeoff]:
     return tradeoffs(run, [live, *candidates], run.problems(Split.VALIDATION)).points
 
 
-def _offline(run: Run, live: Variant, variant: Variant) -> dict[Metric, Estimate]:
+def _offline(run: Run, live: Variant, variant: Variant, traffic: Traffic | None) -> dict[Metric, Estimate]:
     if not variant.evaluations.filter(setup=run.setup_id).exists():
         return {}
     pairs = pairs_of(run, live, variant, run.problems(Split.VALIDATION))
     if any(pair.direction == "pending" for pair in pairs):
         return {}
     saving = saving_between(run, live, variant, run.problems(Split.VALIDATION))
-    return offline_changes(pairs, pass_threshold=overall_pass_mark(run.settings)) | cost_changes(saving)
+    return offline_changes(pairs, run.settings, traffic) | cost_changes(saving)
 
 
 def _model_warnings(scenario: Scenario, model: str | None) -> list[str]:
-    periods = model_periods(scenario)
-    if model is None or len(periods) < 2:
+    if model is None:
         return []
-    others = [each for each in periods if each.model != model]
+    periods, warnings = model_periods(scenario), []
+    if model and any(not each.model for each in periods):
+        warnings.append(f"Sessions that name no model are left out, since they may not have been on {model}.")
+    if not (others := [each for each in periods if each.model not in (model, "")]):
+        return warnings
     since = min((each.first_at for each in periods if each.model == model), default=periods[-1].first_at)
-    if all(each.last_at <= since for each in others):
+    if not model:
+        opening = "Most recent sessions name no model."
+    elif all(each.last_at <= since for each in others):
         opening = f"The model changed to {model} on {since:%Y-%m-%d}."
     else:
         opening = f"Most recent sessions are on {model}."
     sessions, names = counted(sum(each.sessions for each in others), "session"), (each.model for each in others[-3:])
-    return [f"{opening} Left out: {sessions} on {', '.join(names)}."]
+    return [f"{opening} Left out: {sessions} on {', '.join(names)}.", *warnings]

@@ -31,7 +31,7 @@ def traffic(request: PageRequest, name: str) -> HttpResponse:
     form = TrafficFilter(scenario, request.GET.dict())
     environment = form.chosen.get("environment", PRODUCTION)
     periods = PeriodForm(scenario, request.GET.dict(), environment=environment)
-    found = traffic_of(scenario, with_muted=True, with_unnamed=False, variant=None, **form.chosen)
+    found = traffic_of(scenario, with_muted=True, with_crashes=False, variant=None, **form.chosen)
     page = page_of(request, sorted(found.values(), key=lambda each: each.last_at, reverse=True), VARIANTS_ON_A_PAGE)
     names = dict(scenario.variants.values_list("pk", "name"))
     statuses = {names[pk]: status for pk, status in variant_statuses(scenario).items()}
@@ -44,7 +44,7 @@ def traffic(request: PageRequest, name: str) -> HttpResponse:
         page=page,
         metrics=[each for each in Metric if each in MAIN_METRICS or any(each in row.estimates for row in page)],
         variant_statuses=statuses,
-        models=model_periods(scenario),
+        models=[each for each in model_periods(scenario) if each.model],
         judging=judging_today(scenario) if scenario.settings.traces.judge else None,
         gaps=gaps_in_traffic(scenario, environment),
         has_untagged=UNTAGGED in found,

@@ -1,10 +1,13 @@
 """Counts stored sessions again when a scenario changes what a session is, so that no figure mixes two meanings."""
 
 from evolution.core.text import counted
-from evolution.core.traffic.metrics import Counting
+from evolution.core.traffic.metrics import Counting, Metric
 from evolution.models import Scenario, Trace
 from evolution.workflows.rollouts.checkpoints import recount
 from evolution.workflows.traffic.sessions import ITEMS_IN_A_TURN, SessionBatch
+
+# These mean something else once sessions are counted another way.
+BY_SESSION = (Metric.PASS_RATE, Metric.RETRIES, Metric.ERROR_RATE)
 
 
 def recount_sessions(scenario: Scenario, *, earlier: Counting) -> list[str]:
@@ -29,8 +32,11 @@ def recount_sessions(scenario: Scenario, *, earlier: Counting) -> list[str]:
         f"Counted {counted(len(keys), 'stored session')} with several traces again, as {counting.description}. "
         "Pass rates and retries may have moved."
     ]
-    if scenario.rollouts.filter(ended_at=None).exists():
-        notes.append("The guard starts its count again. The running rollout keeps floors that were set the old way.")
+    if rollout := scenario.rollouts.filter(ended_at=None).first():
+        floors = {metric: floor for metric, floor in rollout.terms.floors.items() if metric not in BY_SESSION}
+        rollout.stored_terms |= {"floors": floors}
+        rollout.save(update_fields=["stored_terms"])
+        notes.append("The guard starts its count again, and drops any limit on pass rate, retries or error rate.")
     return notes
 
 

@@ -138,3 +138,9 @@ def test_the_guard_counts_a_changed_thumb_once_and_at_once(apply, reviewer):
     assert list(scenario.sessions.order_by("pk").values_list("received_at")) == arrivals
     score(scenario, *({"session": f"s{n}", "passed": False} for n in range(80)))
     assert guard(scenario).state == "below_projection"
+
+
+def test_a_floor_on_attempts_is_dropped_when_sessions_become_conversations(apply, scenario, reviewer):
+    report(scenario, {"session": "a", "passed": True})
+    approve(propose(scenario), reviewer, floors={Metric.PASS_RATE: 0.8, Metric.LATENCY: 900})
+    assert guard(apply(traces={"sessions": "conversation"}).scenario).floors == {Metric.LATENCY: 900}

@@ -1,11 +1,15 @@
 import pytest
+from django.utils import timezone
 
+from evolution.core.traffic.hours import hour_of
 from evolution.core.traffic.metrics import Metric
+from evolution.core.traffic.periods import Period
 from evolution.models import Trace
 from evolution.queries.ratings.verdicts import customer_verdict
 from evolution.queries.review.projections import measured_live
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.traffic.metrics import served_pass_rates
+from evolution.queries.traffic.trends import trend_of
 from tests.support.scenarios import approve, propose
 from tests.support.traffic import figures, guard, report, score, serve, sessions
 
@@ -77,3 +81,21 @@ def test_a_file_tells_of_errors_if_any_row_has_the_field(scenario, command, tmp_
     (tmp_path / name).write_text(text)
     command("import_traces", "quiz", str(tmp_path / name))
     assert list(Trace.objects.order_by("session__key").values_list("has_error", flat=True)) == flags
+
+
+@pytest.mark.parametrize("kind", ["attempts", "conversation"])
+@pytest.mark.parametrize("scored", [900, 300, 50])
+def test_the_pass_rate_does_not_depend_on_how_many_sessions_were_scored(apply, viewer, api, kind, scored):
+    scenario = apply(traces={"sessions": kind}).scenario
+    crashes, unscored = sessions(100, passed=None, error=True), sessions(900 - scored, passed=None)
+    report(scenario, *crashes, *sessions(scored, 0.8), *unscored)
+    [found] = api(viewer, "scenarios/quiz/metrics").json()["variants"]
+    hour = hour_of(timezone.now())
+    rates = [
+        found["pass_rate"],
+        found["pass_rates"]["reported"]["value"],
+        measured_live(scenario, live_variant(scenario))[Metric.PASS_RATE].value,
+        trend_of(scenario, Period((hour - 1, hour + 1), 2)).pass_rate.value,
+    ]
+    assert rates == pytest.approx([0.72] * 4)
+    assert found["intervals"]["pass_rate"]["n"] == pytest.approx(scored / 0.9, abs=1)

@@ -61,7 +61,7 @@ def test_sums_follow_traces_that_come_late_and_in_any_order(apply, kind):
     score(scenario, *({"session": f"s{session}", "iteration": 2, "passed": True} for session in range(20)))
     for labels in ({}, {"model": "m"}, {"segment": "s"}, {"model": "m", "segment": "s"}):
         whole = Trend.of(rows_by_variant(scenario, THAT_DAY, **labels)["baseline-v0"], THAT_DAY).whole
-        traffic = traffic_of(scenario, with_unnamed=False, **labels)["baseline-v0"]
+        traffic = traffic_of(scenario, **labels)["baseline-v0"]
         assert (whole.session_count, whole[Measure.SESSIONS].total) == (traffic.sessions, traffic.iterations)
         for measure in (Measure.REPORTED, Measure.LATENCY, Measure.COST):
             assert vars(whole.figures[measure]) == pytest.approx(vars(traffic.estimates[measure.metric]))

@@ -202,3 +202,28 @@ def test_a_rollout_is_not_healthy_once_the_judge_has_reached_its_daily_cap(judge
     judge_all(scenario)
     found = guard(scenario)
     assert (found.state, found.unjudged, found.warnings) == ("collecting", 180, [JUDGE_STOPPED])
+
+
+@pytest.mark.parametrize(
+    ("scorer", "traces", "outcome", "is_projected"),
+    [
+        ("exact", {}, True, True),
+        ("judge", {"judge": {"share": 1}}, None, True),
+        ("judge", {"sessions": "conversation"}, True, False),
+        ("judge", {"judge": {"share": 1}, "sessions": "conversation"}, None, False),
+        ("exact", {"sessions": "conversation"}, True, False),
+        ("judge", {}, True, False),
+        ("judge", {"judge": {"share": 1}}, True, False),
+        ("judge", {"judge": {"share": 1, "rubric": "It is short."}}, None, False),
+        ("exact", {"judge": {"share": 1}}, None, False),
+    ],
+)
+def test_a_change_in_score_is_projected_only_onto_outcomes_of_its_kind(
+    apply, judged, scorer, traces, outcome, is_projected
+):
+    scenario = apply(evolution={"evaluate": scorer}, traces=traces, settle_seconds=0).scenario
+    replies(scenario, 40, passed=outcome)
+    judge_all(scenario)
+    proposal = finish(propose(scenario).evidence_run).proposal
+    assert Metric.PASS_RATE in measured_live(scenario, proposal.replaces)
+    assert (Metric.PASS_RATE in live_projection(proposal)) == is_projected

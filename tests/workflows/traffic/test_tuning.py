@@ -65,11 +65,21 @@ def test_a_cycle_again_keeps_its_proposal_and_never_repeats_a_rejected_one(scena
 
 def test_a_new_model_makes_old_traces_stale(scenario):
     report(scenario, *sessions(100, 0.9, model="old", at=timezone.now() - timedelta(days=2)))
-    report(scenario, *sessions(10, 0.5, model="new"), *sessions(10, 0.5))
+    report(scenario, *sessions(10, 0.5, model="new"), *sessions(10, 0))
     run = tune(scenario)
     cycle = cycle_of(run)
-    assert (cycle.model, cycle.variants[0].sessions, cycle.variants[0].pass_rate) == ("new", 20, 0.5)
+    assert (cycle.model, cycle.variants[0].sessions, cycle.variants[0].pass_rate) == ("new", 10, 0.5)
     assert "The model changed to new" in run.warnings[0]
+
+
+def test_a_crash_counts_though_it_names_no_model(scenario):
+    report(scenario, *sessions(30, model="new"), *sessions(10, passed=None, error=True))
+    assert cycle_of(tune(scenario)).variants[0].pass_rate == 0.75
+
+
+def test_a_stray_trace_that_names_a_model_does_not_displace_those_that_name_none(scenario):
+    report(scenario, *sessions(100), *sessions(1, 0, model="stray"))
+    assert cycle_of(tune(scenario)).variants[0].sessions == 100
 
 
 def test_models_are_compared_when_the_model_is_the_parameter(apply):
