@@ -7,6 +7,9 @@ from typing import Any
 from evolution.core.text import as_text
 
 Turn = dict[str, Any]
+"""A message in OpenAI's chat form. `core.dialects` turns every other form into this one."""
+
+INSTRUCTING = ("system", "developer")
 
 
 def turns_of(text: str) -> list[Turn] | None:
@@ -76,7 +79,13 @@ def readable(text: str) -> str:
     return "\n".join(f"[{turn['role']}] {words_of(turn)}" for turn in turns_of(text) or ()) or text
 
 
-def _parsed(text: str, *, opening: str) -> Any:
+def decoded(given: Any) -> Any:
+    """Parses a text that is a JSON object or list. Any other value, such as JSON that was cut off, is kept."""
+    value = _parsed(given, opening=("{", "[")) if isinstance(given, str) else None
+    return given if value is None else value
+
+
+def _parsed(text: str, *, opening: str | tuple[str, ...]) -> Any:
     if not text.lstrip().startswith(opening):
         return None
     try:

@@ -4,6 +4,7 @@ from typing import Any
 
 from evolution.core.components import PROSE, STRUCTURED
 from evolution.core.content import Content
+from evolution.core.dialects.bodies import CONVERSATION_KEYS, INSTRUCTION_KEYS
 from evolution.core.inputs import fields_of
 from evolution.core.problems import Example
 from evolution.core.settings.scenario import Settings
@@ -11,6 +12,7 @@ from evolution.core.templates import is_named, placeholders_in
 from evolution.core.text import as_text
 
 TOOL_RESULTS = "tool_results"
+TOOL_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
 def templates_of(settings: Settings, content: Content) -> list[str]:
@@ -29,6 +31,14 @@ def variables_wanted(settings: Settings, content: Content) -> set[str]:
     names = {name for text in templates_of(settings, content) for name in placeholders_in(text)}
     names -= content.components.keys() if settings.evolution.runner.messages else set()
     return names | {name.partition(".")[0] for name in names}
+
+
+def variables_kept(settings: Settings, content: Content | None = None) -> set[str]:
+    """Returns the fields that the scenario reads by name, so that none is taken for a part of a provider's request."""
+    listed = settings.input_columns if isinstance(settings.input_columns, list) else []
+    if settings.evolution.runner.name != "chat":
+        return {*listed, *CONVERSATION_KEYS, *INSTRUCTION_KEYS}
+    return {*listed, *(variables_wanted(settings, content or Content()) - {"input"})}
 
 
 def variables_of(settings: Settings, content: Content, example: Example) -> dict[str, Any]:

@@ -1,19 +1,24 @@
 """Reads ratings from a file, and writes them as CSV that it can read again."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 from pydantic import ValidationError
 
 from evolution.core.ratings.reports import FiledRating
+from evolution.core.text import shorten
 from evolution.core.traffic.traces import first_error
-from evolution.formats.files import UserFile
+from evolution.formats.files import Unreadable, UserFile
 from evolution.formats.tabular import read_rows
+from evolution.formats.tabular.cells import TRUTHS as TRUTH_WORDS
 from evolution.formats.tabular.cells import is_blank, to_number, to_truth
 from evolution.formats.tabular.csv_rows import FORMULA_MARKS, csv_lines
+from evolution.formats.tabular.records import Record
 from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
+from evolution.formats.traces.exports import is_langfuse_score
 
 KEY_COLUMN = KeyColumn(["session", "trace_id", "evaluation"], "One of these says which output a row rates.")
 FIELDS = {column_key(name): name for name in FiledRating.model_fields}
@@ -40,8 +45,39 @@ class ReadRating:
 
 
 def read_ratings(source: Path | IO[bytes]) -> Iterator[ReadRating | BadRow]:
-    for row in read_rows(UserFile.of(source), KEY_COLUMN):
+    file, score_names = UserFile.of(source), set()
+    for row in read_rows(file, KEY_COLUMN):
+        if isinstance(row, Row) and isinstance(row.value, dict) and _is_langfuse_score(record := Record(row.value)):
+            score_names.add(str(record.get("name")))
+            row = _from_langfuse(row, record)
+        if len(score_names) > 1:
+            names = shorten(" and ".join(sorted(score_names)), 200)
+            raise Unreadable(file.name, f"It holds scores of two names, {names}. Export the one that is the verdict.")
         yield row if isinstance(row, BadRow) else _to_rating(row)
+
+
+def _is_langfuse_score(record: Record) -> bool:
+    return is_langfuse_score(record) and not (record.has("passed") or record.has("score"))
+
+
+def _from_langfuse(row: Row, record: Record) -> Row | BadRow:
+    """Rewrites a score as a rating. One number off the scale refuses the file, or a 1 out of 5 would be perfect."""
+    if record.get("source") == "EVAL":
+        return BadRow(row.place, "It is a model's score, and a rating is a person's.")
+    kind, value = record.get("data_type"), record.get("value")
+    if kind in ("BOOLEAN", "CATEGORICAL"):
+        verdict = {"passed": str(record.first(["string_value", "value"]))}
+        if verdict["passed"].strip().casefold() not in TRUTH_WORDS:
+            return BadRow(row.place, "value: Its category says neither pass nor fail. Add a `passed` column.")
+    else:
+        verdict = {"score": value}
+        with suppress(ValueError, TypeError):
+            if not 0 <= to_number(value, ".") <= 1:
+                raise Unreadable(row.place, "Its `value` is not from 0 to 1. Add a `score` or `passed` column.")
+    names = {"trace_id": ["trace_id"], "rater": ["rater", "author_user_id"], "comment": ["comment"]}
+    names |= {} if record.first(["trace_id"]) else {"session": ["session_id"]}
+    cells = {name: cell for name, paths in names.items() if (cell := record.first(paths)) is not None}
+    return replace(row, value=cells | verdict)
 
 
 def ratings_csv(ratings: Iterable[Mapping[str, Any]], *, of_pairs: bool = False) -> Iterator[str]:

@@ -1,5 +1,6 @@
 import pytest
 
+from evolution.core.errors import Invalid
 from evolution.formats.ratings import read_ratings
 
 
@@ -28,3 +29,21 @@ def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
     (bad,) = read(tmp_path, f"session,evaluation,passed,score\n{row}\n")
     assert cause in bad.cause
     assert "2" in bad.place
+
+
+LANGFUSE = "id,traceId,name,dataType,value,stringValue,comment,source\n"
+
+
+def test_langfuses_scores_are_ratings_unless_a_model_gave_them(tmp_path):
+    rows = ["1,a,ok,BOOLEAN,0,False,Wrong,ANNOTATION", "2,b,ok,NUMERIC,0.5,,,API", "3,c,ok,NUMERIC,1,,,EVAL"]
+    first, second, third, fourth = read(tmp_path, LANGFUSE + "\n".join([*rows, "4,d,ok,CATEGORICAL,0,meh,,API"]))
+    assert (first.report.trace_id, first.report.passed, first.report.comment) == ("a", False, "Wrong")
+    assert (second.report.score, "model" in third.cause, fourth.cause[:6]) == (0.5, True, "value:")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("2,b,stars,NUMERIC,4,,,API", "`value`"), ("2,b,toxic,NUMERIC,1,,,API", "two names")]
+)
+def test_langfuses_scores_on_another_scale_or_of_several_names_are_refused_whole(tmp_path, row, cause):
+    with pytest.raises(Invalid, match=cause):
+        read(tmp_path, f"{LANGFUSE}1,a,stars,NUMERIC,1,,,API\n{row}")

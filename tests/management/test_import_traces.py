@@ -1,8 +1,11 @@
+import csv
+import io
 import json
 
 import pytest
 from django.core.management import CommandError
 
+from evolution.core.traffic.context import tool_results
 from evolution.models import Trace
 from evolution.workflows.traffic.erasure import erase_session
 from tests.support.traffic import figures
@@ -161,3 +164,78 @@ def test_importing_again_brings_no_erased_text_back(scenario, imported, admin, t
     erase_session(actor=admin, session=scenario.sessions.get(), reason="Asked to.")
     imported(write(tmp_path / "log.jsonl", lines({"session": "a", "input": "private", "user": "Jo", "tokens": 3})))
     assert Trace.objects.values_list("input", "user", "tokens").get() == ("", "", 3)
+
+
+def table(*rows):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+CHAT = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Où?"}]
+REPLY = {"role": "assistant", "content": "Here."}
+LANGFUSE = {"id": "t", "timestamp": "2026-03-14T09:00:00Z", "sessionId": "", "environment": "default", "bookmarked": 0}
+LANGFUSE |= {"latency": 1.5, "totalCost": 0.5, "input": json.dumps({"messages": CHAT}), "output": json.dumps(REPLY)}
+LANGSMITH = {"id": "t", "trace_id": "t", "run_type": "chain", "session_id": "project", "total_cost": "0.5"}
+LANGSMITH |= {"start_time": "2026-03-14T09:00:00", "end_time": "2026-03-14T09:00:01.5", "error": None}
+LANGSMITH |= {"inputs": {"messages": [["human", "Où?"]]}, "outputs": {"messages": [["human", "Où?"], ["ai", "Here."]]}}
+EXPORTS = {
+    "langfuse.json": json.dumps([LANGFUSE]),
+    "langfuse.csv": table(LANGFUSE | {name: json.dumps(LANGFUSE[name]) for name in ("input", "output")}),
+    "langsmith.jsonl": lines(LANGSMITH, LANGSMITH | {"id": "inner", "parent_run_id": "t"}),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_another_tools_export_needs_no_mapping(scenario, imported, tmp_path, name):
+    result = imported(write(tmp_path / name, EXPORTS[name]))
+    assert (result["accepted"], result["rejected"], result["warnings"]) == (1, [], [])
+    stored = Trace.objects.values_list("session__key", "trace_id", "input", "output", "at__day").get()
+    assert (stored, figures(scenario)) == (("t", "t", "Où?", "Here.", 14), {"avg_latency_ms": 1500, "cost": 0.5})
+
+
+def test_a_path_goes_through_a_cell_that_was_encoded_twice_and_one_that_finds_nothing_is_named(
+    apply, imported, tmp_path
+):
+    apply(traces={"fields": {"session": "id", "input": "input.messages.0.content", "expected": "output.text"}})
+    [warning] = imported(write(tmp_path / "log.csv", EXPORTS["langfuse.csv"]))["warnings"]
+    assert (Trace.objects.values_list("input", "expected").get(), "fields.expected" in warning) == (("Help.", ""), True)
+
+
+def test_a_log_of_blocks_gives_texts_and_tool_results(scenario, imported, tmp_path):
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "find", "input": {}}]}
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "late"}]}
+    output = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Late."}]
+    imported(write(tmp_path / "log.jsonl", {"session": "a", "output": output, "messages": [*CHAT, call, result]}))
+    trace = Trace.objects.get()
+    assert (trace.input, trace.output, tool_results(trace.messages)) == ("Où?", "Late.", {"find": "late"})
+
+
+@pytest.mark.parametrize(("fields", "tokens"), [({}, 12), ({"tokens": "message.usage.output_tokens"}, 2)])
+def test_a_message_on_several_lines_counts_once(apply, imported, tmp_path, fields, tokens):
+    def reply(id, part):
+        return {"id": id, "role": "assistant", "content": [part], "usage": {"input_tokens": 10, "output_tokens": 2}}
+
+    def call(id):
+        result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": "ok"}]}
+        return [reply("m1", {"type": "tool_use", "id": id, "name": id, "input": {}}), result]
+
+    texts = [
+        reply(id, {"type": "text", "text": text}) for id, text in (("m2", "Two "), ("m2", "files."), ("m3", "Bye."))
+    ]
+    messages = [CHAT[1], *call("a"), *call("b"), *texts[:2], {"role": "user", "content": "Thanks"}, texts[2]]
+    rows = [{"sessionId": key, "message": message} for message in messages for key in "st"]
+    apply(traces={"fields": fields})
+    path = write(tmp_path / "log.jsonl", lines({"type": "queue-operation", "sessionId": "s"}, *rows))
+    assert (imported(path)["accepted"], imported(path)["duplicates"]) == (4, 4)
+    first, second = Trace.objects.filter(session__key="s").order_by("turn")
+    assert (first.input, first.output, first.tokens, second.tokens) == ("Où?", "Two files.", 2 * tokens, tokens)
+    assert [each["content"] for each in json.loads(second.input)] == ["Où?", "Two files.", "Thanks"]
+
+
+def test_a_table_with_a_message_in_each_row_gives_exchanges(scenario, imported, tmp_path):
+    imported(write(tmp_path / "log.csv", "session,role,content,passed\ns,user,Hi,\ns,assistant,Ho,no\ns,user,Eh?,"))
+    assert Trace.objects.values_list("input", "output", "passed").get(turn=1) == ("Hi", "Ho", False)
+    assert Trace.objects.count() == 2

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from evolution.core.inputs import Turn
+from evolution.core.inputs import Turn, text_of
 from evolution.core.text import as_text, storable
 
 CONTEXT_FIELDS = ("variables", "transcript", "user", "tags")
@@ -41,12 +41,9 @@ def _decoded(given: Any) -> Any:
 
 
 def _messages(given: Any) -> Any:
+    """A request's body stands for its messages."""
     messages = _decoded(given)
-    if not isinstance(messages, list) or not all(
-        isinstance(each, dict) and isinstance(each.get("role"), str) for each in messages
-    ):
-        raise ValueError("It should be a list of messages.")
-    return messages
+    return [messages] if isinstance(messages, dict) else messages
 
 
 def _tags(given: Any) -> Any:
@@ -71,7 +68,7 @@ def as_tag(text: str) -> str:
 
 
 Variables = Annotated[dict[str, Any], BeforeValidator(_decoded)]
-Transcript = Annotated[list[Turn], BeforeValidator(_messages)]
+Transcript = Annotated[list[Any], BeforeValidator(_messages)]
 Tags = Annotated[list[str], BeforeValidator(_tags)]
 Error = Annotated[bool | str, BeforeValidator(_error)]
 
@@ -93,5 +90,5 @@ def tool_results(transcript: list[Turn]) -> dict[str, Any]:
         with suppress(KeyError, TypeError):
             names |= {call["id"]: call["function"]["name"] for call in message["tool_calls"]}
         if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")), message.get("name"))):
-            results[as_text(name)] = message.get("content") or ""
+            results[as_text(name)] = text_of(message.get("content"))
     return results

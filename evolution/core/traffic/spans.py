@@ -1,5 +1,6 @@
 """One trace from its OpenTelemetry spans. The result is the same in whatever order and however often they come."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -10,6 +11,7 @@ from evolution.core.traffic.traces import TEXT_FIELDS
 
 Rank = list[int | str]
 BODY_FIELDS = frozenset({*TEXT_FIELDS, *CONTEXT_FIELDS, "issues"})
+MOST_PARALLEL_CALLS = 64
 
 
 class Standing(IntEnum):
@@ -35,6 +37,9 @@ class SpanFacts(NamedTuple):
     has_failed: bool = False
     reply: str = ""
     """A digest of the id that the provider gave its reply."""
+    instrumentation: str = ""
+    """For a model call, a digest of what tells its instrumentation from another."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass
@@ -55,11 +60,12 @@ class PartialTrace:
     """What each span but the root is `inside`."""
     failed_ids: list[str] = field(default_factory=list)
     replies: dict[str, tuple[str, int, int]] = field(default_factory=dict)
-    """For each model call that names its `reply`: that, its start and its end."""
+    """For each model call: its `reply`, its start and its end."""
+    instrumentations: dict[str, str] = field(default_factory=dict)
 
     def as_stored(self) -> dict[str, Any]:
         stored = vars(self).copy()
-        for name in ("usage", "parents", "failed_ids", "replies"):
+        for name in ("usage", "parents", "failed_ids", "replies", "instrumentations"):
             if not stored[name]:
                 del stored[name]
         return stored
@@ -85,8 +91,8 @@ class PartialTrace:
             self.summed_tokens = max(self.summed_tokens or 0, span.tokens)
         elif span.tokens is not None:
             self.usage[span.span_id] = span.tokens
-            if span.reply:
-                self.replies[span.span_id] = span.reply, span.start_ns, span.end_ns
+            self.replies[span.span_id] = span.reply, span.start_ns, span.end_ns
+            self.instrumentations[span.span_id] = span.instrumentation
         texts: dict[str, Any] = {}
         for name, (rank, value) in span.claims.items():
             if name not in self.ranks or rank > self.ranks[name]:
@@ -116,16 +122,25 @@ class PartialTrace:
         return sum(self.usage[span_id] for span_id in innermost - self._repeats(innermost))
 
     def _repeats(self, span_ids: set[str]) -> set[str]:
-        """Returns the spans that report a call which another, beside them, reports too.
-
-        Some servers give every reply one id, so the two must also have the same tokens and overlap in time.
-        """
-        repeats: set[str] = set()
-        ends: dict[tuple[str, int], int] = {}
-        for reply, start, end, span_id in sorted((*self.replies[each], each) for each in span_ids & set(self.replies)):
-            call = reply, self.usage[span_id]
-            if start < ends.get(call, start):
+        """Returns the spans that report a call which another, beside them, reports too."""
+        calls: deque[list[str]] = deque(maxlen=MOST_PARALLEL_CALLS)
+        repeats = set()
+        for span_id in sorted(span_ids & self.replies.keys(), key=lambda each: (*self.replies[each][1:], each)):
+            if call := next((call for call in calls if self._is_of(call, span_id)), None):
+                call.append(span_id)
                 repeats.add(span_id)
             else:
-                ends[call] = end
+                calls.append([span_id])
         return repeats
+
+    def _is_of(self, call: list[str], span_id: str) -> bool:
+        """Says whether a span reports the same call as these earlier ones.
+
+        Parallel calls may have the same tokens, and some servers give every reply one id, so neither is enough.
+        """
+        (reply, start, _), (first_reply, _, end) = self.replies[span_id], self.replies[call[0]]
+        if reply and first_reply and reply != first_reply:
+            return False
+        is_another_view = self.instrumentations.get(span_id) not in map(self.instrumentations.get, call)
+        signs = [bool(reply and first_reply), is_another_view, self.usage[span_id] == self.usage[call[0]]]
+        return start < end and sum(signs) >= 2

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from evolution.core.inputs import Turn, text_of, turns_of
+from evolution.core.inputs import Turn, calls_in, text_of, turns_of
 from evolution.core.text import as_text, counted, shorten
 from evolution.formats.tabular.rows import column_key
 
-CHAT_COLUMN = "messages"
+CHAT_COLUMNS = ("messages", "contents", "conversations")
 LANGFUSE_ANSWER = "expectedOutput"
 PROMPTFOO_ANSWER = "__expected"
 ANSWER_COLUMNS = ("ideal", LANGFUSE_ANSWER, PROMPTFOO_ANSWER)
@@ -43,13 +43,13 @@ def split_off_answer(text: str) -> tuple[str, str] | None:
         return None
     # Only fine-tuning takes a weight, and a chat endpoint may refuse it.
     asked = [{name: value for name, value in turn.items() if name != "weight"} for turn in turns[:-1]]
-    return as_text(asked), _answer_in(turns[-1])
+    return as_text(asked), as_expected(turns[-1])
 
 
-def _answer_in(turn: Turn) -> str:
-    match turn:
-        case {"tool_calls": [{"function": {"name": name} as call}, *_]} | {"function_call": {"name": name} as call}:
-            return as_text({"name": name, "arguments": decoded(call.get("arguments", {}))})
+def as_expected(turn: Turn) -> str:
+    """Writes the assistant's turn as an expected answer: its call, the list of its calls, or else its text."""
+    if calls := calls_in(turn):
+        return as_text(calls if len(calls) > 1 else calls[0])
     return text_of(turn.get("content"))
 
 

@@ -9,12 +9,15 @@ from typing import IO, Any, Self
 
 from pydantic import model_validator
 
+from evolution.core.dialects import MessageReader
+from evolution.core.dialects.bodies import INSTRUCTION_KEYS
 from evolution.core.errors import Invalid, suggestion
-from evolution.core.inputs import turns_of
+from evolution.core.inputs import decoded
 from evolution.core.problems import Example
 from evolution.core.scorers import Scoring, Scorings
 from evolution.core.settings.base import Section
 from evolution.core.text import as_text, counted, storable_json
+from evolution.core.variables import TOOL_OPTIONS
 from evolution.formats.files import UserFile
 from evolution.formats.scenarios import conventions
 from evolution.formats.tabular import read_rows
@@ -67,6 +70,7 @@ class Reading:
     needs_answers: bool = False
     notes: list[str] = field(default_factory=list)
     """Collects what was left out, or was not read as it is written."""
+    reader: MessageReader = field(default_factory=MessageReader)
 
     @classmethod
     def for_scorer(cls, columns: Columns, scoring: Scoring | Scorings) -> Self:
@@ -100,6 +104,7 @@ def to_examples(source: Iterable[Row | BadRow], reading: Reading) -> list[Exampl
         # A scorer that takes a blank for "none" would otherwise accept a misspelt column.
         _require_columns(rows, reading.columns.answers)
     reading.notes.extend(conventions.assertion_warnings(example.expected for example in examples))
+    reading.notes.extend(reading.reader.warnings)
     return examples
 
 
@@ -135,21 +140,52 @@ def _to_example(row: Row, reading: Reading) -> Example:
         raise Invalid(f"{row.place}: A problem is an object with {', '.join(columns.inputs + columns.answers)}.")
     extra = _storable(fields, row.place)
     given, expected = _take(extra, columns.input), _take(extra, columns.expected)
-    if given is None and columns.input == "input" and turns_of(as_text(extra.get(conventions.CHAT_COLUMN))):
-        columns = Columns(input=conventions.CHAT_COLUMN, expected=columns.expected)
+    if given is None and columns.input == "input":
+        chats = (name for name in conventions.CHAT_COLUMNS if reading.reader.conversation(decoded(extra.get(name))))
+        columns = Columns(input=next(chats, "input"), expected=columns.expected)
         given = _take(extra, columns.input)
     if given and row.from_table and conventions.is_langfuse_item(fields):
         given = conventions.unquoted(given)
     cells = json.loads(given).values() if given and isinstance(columns.input, list) else [given]
     if given is None or not any(cell is not None and as_text(cell).strip() for cell in cells):
         raise Invalid(f"{row.place}: It has no {' or '.join(columns.inputs)}. {reading.advice}")
-    given, expected = _without_the_answer(given, expected, columns, reading.notes)
+    given = _with_messages_read(given, extra, reading.reader)
+    given, expected = _without_the_answer(given, _as_answer(expected, reading.reader), columns, reading.notes)
     # Where the scorer needs no answer these stay among the other fields, for a hook to read.
     if expected is None and columns.expected == "expected" and reading.needs_answers:
         expected = next(filter(None, (_take(extra, name) for name in conventions.ANSWER_COLUMNS)), None)
+        expected = _as_answer(expected, reading.reader)
     if expected and reading.expects_numbers and row.from_table:
         expected = _with_a_decimal_point(expected, row)
     return Example(given, expected or "", extra)
+
+
+def _with_messages_read(given: str, extra: dict[str, Any], reader: MessageReader) -> str:
+    """Converts the conversations in an input, and in the `extra` fields that go to the model with it."""
+    value = decoded(given)
+    for name in extra.keys() & reader.variables:
+        if (turns := reader.conversation(cell := decoded(extra[name]))) and turns != cell:
+            extra[name] = turns
+    if turns := reader.request(value):
+        extra.update({name: value[name] for name in TOOL_OPTIONS if name in value})
+    elif turns := reader.conversation(value):
+        # Anthropic, Gemini and the Responses API keep the system message beside the others.
+        beside = {
+            name: decoded(extra.pop(name)) for name in INSTRUCTION_KEYS if name in extra.keys() - reader.variables
+        }
+        turns = reader.request(beside | {"messages": turns}) or turns if beside else turns
+    elif isinstance(value, dict):
+        chats = {name: reader.conversation(decoded(cell)) for name, cell in value.items()}
+        converted = {name: chat for name, chat in chats.items() if chat and chat != decoded(value[name])}
+        return as_text(value | converted) if converted else given
+    if tools := reader.tools(decoded(extra.get("tools") or extra.get("functions"))):
+        extra.pop("functions", None)
+        extra["tools"] = tools
+    return as_text(turns) if turns and turns != value else given
+
+
+def _as_answer(expected: str | None, reader: MessageReader) -> str | None:
+    return conventions.as_expected(reply[-1]) if (reply := reader.reply(decoded(expected))) else expected
 
 
 def _without_the_answer(given: str, expected: str | None, columns: Columns, notes: list[str]) -> tuple[str, str | None]:
@@ -159,7 +195,7 @@ def _without_the_answer(given: str, expected: str | None, columns: Columns, note
     for name, cell in cells.items():
         if not (divided := conventions.split_off_answer(as_text(cell))):
             continue
-        is_fine_tuning = column_key(name) == conventions.CHAT_COLUMN
+        is_fine_tuning = column_key(name) in conventions.CHAT_COLUMNS
         # Beside other columns, a history ends with the assistant's turn as a matter of course.
         if divided[1].strip() == wanted or (not wanted and (is_fine_tuning or len(cells) == 1)):
             if not (wanted or is_fine_tuning or LAST_TURN in notes):

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, RootModel, model_validator
 
 from evolution.core.components import KINDS_BY_WORD, ComponentKind
 from evolution.core.content import MANIFEST_NAME, Content, check_component_name
+from evolution.core.dialects import MessageReader
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.inputs import fields_of
 from evolution.core.problems import Example, Split, Splits
@@ -21,7 +22,7 @@ from evolution.core.settings.scenario import Declared, Settings
 from evolution.core.structured import check_structured
 from evolution.core.templates import listed, value_of
 from evolution.core.text import storable
-from evolution.core.variables import variables_of, with_input_columns
+from evolution.core.variables import variables_kept, variables_of, with_input_columns
 from evolution.formats.files import read_text
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples, to_examples
 from evolution.formats.scenarios.reef import adapt_reef_file
@@ -113,7 +114,7 @@ class _Reader:
         )
         self.file = self.document.parse(_File, verbatim=VERBATIM)
         self.keys = keys_given(self.file)
-        self.fields_needed = set[str]()
+        self.fields_needed, self.variables = set[str](), set[str]()
         self.notes = list(self.reef.notes)
 
     def check(self, example: Example) -> str | None:
@@ -133,6 +134,7 @@ class _Reader:
             check_structured(components, settings.kinds_of(components))
         provided = {*components, *variables_of(settings, content, Example(""))}
         self.fields_needed = self.file.evolution.runner.variables - provided
+        self.variables = variables_kept(settings, content)
         return ScenarioFile(
             name=self.file.name,
             content=content,
@@ -212,6 +214,7 @@ class _Reader:
         evolution = self.file.evolution
         source = getattr(evolution, key) or []
         reading = replace(Reading.for_scorer(evolution.columns, evolution.evaluate), check=self.check, notes=self.notes)
+        reading = replace(reading, reader=MessageReader(self.variables))
         if isinstance(source, list):
             rows = (Row(self.document.place(["evolution", key, n]), value) for n, value in enumerate(source))
             return to_examples(rows, reading)

@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import fmean, median_low
 from typing import IO
 
+from evolution.core.dialects import is_messages
 from evolution.core.errors import Invalid
-from evolution.core.inputs import turns_of
+from evolution.core.inputs import decoded
 from evolution.core.problems import Example, Split, assign_splits
 from evolution.core.scorers import Scoring
 from evolution.core.scorers.answers import acceptable
@@ -22,7 +23,18 @@ from evolution.formats.tabular import read_rows
 from evolution.formats.tabular.rows import HEADER_WITHIN_ROWS, KeyColumn, Row, column_key
 
 # Each list has the likeliest name first.
-INPUTS = ("input", "messages", "question", "text", "message", "query", "prompt", "problem", "utterance", "body")
+INPUTS = (
+    "input",
+    *conventions.CHAT_COLUMNS,
+    "question",
+    "text",
+    "message",
+    "query",
+    "prompt",
+    "problem",
+    "utterance",
+    "body",
+)
 ANY_OF = ("ideal", "references", "answers", "acceptable_answers")
 ANSWERS = (
     *("expected", *conventions.ANSWER_COLUMNS, "expected_answer", "ground_truth", "gold", "reference", "answer"),
@@ -106,7 +118,7 @@ def _columns_of(rows: list[Row]) -> Columns:
     if not others:
         return Columns()
     main = _first_named(INPUTS, others) or max(others, key=lambda name: fmean(map(len, cells[name])))
-    if turns_of(cells[main][0]) or (answer and conventions.is_langfuse_item(cells)):
+    if is_messages(decoded(cells[main][0])) or (answer and conventions.is_langfuse_item(cells)):
         return Columns(input=main, expected=answer or "expected")
     if answer == conventions.PROMPTFOO_ANSWER:
         return Columns(input=_one_or_list(others), expected=answer)
@@ -138,7 +150,7 @@ def _scorers_for(answers: list[str], columns: Columns) -> list[tuple[str, str]]:
     calls = [*objects, *(item for value in values if isinstance(value, list) for item in value)]
     if calls and all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls):
         return [("tool_call", "the answers are tool calls"), judge]
-    if len(objects) == len(values):
+    if all(isinstance(value, dict) for value in values):
         return [("json", "each answer has named fields"), judge]
     if all(isinstance(value, list) for value in values) and not _first_named(ANY_OF, columns.answers):
         is_flat = not any(isinstance(item, dict | list) for value in values for item in value)

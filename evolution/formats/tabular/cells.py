@@ -77,6 +77,10 @@ def decimal_mark_shown(cells: Iterable[str]) -> str | None:
 
 def to_structure(value: Any) -> Any:
     """The list or object in a cell, written as JSON or as Python prints it. Any other value stays as it is."""
+    if isinstance(value, str) and value.startswith(('"[', '"{')):
+        # JSON that was written as JSON again.
+        with suppress(ValueError):
+            return json.loads(json.loads(value))
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
         return value
     with suppress(ValueError):

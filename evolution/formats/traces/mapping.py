@@ -1,17 +1,20 @@
 """Maps a row of a user's log to a trace."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from pydantic import ValidationError
 
+from evolution.core.dialects import MessageReader
 from evolution.core.settings.traces import FieldMap, Paths, TraceSettings
 from evolution.core.traffic.traces import TEXT_FIELDS, TraceReport, first_error
 from evolution.formats.tabular.cells import is_blank, to_number, to_parts, to_structure, to_texts, to_truth
 from evolution.formats.tabular.dates import to_moment
+from evolution.formats.tabular.records import Record
 from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
+from evolution.formats.traces import exports
 
 RENAME_SESSION = "If that field goes by another name, give the name under traces.fields.session."
 NO_SESSION = f"It has no session. {RENAME_SESSION}"
@@ -21,54 +24,20 @@ WHOLE_NUMBERS = frozenset({"turn", "iteration", "deployment", "tokens"})
 OWN_NAMES: FieldMap = {field: [field] for field in TraceReport.model_fields}
 
 
-class Record:
-    """A row's values, looked up by dotted path through objects, lists, JSON in a cell, and names with dots."""
-
-    def __init__(self, values: dict[Any, Any]) -> None:
-        self.values = values
-        self.by_key = {column_key(str(name)): value for name, value in values.items()}
-
-    def first(self, paths: Iterable[str]) -> Any:
-        """The first value that is neither null nor an empty text."""
-        for path in paths:
-            if (value := self.get(path)) not in (None, ""):
-                return value
-        return None
-
-    def get(self, path: str) -> Any:
-        if path in self.values:
-            return self.values[path]
-        if (value := self.by_key.get(column_key(path))) is not None:
-            return value
-        head = path
-        while head := head.rpartition(".")[0]:
-            inner = to_structure(self.by_key.get(column_key(head)))
-            if isinstance(inner, list):
-                inner = dict(enumerate(inner))
-            if isinstance(inner, dict):
-                return Record(inner).get(path[len(head) + 1 :])
-        return None
-
-    def under(self, path: str) -> dict[str, Any]:
-        """An object that was flattened into columns, such as phases.search and phases.answer."""
-        names = (name.rpartition(".") for name in self.values if "." in name)
-        return {
-            tail: self.values[head + dot + tail] for head, dot, tail in names if column_key(head) == column_key(path)
-        }
-
-
 class TraceMapping:
     """Looks for each field where the scenario says, then where `built_in` says, then under its own name."""
 
-    def __init__(self, settings: TraceSettings, built_in: FieldMap | None = None) -> None:
-        self.settings = settings
+    def __init__(self, settings: TraceSettings, reader: MessageReader, built_in: FieldMap | None = None) -> None:
+        self.settings, self.reader = settings, reader
+        self.found: set[str] = set()
+        """The fields for which some row had a value."""
         self.paths: dict[str, Paths] = {field: [] for field in OWN_NAMES | settings.fields}
         self.parts: dict[str, dict[str, Paths]] = {field: {} for field in self.paths}
         for field in self.paths:
             self._add(
                 field, [fields[field] for fields in (settings.fields, built_in or {}, OWN_NAMES) if field in fields]
             )
-        self.key_column = KeyColumn(self.paths["session"], RENAME_SESSION)
+        self.key_column = KeyColumn([*self.paths["session"], *exports.KEY_COLUMNS], RENAME_SESSION)
 
     def _add(self, field: str, sources: Sequence[Paths | dict[str, Paths]]) -> None:
         for source in sources:
@@ -109,6 +78,9 @@ class _Reading:
 
     def __init__(self, mapping: TraceMapping, row: Row) -> None:
         self.mapping, self.row, self.record = mapping, row, Record(row.value)
+        if row.from_table and exports.is_langfuse(self.record):
+            self.record = Record({name: exports.unquoted(cell) for name, cell in row.value.items()})
+        self.known = exports.known_fields(self.record, mapping.reader)
         self.decimal_mark = mapping.settings.decimal_mark or row.decimal_mark
 
     def values(self) -> dict[str, Any]:
@@ -120,10 +92,11 @@ class _Reading:
                 raise ValueError(f"{field}: {error}") from None
             if value is not None:
                 values[field] = value
+                self.mapping.found.add(field)
         if isinstance(phases := values.get("latency_ms"), dict):
             values["latency_ms"] = float(sum(Decimal(str(amount)) for amount in phases.values()))
             values.setdefault("phases", phases)
-        if len(values) > 1 and any(column_key(path) in self.record.by_key for path in self.mapping.paths["error"]):
+        if len(values) > 1 and any(map(self.record.has, self.mapping.paths["error"])):
             values.setdefault("error", False)
         return values
 
@@ -145,7 +118,7 @@ class _Reading:
 
     def whole(self, field: str) -> Any:
         for path in self.mapping.paths[field]:
-            given = self.record.get(path)
+            given = self.known[field] if path == field and field in self.known else self.record.get(path)
             if given not in (None, "") and (value := self.convert(field, given, mapped=path != field)) is not None:
                 return value
         return None

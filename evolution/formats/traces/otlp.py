@@ -56,7 +56,7 @@ def read_spans(body: bytes, content_type: str) -> Iterator[SpanFacts]:
         raise Invalid(f"The body is not an OTLP trace request in {content_type} ({type(error).__name__}).") from None
     for resource_spans in request.resource_spans:
         shared = _attributes(resource_spans.resource.attributes)
-        for span in (span for scope in resource_spans.scope_spans for span in scope.spans):
+        for scope, span in ((each.scope.name, span) for each in resource_spans.scope_spans for span in each.spans):
             is_root = not any(parent := span.parent_span_id)
             # Behind a traced gateway, the agent's outermost span has a parent, which is sent elsewhere.
             is_outermost = is_root or span.flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
@@ -69,6 +69,8 @@ def read_spans(body: bytes, content_type: str) -> Iterator[SpanFacts]:
                 end_ns=span.end_time_unix_nano,
                 parent_id=parent.hex(),
                 error=_error_of(span) if is_outermost and span.status.code == Status.STATUS_CODE_ERROR else None,
+                scope=scope,
+                has_dropped=span.dropped_attributes_count > 0,
             )
 
 

@@ -1,14 +1,17 @@
 """What a span says about its trace: in our attributes, or OpenTelemetry's, OpenInference's, LangSmith's or Vercel's."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
-from evolution.core.text import digest, shorten, storable_json
+from evolution.core.dialects import MessageReader, failure_in
+from evolution.core.inputs import INSTRUCTING, decoded, text_of
+from evolution.core.text import as_text, digest, shorten, storable_json
 from evolution.core.traffic.context import CONTEXT_FIELDS
+from evolution.core.traffic.exchanges import answer_in, has_attachments
 from evolution.core.traffic.spans import BODY_FIELDS, Rank, SpanFacts, Standing
 from evolution.core.traffic.traces import ENDED_IN_ERROR
-from evolution.formats.traces.messages import read_messages
-from evolution.formats.traces.span_texts import Said, answered_in, asked_in, decoded
+from evolution.formats.traces.span_texts import FLATTENED, Said, answered_in, asked_in
 
 OWN_FIELDS = {
     *("session", "iteration", "final", "variant", "deployment", "environment", "segment", "model"),
@@ -47,7 +50,14 @@ ASIDES = {
     *("RETRIEVER", "EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT"),
     *("retriever", "retrieval", "embedding", "embeddings", "rerank", "prompt"),
 }
-INSTRUCTIONS = ("system", "developer")
+# What OpenInference sends in place of a text or an image that it was told to hide.
+HIDDEN = "__REDACTED__"
+HIDDEN_WARNING = f"Texts that the instrumentation hid, as {HIDDEN}, were left out, so those traces cannot be replayed."
+DROPPED_WARNING = (
+    "A span had dropped attributes, so its numbered messages were not read. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+)
+CUT_WARNING = "A span's messages were cut off, and so were not read. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+MESSAGE_LISTS = ("gen_ai.input.messages", "gen_ai.output.messages", "pydantic_ai.all_messages", "ai.prompt.messages")
 LONGEST_ERROR = 500
 
 
@@ -61,17 +71,22 @@ def facts_of(
     end_ns: int,
     parent_id: str = "",
     error: str | None = None,
+    scope: str = "",
+    has_dropped: bool = False,
 ) -> SpanFacts:
     """Ranks each value by its standing, then the root above its children, then the latest, but the first input."""
     if "metadata" in attributes and isinstance(metadata := decoded(attributes["metadata"]), dict):
         attributes = {f"metadata.{key}": value for key, value in metadata.items()} | attributes
-    kind, found = _kind(attributes), {}
+    kind, found, reader, warnings = _kind(attributes), {}, MessageReader(), list[str]()
+    attributes = _whole_ones(attributes, warnings, has_dropped=has_dropped)
     # A graph's nodes and edges pass its state and their own names around.
     is_node = "metadata.langgraph_node" in attributes or "langsmith.metadata.langgraph_node" in attributes
     if kind not in ASIDES and not (kind in ENCLOSING and is_node and not is_root):
         # A value that is nested too deeply to read costs its span's texts, and not the whole request.
         with suppress(RecursionError):
-            found = _texts(attributes, encloses=kind in ENCLOSING)
+            found = _texts(attributes, reader, warnings, encloses=kind in ENCLOSING)
+            if is_root and error is None:
+                error = _failure(attributes) or None
     elif kind == "prompt" and isinstance(filled := decoded(attributes.get("gen_ai.prompt")), dict):
         found["variables"] = Standing.STANDARD, filled
     if isinstance(filled := decoded(attributes.get("llm.prompt_template.variables")), dict):
@@ -79,10 +94,10 @@ def facts_of(
     if error is not None:
         found["feedback"] = Standing.GUESS, shorten(f"{ENDED_IN_ERROR} {error}".strip(), LONGEST_ERROR)
     for key in sorted(attributes.keys() & PREFERENCE.keys(), key=PREFERENCE.__getitem__):
-        if (value := attributes[key]) in (None, ""):
+        if (value := attributes[key]) in (None, "", HIDDEN):
             continue
         if key in OWN_NAMES:
-            found[OWN_NAMES[key]] = Standing.OWN, value
+            found[OWN_NAMES[key]] = Standing.OWN, _own_value(OWN_NAMES[key], value, reader)
         elif not (kind in ASIDES and STANDARD_FIELDS[key] == "model"):
             found[STANDARD_FIELDS[key]] = Standing.STANDARD, value
     claims: dict[str, tuple[Rank, Any]] = {
@@ -95,9 +110,48 @@ def facts_of(
         if value not in (None, "")
     }
     inside = None if is_root else "" if kind in TOOLS else parent_id
-    tokens, has_failed = _tokens(attributes), error is not None
-    reply = digest(reply_id)[:16] if tokens and kind not in ENCLOSING and (reply_id := _reply_id(attributes)) else ""
-    return SpanFacts(trace_id, span_id, start_ns, end_ns, tokens, kind in ENCLOSING, claims, inside, has_failed, reply)
+    tokens, convention = _tokens(attributes)
+    is_call = tokens and kind not in ENCLOSING
+    reply = digest(reply_id)[:16] if is_call and (reply_id := _reply_id(attributes)) else ""
+    return SpanFacts(
+        *(trace_id, span_id, start_ns, end_ns, tokens, kind in ENCLOSING, claims, inside, error is not None, reply),
+        instrumentation=_instrumentation(scope, convention) if is_call else "",
+        warnings=(*warnings, *reader.warnings),
+    )
+
+
+@lru_cache(maxsize=64)
+def _instrumentation(scope: str, convention: str) -> str:
+    return digest([scope, convention])[:6]
+
+
+def _whole_ones(attributes: dict[str, Any], warnings: list[str], *, has_dropped: bool) -> dict[str, Any]:
+    """Leaves out the messages that are known to be incomplete, in which the last question may be an old one."""
+    if has_dropped:
+        sides = ("input", "output") if attributes.get("output.value") else ("input",)
+        attributes = {key: each for key, each in attributes.items() if not any(FLATTENED[s].match(key) for s in sides)}
+        warnings += [DROPPED_WARNING] * (not attributes.get("input.value"))
+    texts = ((key, text) for key in MESSAGE_LISTS if isinstance(text := attributes.get(key), str))
+    if cut := [key for key, text in texts if text.startswith("[{") and not text.rstrip().endswith("]")]:
+        warnings.append(CUT_WARNING)
+    return {key: each for key, each in attributes.items() if key not in cut} if cut else attributes
+
+
+def _failure(attributes: dict[str, Any]) -> str:
+    """Says why a model's reply was no answer, though its span succeeded."""
+    match attributes.get("gen_ai.response.finish_reasons") or attributes.get("llm.finish_reason"):
+        case [str(reason), *_] | str(reason):
+            return failure_in({"role": "assistant", "finish_reason": reason})
+    return failure_in(decoded(attributes.get("gen_ai.output.messages") or attributes.get("output.value")))
+
+
+def _own_value(name: str, value: Any, reader: MessageReader) -> Any:
+    with suppress(RecursionError):
+        if name in ("input", "transcript"):
+            return reader.conversation(decoded(value)) or value
+        if name == "output" and (reply := reader.reply(decoded(value))):
+            return answer_in(reply)
+    return value
 
 
 def _reply_id(attributes: dict[str, Any]) -> str:
@@ -122,30 +176,37 @@ def _kind(attributes: dict[str, Any]) -> str:
     return "chat" if ".do" in operation else "invoke_agent"
 
 
-def _texts(attributes: dict[str, Any], *, encloses: bool) -> dict[str, tuple[Standing, Any]]:
-    asked = asked_in(attributes, encloses=encloses)
-    answered = answered_in(attributes, asked)
+def _texts(
+    attributes: dict[str, Any], reader: MessageReader, warnings: list[str], *, encloses: bool
+) -> dict[str, tuple[Standing, Any]]:
+    asked = asked_in(attributes, reader, encloses=encloses)
+    answered = answered_in(attributes, reader, asked)
     found = {"input": (asked.standing, asked.text or None), "output": (answered.standing, answered.text)}
     if encloses and asked.text:
         # Claimed even when empty, or an inner step's arguments would pass for the agent's.
         found["variables"] = Standing.GUESS, asked.state
-    elif not encloses and (transcript := _transcript(attributes, asked, answered)):
+    elif not encloses and (transcript := _transcript(attributes, reader, asked, answered)):
         found["transcript"] = Standing.STANDARD, transcript
+    if any(HIDDEN in value for value in attributes.values() if isinstance(value, str)):
+        warnings.append(HIDDEN_WARNING)
+        return {name: claim for name, claim in found.items() if HIDDEN not in as_text(claim[1])}
     return found
 
 
-def _transcript(attributes: dict[str, Any], asked: Said, answered: Said) -> list[dict[str, Any]]:
+def _transcript(attributes: dict[str, Any], reader: MessageReader, asked: Said, answered: Said) -> list[dict[str, Any]]:
     """Returns a model call's messages, if they hold more than its instructions, the input and the output."""
-    if len(asked.turns) < 2 or sum(turn["role"] not in INSTRUCTIONS for turn in asked.turns) < 2:
+    if len(asked.turns) < 2 or sum(turn["role"] not in INSTRUCTING for turn in asked.turns) < 2:
         return []
     instructions = decoded(attributes.get("gen_ai.system_instructions"))
-    is_apart = instructions and asked.turns[0]["role"] not in INSTRUCTIONS
-    return [*(read_messages({"parts": instructions}, "system") if is_apart else []), *asked.turns, *answered.turns]
+    is_apart = instructions and asked.turns[0]["role"] not in INSTRUCTING
+    turns = [*(reader.messages({"parts": instructions}, "system") if is_apart else []), *asked.turns, *answered.turns]
+    return [turn if has_attachments(turn) else turn | {"content": text_of(turn.get("content"))} for turn in turns]
 
 
-def _tokens(attributes: dict[str, Any]) -> int | None:
+def _tokens(attributes: dict[str, Any]) -> tuple[int | None, str]:
+    """Returns a span's tokens, and the name of an attribute that told them."""
     for keys in TOKEN_PARTS:
         is_given = not attributes.keys().isdisjoint(keys)
         if is_given and (counts := [count for key in keys if isinstance(count := attributes.get(key), int)]):
-            return sum(counts)
-    return None
+            return sum(counts), keys[0]
+    return None, ""

@@ -12,13 +12,14 @@ from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.core.text import counted, storable
 from evolution.core.traffic.context import texts_in
+from evolution.core.traffic.traces import PRODUCTION
 from evolution.formats.tabular.rows import BadRow
-from evolution.formats.traces.files import ReadTrace, SkippedFile, read_traces
+from evolution.formats.traces.files import Found, ReadTrace, SkippedFile, TraceReader
 from evolution.models import Actor, Scenario
 from evolution.queries.people.access import require
 from evolution.workflows.audit import record_event
 from evolution.workflows.traffic.reimports import Reimport
-from evolution.workflows.traffic.traces import record_traces
+from evolution.workflows.traffic.traces import MOST_FIELDS_NAMED, record_traces
 
 BATCH_TRACES = 1000
 BATCH_CHARACTERS = 8_000_000
@@ -63,6 +64,7 @@ def import_traces(
     """Imports traces from files. One that cannot be read is left out, and if none can, it raises Invalid."""
     require(actor, Permission.REPORT, scenario)
     imported, names, reimport = Imported(), [], Reimport()
+    reader, environments = TraceReader(scenario.settings.traces), set[str]()
 
     def note(row: BadRow | SkippedFile) -> None:
         if isinstance(row, SkippedFile):
@@ -72,9 +74,9 @@ def import_traces(
         imported.bad_rows += [row][: MOST_LISTED - len(imported.bad_rows)]
         on_bad_row(row)
 
-    def rows_of(source: Path | IO[bytes]) -> Iterator[ReadTrace | BadRow | SkippedFile]:
+    def rows_of(source: Path | IO[bytes]) -> Iterator[Found]:
         try:
-            yield from read_traces(source, scenario.settings.traces)
+            yield from reader.read_source(source)
         except Invalid as fault:
             imported.unreadable.append(str(fault))
 
@@ -84,6 +86,7 @@ def import_traces(
             tells_errors = bool(scenario.settings.traces.fields.get("error"))
             for batch in _batches(rows_of(source), note):
                 reports = [each.report for each in batch]
+                environments.update(report.environment for report in reports)
                 tells_errors = tells_errors or any(report.error is not None for report in reports)
                 receipt = record_traces(
                     actor=actor, scenario=scenario, reports=reports, tells_errors=tells_errors, reimport=reimport
@@ -104,12 +107,13 @@ def import_traces(
                 )
     if names and len(imported.unreadable) == len(names) and not imported.accepted:
         raise Invalid("\n".join(imported.unreadable))
+    imported.warnings += reader.warnings
+    if others := sorted(environments - {PRODUCTION})[:MOST_FIELDS_NAMED]:
+        imported.warnings.append(f"Traces of the environment {', '.join(others)} do not count for production.")
     return imported
 
 
-def _batches(
-    rows: Iterable[ReadTrace | BadRow | SkippedFile], note: Callable[[BadRow | SkippedFile], None]
-) -> Iterator[list[ReadTrace]]:
+def _batches(rows: Iterable[Found], note: Callable[[BadRow | SkippedFile], None]) -> Iterator[list[ReadTrace]]:
     batch: list[ReadTrace] = []
     characters = 0
     for row in rows:

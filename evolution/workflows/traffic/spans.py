@@ -22,6 +22,7 @@ from evolution.workflows.traffic.traces import FUTURE_WARNING, UNTAGGED_WARNING,
 from evolution.workflows.transactions import locked
 
 MOST_SPANS, MOST_TRACES = 100_000, 10_000
+MOST_WARNINGS = 5
 TOO_DEEP = "A value is nested too deeply."
 ID = re.compile("(?!0+$)[0-9a-f]+")
 
@@ -47,10 +48,11 @@ class _Arrival:
 def record_spans(*, actor: Actor, scenario: Scenario, spans: Iterable[SpanFacts]) -> SpanReceipt:
     """All that the receipt does not reject is committed when this returns."""
     require(actor, Permission.REPORT, scenario)
-    receipt, by_trace = SpanReceipt(), defaultdict(list)
+    receipt, by_trace, warnings = SpanReceipt(), defaultdict(list), set[str]()
     for count, span in enumerate(spans, 1):
         if (len(span.trace_id), len(span.span_id)) == (32, 16) and ID.fullmatch(span.trace_id):
             by_trace[span.trace_id].append(span)
+            warnings.update(span.warnings)
         else:
             receipt.reject(1, "A span has no valid trace id and span id.")
         if count > MOST_SPANS or len(by_trace) > MOST_TRACES:
@@ -62,7 +64,7 @@ def record_spans(*, actor: Actor, scenario: Scenario, spans: Iterable[SpanFacts]
     for part in in_turns(sorted(by_trace.items(), key=lambda each: min(span.start_ns for span in each[1]))):
         with locked(scenario):
             _store(scenario, dict(part), texts, receipt)
-    receipt.message = f"{receipt.message} {redactor.warning}".strip()
+    receipt.message = " ".join(filter(None, [receipt.message, redactor.warning, *sorted(warnings)[:MOST_WARNINGS]]))
     return receipt
 
 

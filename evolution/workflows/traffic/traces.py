@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from evolution.agents.hooks import load_redactor
+from evolution.core.dialects import MessageReader
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import as_text, shorten, storable
 from evolution.core.traffic.context import as_tag
+from evolution.core.traffic.exchanges import with_messages_read
 from evolution.core.traffic.redaction import Report
 from evolution.core.traffic.traces import UNTAGGED, TraceReport, first_error, outcome
+from evolution.core.variables import variables_kept
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
 from evolution.workflows.traffic.reimports import Reimport
@@ -130,19 +133,20 @@ def read_reports(
     kind: type[Report], given: Sequence[object], settings: Settings, receipt: Receipt
 ) -> Iterator[tuple[int, Report, Report]]:
     """Each valid report's index, the report as it came, and the report as it may be stored."""
-    redactor = load_redactor(settings)
+    redactor, reader = load_redactor(settings), MessageReader(variables_kept(settings))
     for index, values in enumerate(given):
         try:
             report = kind.model_validate(values)
-            yield index, report, redactor.redact(report)
+            read = with_messages_read(report, reader) if isinstance(report, TraceReport) else report
+            yield index, report, redactor.redact(read)
         except ValidationError as error:
             receipt.reject(index, first_error(error))
         except RecursionError:
             receipt.reject(index, "It is nested too deeply.")
         except Invalid as refusal:
             receipt.reject(index, str(refusal))
-    if redactor.warning:
-        receipt.warn(redactor.warning)
+    for warning in filter(None, (redactor.warning, *reader.warnings)):
+        receipt.warn(warning)
     names = {name for values in given if isinstance(values, dict) for name in values}
     if unknown := sorted(names - kind.model_fields.keys())[:MOST_FIELDS_NAMED]:
         receipt.warn(f"Unknown fields were ignored: {', '.join(shorten(storable(name), 60) for name in unknown)}.")

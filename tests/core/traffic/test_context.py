@@ -31,7 +31,7 @@ def test_the_context_is_no_part_of_the_digest():
 
 
 @pytest.mark.parametrize("name", ["turn", "variables", "transcript", "tags"])
-@pytest.mark.parametrize("value", [[{"no": "role"}], nested(5000), 0.5], ids=["list", "deep", "number"])
+@pytest.mark.parametrize("value", [nested(5000), 0.5], ids=["deep", "number"])
 def test_a_field_of_another_shape_is_refused_by_name(name, value):
     with pytest.raises((ValidationError, RecursionError)) as refusal:
         read(**{name: value})

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evolution.core.dialects import MessageReader
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example
 from evolution.core.scorers import Scoring
@@ -132,3 +133,67 @@ def test_langfuse_items_lose_their_json_quotes_and_archived_ones_are_left_out():
 def test_promptfoo_assertions_get_a_warning_and_other_colons_do_not():
     _, [note] = scored("rows.csv", "input,__expected\na,icontains:norway\nb,is-json\nc,Note: x\nd,12:30\ne,python\n")
     assert note.startswith("In 2 problems, the expected answer looks like a promptfoo assertion")
+
+
+def read_line(row, **options):
+    [example] = read("rows.jsonl", json.dumps(row), **options)
+    return json.loads(example.input), example.expected, example.extra
+
+
+ASKED = {"role": "user", "content": "Where?"}
+FIND = {"name": "find", "description": "Finds.", "parameters": {"type": "object"}}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {
+            "system": "Help.",
+            "messages": [
+                ASKED,
+                {"role": "assistant", "content": [{"type": "tool_use", "name": "find", "input": {"id": 7}}]},
+            ],
+            "tools": [{"name": "find", "description": "Finds.", "input_schema": {"type": "object"}}],
+        },
+        {
+            "instructions": "Help.",
+            "input": [ASKED, {"type": "function_call", "call_id": "c", "name": "find", "arguments": '{"id": 7}'}],
+            "tools": [{"type": "function"} | FIND],
+        },
+        {
+            "systemInstruction": {"parts": [{"text": "Help."}]},
+            "contents": [
+                {"role": "user", "parts": [{"text": "Where?"}]},
+                {"role": "model", "parts": [{"functionCall": {"name": "find", "args": {"id": 7}}}]},
+            ],
+            "tools": [{"functionDeclarations": [FIND | {"parameters": {"type": "OBJECT"}}]}],
+        },
+        {
+            "input": {"model": "m", "messages": [{"role": "system", "content": "Help."}, ASKED], "tools": [FIND]},
+            "expected": {"role": "assistant", "function_call": {"name": "find", "arguments": '{"id": 7}'}},
+        },
+    ],
+)
+def test_each_providers_line_is_the_same_problem(row):
+    assert read_line(row) == (
+        [{"role": "system", "content": "Help."}, ASKED],
+        '{"name": "find", "arguments": {"id": 7}}',
+        {"tools": [{"type": "function", "function": FIND}]},
+    )
+
+
+def test_every_parallel_call_is_expected():
+    calls = [{"type": "tool_use", "id": name, "name": name, "input": {}} for name in "ab"]
+    _, expected, _ = read_line({"messages": [ASKED, {"role": "assistant", "content": calls}]})
+    assert [call["name"] for call in json.loads(expected)] == ["a", "b"]
+
+
+def test_a_field_that_a_template_uses_stays_a_variable():
+    reader, history = MessageReader({"messages", "system"}), [{"type": "human", "content": "Where?"}]
+    assert read_line({"input": {"messages": history}}, reader=reader)[0] == {"messages": [ASKED]}
+    assert read_line({"input": history, "system": "Linux"}, reader=reader) == ([ASKED], "", {"system": "Linux"})
+
+
+def test_a_part_that_cannot_be_sent_is_named():
+    read_line({"input": [ASKED, {"type": "web_search_call"}]}, notes=(notes := []))
+    assert "web_search_call" in notes[0]

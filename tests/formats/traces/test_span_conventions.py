@@ -1,5 +1,5 @@
 import json
-from itertools import permutations
+from itertools import cycle, permutations
 
 import pytest
 from hypothesis import given, settings
@@ -135,10 +135,57 @@ def test_a_thread_is_the_session_unless_one_is_named(thread):
     assert trace_of(span("a", thread | {"session.id": "named"})).session == "named"
 
 
-def test_a_single_exchange_keeps_no_transcript_and_messages_that_were_cut_off_stay_as_they_are():
+def test_a_single_exchange_keeps_no_transcript_and_messages_that_were_cut_off_are_no_input():
     asked = json.dumps([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}])
     assert trace_of(span("a", {"gen_ai.input.messages": asked})).transcript is None
-    assert trace_of(span("a", {"gen_ai.input.messages": asked[:30]})).input == asked[:30]
+    cut = span("a", {"gen_ai.input.messages": asked[:30]})
+    assert (trace_of(cut).input, len(cut.warnings)) == ("", 1)
+
+
+def flattened(*texts):
+    fields = ({"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), texts))
+    return {
+        f"llm.input_messages.{n}.message.{key}": value for n, each in enumerate(fields) for key, value in each.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [{"input.value": "__REDACTED__"}, flattened("Old?", "Yes.", "__REDACTED__"), {"gepa.input": "__REDACTED__"}],
+)
+def test_a_hidden_text_is_no_text(hidden):
+    facts = span("a", REPLY | hidden)
+    assert trace_of(facts).model_dump(include={"input", "output", "transcript"}, exclude_defaults=True) == {
+        "output": "Said."
+    }
+    assert "__REDACTED__" in facts.warnings[0]
+
+
+def test_a_question_keeps_its_image():
+    part = "llm.input_messages.0.message.contents.{}.message_content.{}".format
+    asked = {part(0, "type"): "text", part(0, "text"): "Total?", part(1, "type"): "image"}
+    asked |= {part(1, "image.image.url"): "https://example.org/a.png", "llm.input_messages.0.message.role": "user"}
+    [message] = json.loads(trace_of(span("a", LLM | asked)).input)
+    assert message["content"][1] == {"type": "image_url", "image_url": {"url": "https://example.org/a.png"}}
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_an_old_question_is_not_taken_for_the_last_where_attributes_were_dropped(whole):
+    request = {"model": "m", "messages": [{"role": "user", "content": text} for text in ("Old?", "New?")]}
+    attributes = REPLY | flattened("Old?") | ({"input.value": json.dumps(request)} if whole else {})
+    facts = facts_of(attributes, trace_id="t", span_id="a", is_root=True, start_ns=1, end_ns=2, has_dropped=True)
+    assert (trace_of(facts).input, bool(facts.warnings)) == (("New?", False) if whole else ("", True))
+
+
+def test_a_filtered_reply_is_an_error():
+    assert trace_of(span("a", {"gen_ai.response.finish_reasons": ["content_filter"]})).error
+    assert not trace_of(span("a", {"gen_ai.response.finish_reasons": ["stop"]})).error
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_two_instrumentations_count_a_call_once_though_it_has_no_id(calls):
+    usages = [LLM | USED, {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 10}] * calls
+    assert trace_of(*(span(f"a{n}", usage) for n, usage in enumerate(usages))).tokens == 110 * calls
 
 
 @pytest.mark.parametrize(
