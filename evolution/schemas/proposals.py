@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
 from evolution.core.ratings.pairs import Verdict
-from evolution.core.review.cautions import Caution
+from evolution.core.review.concerns import Concern
 from evolution.core.review.rebasing import Clash
 from evolution.core.statistics import Estimate, PairedChange
 from evolution.core.traffic.metrics import Metric
@@ -16,7 +16,7 @@ from evolution.models import BlindPair, PairRating, Proposal
 from evolution.queries.ratings.outputs import variables_of_pair
 from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approvers_of
-from evolution.queries.review.blockers import Blocker, Findings
+from evolution.queries.review.blockers import Findings
 from evolution.queries.review.cautions import MustPass, cautions_about
 from evolution.queries.review.edits import EditReview
 from evolution.queries.review.projections import floors_of, live_projection, stored_form
@@ -114,8 +114,8 @@ class ProposalDocument(ProposalSummary):
     trade: TradeDocument | None
     imported: bool
     """Whether its scores were read from another system's file, and not measured here."""
-    cautions: list[Caution]
-    blockers: list[Blocker]
+    cautions: list[Concern]
+    blockers: list[Concern]
     """What an approval has to override. A closed proposal has none."""
     clashes: list[Clash]
     coauthors: list[str]

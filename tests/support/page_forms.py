@@ -1,5 +1,6 @@
 """Reads a page's form as a browser would send it."""
 
+from collections import defaultdict
 from html.parser import HTMLParser
 
 
@@ -7,17 +8,18 @@ class _Fields(HTMLParser):
     def __init__(self):
         super().__init__()
         self.forms, self.name, self.is_text = [], None, False
-        self.posted_to = {}
+        self.posted_to, self.by_id = {}, defaultdict(dict)
 
     def handle_starttag(self, tag, attrs):
         given = dict(attrs)
         if tag == "form":
-            self.forms.append({})
+            self.forms.append(self.by_id[given["id"]] if "id" in given else {})
             if given.get("method") == "post":
                 self.posted_to[given.get("action", "")] = self.forms[-1]
         elif tag == "input" and (given.get("type") != "checkbox" or "checked" in given):
             default = "on" if given.get("type") == "checkbox" else ""
-            self.forms[-1].setdefault(given["name"], []).append(given.get("value", default))
+            form = self.by_id[given["form"]] if "form" in given else self.forms[-1]
+            form.setdefault(given["name"], []).append(given.get("value", default))
         elif tag in ("select", "textarea"):
             self.name, self.is_text = given["name"], tag == "textarea"
             if self.is_text:

@@ -34,14 +34,14 @@ MOST_QUERIES = {
     "/settings/": 20,
     "/people/": 20,
     "Run": 35,
-    "Proposal": 72,
+    "Proposal": 74,
     "pairs": 55,
     "Rollout": 25,
     "Variant": 45,
     "Problem": 20,
     "Session": 16,
     "inbox": 10,
-    "inbox row": 18,
+    "inbox row": 22,
     "log": 15,
 }
 

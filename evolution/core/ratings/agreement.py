@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from evolution.core.review.cautions import Caution
+from evolution.core.review.concerns import Concern, warning
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric, Moments, estimate
 
@@ -72,11 +72,11 @@ def among_people(outputs: Iterable[tuple[Hashable, Sequence[bool]]]) -> Agreemen
     return _agreement(matches, chance=passing**2 + (1 - passing) ** 2)
 
 
-def agreement_caution(judge: str, figures: ScorerAgreement, *, is_simulated: bool) -> Caution:
+def agreement_caution(judge: str, figures: ScorerAgreement, *, is_simulated: bool) -> Concern:
     """Tells a reviewer how far to trust the scores that a judge gave."""
     if not figures.n:
         text = f"{judge} gave these scores, and nobody has checked how well it agrees with people."
-        return Caution("judge_unchecked", text)
+        return warning("judge_unchecked", text)
     text = (
         f"{judge} gave these scores. It agrees with people on {figures.agreement:.0%} of "
         f"{counted(figures.n, 'randomly drawn output')} (95% interval {figures.low:.0%} to {figures.high:.0%}"
@@ -84,7 +84,7 @@ def agreement_caution(judge: str, figures: ScorerAgreement, *, is_simulated: boo
         f"{figures.failed_by_people:,} that they failed, and failed {figures.false_failures:,} of the "
         f"{figures.passed_by_people:,} that they passed."
     )
-    return Caution("judge_agreement", text)
+    return warning("judge_agreement", text)
 
 
 def _share_of_pairs_agreeing(votes: Sequence[bool]) -> float:

@@ -1,1 +1,1 @@
-"""Diffs, merges and cautions about a change."""
+"""Diffs, merges and concerns about a change."""

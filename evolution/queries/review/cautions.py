@@ -1,34 +1,28 @@
 """What a reviewer should know before trusting a change: cautions, and must-pass results."""
 
 from dataclasses import dataclass
-from itertools import chain
 
 from django.db.models import Min
 
 from evolution.core.problems import Split
 from evolution.core.ratings.agreement import agreement_caution
 from evolution.core.ratings.judges import judges_in
-from evolution.core.review.cautions import Caution, copying_cautions, shrinking_gain, text_cautions
+from evolution.core.review.concerns import Concern, shrinking_gain, text_warnings, warning
 from evolution.core.review.diffs import altered_passages
 from evolution.core.text import counted, shorten
-from evolution.models import Problem, Proposal, Run, Scenario, Setup, Step, TestExposure, Variant
+from evolution.models import Proposal, Run, Scenario, Setup, Variant
 from evolution.queries.ratings.agreement import Agreements
+from evolution.queries.review.copies import copied_problems
 from evolution.queries.review.discussions import locked_passages
 from evolution.queries.review.evidence import Comparison
 
-MOST_CHECKED_FOR_COPIES = 3000
 
-
-def cautions_about(
-    before: Variant, after: Variant, evidence: list[Comparison], *, every_problem: bool = False
-) -> list[Caution]:
-    """Lists the cautions. In a large data set it looks for copied text only where that is likely, and says so."""
+def cautions_about(before: Variant, after: Variant, evidence: list[Comparison]) -> list[Concern]:
+    """Lists the concerns that are only warnings."""
     scenario, old, new = after.scenario, before.components, after.components
-    cautions = text_cautions(old, new)
-    if old != new:
-        cautions += _copying(before, after, every_problem=every_problem)
+    cautions = [*text_warnings(old, new, scenario.settings.kinds_of(old | new)), *copied_problems(before, after)]
     for passage in altered_passages(old, new, locked_passages(scenario)):
-        cautions.append(Caution("alters_locked", f"It alters a locked passage: “{shorten(passage, 200)}”"))
+        cautions.append(warning("alters_locked", f"It alters a locked passage: “{shorten(passage, 200)}”"))
     gains = {each.split: each.result.change.value for each in evidence if each.result and not each.pending}
     if Split.TEST in gains and Split.VALIDATION in gains:
         cautions += shrinking_gain(validation=gains[Split.VALIDATION], test=gains[Split.TEST])
@@ -37,7 +31,7 @@ def cautions_about(
     return cautions
 
 
-def _judge_cautions(scenario: Scenario, evidence: list[Comparison]) -> list[Caution]:
+def _judge_cautions(scenario: Scenario, evidence: list[Comparison]) -> list[Concern]:
     """Says how well each judge behind the evidence agrees with people, or that nobody has checked."""
     scored = next((pk for each in evidence for pair in each.pairs for pk in pair.after.ids), None)
     setup = Setup.objects.filter(evaluations=scored).first() if scored else None
@@ -52,34 +46,8 @@ def _judge_cautions(scenario: Scenario, evidence: list[Comparison]) -> list[Caut
             cautions.append(agreement_caution(subject, row.figures, is_simulated=row.is_simulated))
         else:
             text = f"{subject} gave these scores under an earlier rubric or model, for which no agreement is shown."
-            cautions.append(Caution("judge_unchecked", text))
+            cautions.append(warning("judge_unchecked", text))
     return cautions
-
-
-def _copying(before: Variant, after: Variant, *, every_problem: bool) -> list[Caution]:
-    problems, notes = after.scenario.problems.in_use(), []
-    if not every_problem and (total := problems.count()) > MOST_CHECKED_FOR_COPIES:
-        problems = Problem.objects.in_use().filter(pk__in=_likely_to_be_copied(after))
-        text = (
-            f"Only some of the {total:,} problems were checked for copied text: "
-            "those that a reflection or a person was shown come first."
-        )
-        notes.append(Caution("copying_partly_checked", text))
-    old, new = ("\n".join(each.components.values()) for each in (before, after))
-    return copying_cautions(old, new, list(problems.values_list("pk", "input", "expected"))) + notes
-
-
-def _likely_to_be_copied(variant: Variant) -> list[int]:
-    most, scenario = MOST_CHECKED_FOR_COPIES, variant.scenario
-    minibatches = Step.objects.filter(run__scenario=scenario).order_by("-id").values_list("minibatch", flat=True)
-    ids = chain(
-        chain.from_iterable(minibatches[:most]),
-        TestExposure.objects.filter(problem__scenario=scenario).values_list("problem", flat=True)[:most],
-        variant.evaluations.values_list("problem", flat=True)[:most],
-        # Whoever opens the data file sees its first rows.
-        scenario.problems.in_use().values_list("pk", flat=True)[:most],
-    )
-    return list(dict.fromkeys(ids))[:most]
 
 
 @dataclass(frozen=True)

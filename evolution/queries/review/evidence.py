@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
-from evolution.core.problems import Split
+from evolution.core.problems import Split, normalized
 from evolution.core.review.named_scores import NamedScores
+from evolution.core.review.slices import Slice, slices_of
 from evolution.core.statistics import PairedChange, paired_change
-from evolution.models import Evaluation, Proposal, Run, Setup, Variant
+from evolution.models import Evaluation, Problem, Proposal, Run, Setup, Variant
 from evolution.queries.search.archive import lowest_score
 from evolution.queries.search.seal import count_seen, seen_ids
+
+LONGEST_LABEL = 100
 
 
 class Attempts(NamedTuple):
@@ -110,6 +113,20 @@ def tokens_per_call(evidence: list[Comparison]) -> TokensPerCall | None:
         return None
     before, after = zip(*known, strict=True)
     return TokensPerCall(fmean(before), fmean(after), len(known))
+
+
+def slices_in(evidence: list[Comparison]) -> list[Slice]:
+    """Divides the results on all splits by expected answer, by the value of each other column, and by named score."""
+    pairs = [pair for comparison in evidence for pair in comparison.pairs if pair.scores]
+    named = NamedScores((pair.before.named, pair.after.named) for pair in pairs).pairs
+    fields = [Slice(f"the score “{name}”", each) for name, each in named.items() if len(named) > 1]
+    scores = {pair.problem: pair.scores for pair in pairs if pair.scores}
+    groups = defaultdict(list)
+    for pk, expected, extra in Problem.objects.filter(pk__in=scores).values_list("pk", "expected", "extra").iterator():
+        for column, value in [("the label", expected), *extra.items()]:
+            if isinstance(value, str | int) and 0 < len(text := normalized(str(value))) <= LONGEST_LABEL:
+                groups[f"{column} “{text}”"].append(pk)
+    return slices_of(scores, groups) + fields
 
 
 def pairs_of(

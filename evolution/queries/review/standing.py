@@ -5,11 +5,12 @@ from functools import cached_property
 
 from django.db.models import Exists, OuterRef
 
+from evolution.core.review.concerns import Concern
 from evolution.core.roles import Permission
 from evolution.models import Decision, Proposal, Run, Scenario, User
 from evolution.queries.people.access import permissions_of
 from evolution.queries.review.approvals import approvers_of
-from evolution.queries.review.blockers import Blocker, Findings
+from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import evidence_splits
 
 
@@ -25,7 +26,7 @@ class Standing:
     awaits_user: bool
 
     @cached_property
-    def blockers(self) -> list[Blocker]:
+    def blockers(self) -> list[Concern]:
         """Finds the blockers afresh, as the proposal's own page does, so that the two never disagree."""
         return Findings(self.proposal).blockers
 

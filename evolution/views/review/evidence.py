@@ -27,7 +27,7 @@ def changes_context(
 ) -> dict[str, Any]:
     return {
         "changes": changes_between(before, after),
-        "cautions": cautions_about(before, after, evidence, every_problem=request.GET.get("copying") == "all"),
+        "cautions": cautions_about(before, after, evidence),
         "tokens": tokens_per_call(evidence),
     }
 

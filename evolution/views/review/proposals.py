@@ -3,7 +3,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
-from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.problems import Split
@@ -64,7 +64,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
     proposal = readable(request.user, Proposal, pk)
     findings, scenario = Findings(proposal), proposal.scenario
     if wants_fragment(request, "blockers"):
-        return _blockers_once_scored(request, findings)
+        return _refresh_once_scored(findings)
     if wants_fragment(request, f"standing-{pk}"):
         standing = standing_of(proposal, request.user)
         return render(request, "proposals/_standing.html", {"proposal": proposal, "standing": standing})
@@ -74,7 +74,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
     blind = _split_to_keep_blind(request, findings.blind)
     context = {"proposal": proposal, "blind": findings.blind, **evidence_context(request, evidence, blind=blind)}
     if wants_fragment(request, "evidence"):
-        return render(request, "proposals/_evidence.html", context | {"scenario": scenario, "is_refresh": True})
+        return render(request, "proposals/_evidence.html", context | {"scenario": scenario})
     series, decisions = series_of(proposal), list(proposal.decisions.all())
     return scenario_page(
         request,
@@ -113,13 +113,11 @@ def _split_to_keep_blind(request: PageRequest, review: BlindReview) -> Split | N
     return review.comparison.split if is_rater else None
 
 
-def _blockers_once_scored(request: PageRequest, findings: Findings) -> HttpResponse:
-    """Answers the page's polling. Its blockers are replaced once, when scoring stops."""
-    proposal = findings.proposal
-    if proposal.runs.filter(kind__in=SCORING, status__in=ACTIVE).exists():
+def _refresh_once_scored(findings: Findings) -> HttpResponse:
+    """Answers the page's polling. Scores bring concerns and floors with them, so the whole page is fetched again."""
+    if findings.proposal.runs.filter(kind__in=SCORING, status__in=ACTIVE).exists() or findings.is_being_scored:
         return HttpResponse(status=204)
-    context = {"proposal": proposal, "findings": findings, "obstacle": approval_obstacle(request.user, proposal)}
-    return scenario_page(request, "proposals/_blockers.html", proposal.scenario, status=200, **context)
+    return HttpResponseClientRefresh()
 
 
 @require_POST

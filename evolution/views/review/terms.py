@@ -59,6 +59,8 @@ def terms_context(proposal: Proposal, evidence: list[Comparison]) -> dict[str, A
     accepted = trade.margin if trade else None
     return {
         "terms": terms,
+        # A refused form keeps only the floors that were typed, and takes today's for the rest.
+        "floors_shown": {metric.value: terms.floors.get(metric) for metric in metrics},
         "margin": terms.margin or guard.margins_allowing(accepted or 0)[Metric.PASS_RATE],
         "trade": trade,
         "moves_address": bool(trade) and _moves_address(proposal),

@@ -84,17 +84,21 @@ def reject_proposal(*, actor: User, proposal: Proposal, reason: str) -> Proposal
 def _answer_for_blockers(actor: User, findings: Findings, override: str, *, shown: Collection[str] | None) -> str:
     """Requires an override if there are blockers, and audits it. Returns it, if it overrode anything."""
     proposal, blockers = findings.proposal, findings.blockers
-    if not blockers:
-        return ""
-    if not override:
+    if blockers and not override:
         texts = " ".join(blocker.text for blocker in blockers)
         raise Stale(f"{texts} To approve it anyway, give a reason to override that.")
-    # An override covers only the blockers that the reviewer saw.
-    if shown is not None and (unseen := [blocker.text for blocker in blockers if blocker.kind not in shown]):
-        raise Stale(f"This is new since you loaded the page: {' '.join(unseen)} Look at the proposal again.")
+    if shown is not None:
+        # An override covers only the blockers that the reviewer saw.
+        if unseen := [blocker.text for blocker in blockers if blocker.kind not in shown]:
+            raise Stale(f"This is new since you loaded the page: {' '.join(unseen)} Look at the proposal again.")
+        # A page from before the scores were in has no floors to send.
+        if set(shown) - {blocker.kind for blocker in blockers}:
+            raise Stale(
+                "Its evidence has changed since you loaded the page, and its floors may have. Look at it again."
+            )
     if findings.must_pass.shortfall:
         after = asdict(findings.must_pass)
         record_event(actor, AuditAction.PROPOSAL_MUST_PASS_OVERRIDDEN, proposal, reason=override, after=after)
     if others := {blocker.kind: blocker.text for blocker in blockers if blocker.kind != MUST_PASS}:
         record_event(actor, AuditAction.PROPOSAL_BLOCKERS_OVERRIDDEN, proposal, reason=override, after=others)
-    return override
+    return override if blockers else ""

@@ -1,14 +1,20 @@
 import pytest
 from pytest_django.asserts import assertContains, assertNotContains
 
+from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Example, Split
 from evolution.models import SYSTEM, Proposal
 from evolution.queries.review.blockers import Findings
+from evolution.workflows.review.decisions import reject_proposal
+from evolution.workflows.review.revisions import edit_proposal, propose_again
+from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.scenarios.curation import add_problems, correct_problem, set_must_pass
+from evolution.workflows.search.measurements import score_proposal
 from evolution.workflows.search.runs import cancel_run, pause_run
 from evolution.workflows.traffic.tuning import start_cycle
-from tests.support.quiz import TOPICS, answer
+from tests.support.page_forms import form_on
+from tests.support.quiz import TOPICS, answer, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 from tests.support.traffic import report, sessions
 
@@ -100,14 +106,70 @@ def test_scoring_blocks_while_it_runs_is_paused_or_has_failed(scenario):
     assert kinds(proposal) == ["scoring_failed"]
 
 
-def test_the_page_replaces_its_blockers_when_scoring_ends(apply, pages, reviewer):
-    proposal = propose(apply(components=KNOWS_ALL).scenario, "Know nothing.")
+def test_the_page_is_fetched_again_when_scoring_ends(scenario, pages, reviewer):
+    proposal = propose(scenario)
     address, poll = proposal.get_absolute_url(), {"HX-Request": "true", "HX-Target": "blockers"}
     assert pages(reviewer).get(address, headers=poll).status_code == 204
     finish(proposal.evidence_run)
-    fragment = pages(reviewer).get(address, headers=poll)
-    assertContains(fragment, "clearly worse")
-    assertNotContains(fragment, "hx-trigger")
+    assert pages(reviewer).get(address, headers=poll).headers["HX-Refresh"] == "true"
+
+
+def test_a_form_from_before_the_scores_is_refused_and_comes_back_with_their_floors(scenario, pages, reviewer):
+    report(scenario, *sessions(50, 0.5))
+    proposal, client = propose(scenario), pages(reviewer)
+    page, action = proposal.get_absolute_url(), f"/proposals/{proposal.pk}/approve/"
+    early = form_on(client.get(page), "/approve/") | {"override": "No time to wait.", "reason": "Looks right."}
+    finish(proposal.evidence_run)
+    assert (early["pass_rate"], client.post(action, early).status_code) == ("", 409)
+
+    again = form_on(client.get(page), "/approve/")
+    assert (again["reason"], client.post(action, again).status_code) == ("Looks right.", 302)
+    assert "pass_rate" in scenario.rollouts.get().terms.floors
+
+
+def edited(proposal, actor, rules=None):
+    changes = Content({"rules": rules or f"{proposal.variant.components['rules']}."})
+    return edit_proposal(actor=actor, proposal=proposal, changes=changes, note="")
+
+
+def test_a_loss_follows_an_edit_until_that_is_scored_in_full(apply, reviewer):
+    first = scored(apply(components=KNOWS_ALL).scenario, "Know nothing.")
+    second = edited(first, reviewer)
+    cancel_run(actor=SYSTEM, run=second.evidence_run)
+    assert kinds(second) == ["loss_before", "scoring_failed"]
+    mended = edited(second, reviewer, f"{KNOWS_ALL['rules']} Be kind.")
+    assert kinds(mended) == ["loss_before", "scoring"]
+    finish(mended.evidence_run)
+    assert kinds(mended) == []
+
+
+def test_a_loss_outlasts_a_cancelled_attempt_to_score_it_again(apply):
+    proposal = scored(apply(components=KNOWS_ALL).scenario, "Know nothing.")
+    apply(components=KNOWS_ALL, evolution={"evaluate": "contains"})
+    cancel_run(actor=SYSTEM, run=score_proposal(actor=SYSTEM, proposal=Proposal.objects.get(pk=proposal.pk)))
+    assert kinds(proposal) == ["loss_before", "scoring_failed"]
+
+
+def test_a_rejection_follows_edits_until_an_approval_overrides_it(scenario, reviewer, second_reviewer):
+    first = reject_proposal(actor=reviewer, proposal=scored(scenario), reason="Too curt.")
+    second = edited(propose_again(actor=reviewer, proposal=first, reason="Once more."), reviewer)
+    finish(second.evidence_run)
+    assert kinds(second) == ["rejected_before"]
+    approve(second, second_reviewer)
+    roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="An outage elsewhere.")
+    assert kinds(propose_again(actor=reviewer, proposal=second, reason="It is over.")) == []
+
+
+@pytest.mark.parametrize(("evolution", "named"), [({}, "the label “ants”"), ({"segment": "gold"}, "segment “gold”")])
+def test_a_label_or_segment_that_breaks_blocks_though_the_whole_gains(apply, evolution, named):
+    rows = problems("test", 36)
+    for number, row in enumerate(rows):
+        if evolution and row["expected"] == "ants":
+            row |= {"input": f"test question {number} on ants{number}", "expected": f"ants{number}"} | evolution
+    known = " ".join(row["expected"] for row in rows if row["expected"].startswith("ants"))
+    scenario = apply(components={"rules": known}, evolution={"test": rows}).scenario
+    [concern] = Findings(scored(scenario, "Know about bees and cats.")).blockers
+    assert (concern.kind, named in concern.text, len(concern.problems) >= 6) == ("partial_loss", True, True)
 
 
 def test_an_empty_prompt_blocks(scenario):

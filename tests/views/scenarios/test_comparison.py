@@ -32,7 +32,7 @@ def test_cautions_reach_the_page_and_the_api(apply, pages, api, viewer):
     scenario = apply(components={"rules": "Answer in {language}."}).scenario
     proposal = propose(scenario, "Remember validation question 2 on cats. " + "Think. " * 100)
     kinds = [each["kind"] for each in api(viewer, f"proposals/{proposal.pk}").json()["cautions"]]
-    assert kinds == ["drops_variable", "grows", "copies_text"]
+    assert kinds == ["removes_instruction", "drops_variable", "grows", "copies_text"]
     assertContains(pages(viewer).get(proposal.get_absolute_url()), "It drops {language} from rules.")
 
 

@@ -94,7 +94,7 @@ def test_scoring_again_keeps_ratings_of_the_same_outputs_only(apply, quiz, revie
     [rating, *_] = rate_next(reviewer, proposal, 9, live=True)
 
     def score_on(model):
-        apply(evolution=SPLITS | {"models": {"task": {"url": UNUSED_URL, "model": model}}})
+        apply(evolution=SPLITS | {"models": {"task": {"url": f"{UNUSED_URL}/{model}", "model": "quiz"}}})
         finish(score_proposal(actor=SYSTEM, proposal=proposal))
         return review_of(proposal)
 
@@ -104,6 +104,18 @@ def test_scoring_again_keeps_ratings_of_the_same_outputs_only(apply, quiz, revie
     assert (review.sample.result, review.not_counted) == (None, 9)
     with pytest.raises(Stale, match="no longer part"):
         prefer(reviewer, rating.pair, live=True)
+
+
+def test_a_rated_loss_outlasts_scoring_again_until_as_many_of_the_new_outputs_are_rated(apply, quiz, reviewer):
+    proposal = scored_proposal(apply)
+    rate_next(reviewer, proposal, 12, live=True)
+    quiz.answer = lambda prompt, question: answer(prompt, question).title().replace("No Idea", LIVE_OUTPUT)
+    apply(evolution=SPLITS | {"models": {"task": {"url": f"{UNUSED_URL}/moved", "model": "quiz"}}})
+    finish(score_proposal(actor=SYSTEM, proposal=proposal))
+    rate_next(reviewer, proposal, 11, live=False)
+    assert kinds(proposal) == ["rated_loss_before"]
+    rate_next(reviewer, proposal, 1, live=False)
+    assert kinds(proposal) == []
 
 
 def test_new_problems_are_drawn_before_old_ratings_count_and_do_not_clear_a_loss(apply, reviewer):
@@ -124,7 +136,7 @@ def test_a_rated_loss_follows_an_edit_and_a_rebase_until_as_many_pairs_are_rated
     changes = Content({"rules": f"{first.variant.components['rules']} Be kind."})
     edited = finish(edit_proposal(actor=reviewer, proposal=first, changes=changes, note="").evidence_run).proposal
     [blocker] = Findings(edited).blockers
-    assert f"proposal {first.pk}, clearly worse: worse on 12 of 12" in blocker.text
+    assert f"proposal {first.pk}: Its raters find it clearly worse: worse on 12 of 12" in blocker.text
 
     other = finish(propose(first.scenario, None, temperature=0.5).evidence_run).proposal
     approve(other, reviewer)

@@ -93,7 +93,7 @@ def test_a_rejection_follows_the_change(scenario, reviewer, way):
         approve(propose(scenario, None, temperature=0.5), reviewer)
     again = propose(scenario) if way == "by hand" else propose_again(actor=SYSTEM, proposal=rejected, reason="Why not?")
     texts = {blocker.kind: blocker.text for blocker in Findings(again).blockers}
-    assert texts["rejected_before"] == f"reviewer rejected this change in proposal {rejected.pk}: Never name insects."
+    assert texts["rejected_before"] == f"In proposal {rejected.pk}: reviewer rejected this change: Never name insects."
 
 
 @pytest.mark.parametrize("fate", ["removed", "demoted"])

@@ -1,0 +1,100 @@
+"""What a reviewer must know of a change, and the concerns that its text and its gains alone can raise."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from evolution.core.components import DESCRIBED, PROSE, ComponentKind
+from evolution.core.review.copying import strings_in, words_in
+from evolution.core.search.edits import passages_in
+from evolution.core.templates import listed, variables_in
+from evolution.core.text import counted
+
+LONGER_BY_FACTOR, LONGER_BY_CHARACTERS = 2, 500
+LIST_NUMBER = re.compile(r"^\d+[.)]\s")
+
+
+class Severity(StrEnum):
+    BLOCKER = "blocker"
+    """An approval must override it."""
+    WARNING = "warning"
+
+
+@dataclass(frozen=True)
+class Concern:
+    severity: Severity
+    kind: str
+    text: str
+    problems: list[int] = field(default_factory=list)
+
+
+def blocker(kind: str, text: str, problems: list[int] | None = None) -> Concern:
+    return Concern(Severity.BLOCKER, kind, text, problems or [])
+
+
+def warning(kind: str, text: str, problems: list[int] | None = None) -> Concern:
+    return Concern(Severity.WARNING, kind, text, problems or [])
+
+
+def text_warnings(
+    before: Mapping[str, str], after: Mapping[str, str], kinds: Mapping[str, ComponentKind]
+) -> Iterator[Concern]:
+    if removed := removed_instructions(before, after, kinds):
+        quotes = "".join(f"\n“{instruction}”" for instruction in removed)
+        yield warning("removes_instruction", f"It removes or rewrites {counted(len(removed), 'instruction')}:{quotes}")
+    for name, old in before.items():
+        new = after.get(name, "")
+        if dropped := variables_in(old) - variables_in(new):
+            yield warning("drops_variable", f"It drops {listed(dropped)} from {name}.")
+        if len(new) > max(LONGER_BY_FACTOR * len(old), len(old) + LONGER_BY_CHARACTERS):
+            yield warning(
+                "grows", f"{name} grows from {len(old):,} to {len(new):,} characters, which every call pays for."
+            )
+
+
+def removed_instructions(
+    before: Mapping[str, str], after: Mapping[str, str], kinds: Mapping[str, ComponentKind]
+) -> list[str]:
+    """Lists the sentences that lose a word. One that is moved, renumbered, wrapped anew or added to is kept.
+
+    A rewording counts, since nothing here can tell whether "never" to "rarely" keeps the rule.
+    """
+    changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    old, new = (
+        {_wording(each): each for name in changed for each in _sentences(side.get(name, ""), kinds[name])}
+        for side in (before, after)
+    )
+    added = [words for words in new if words not in old]
+    # A sentence that was divided runs on across those that were added.
+    run_on = f" {' '.join(word for words in added for word in words)} "
+    return [
+        " ".join(sentence.split())
+        for words, sentence in old.items()
+        if words
+        and words not in new
+        and f" {' '.join(words)} " not in run_on
+        and not any(_is_within(words, longer) for longer in added if len(longer) > len(words))
+    ]
+
+
+def shrinking_gain(*, validation: float, test: float) -> list[Concern]:
+    if validation <= 0 or round(test, 3) >= round(validation, 3):
+        return []
+    text = f"It gains less on test ({test:+.3f}) than on validation ({validation:+.3f}). Go by the test figure."
+    return [warning("gain_shrinks", text)]
+
+
+def _sentences(text: str, kind: ComponentKind) -> list[str]:
+    """Lists what instructs a model: prose, and the texts in tools and schemas. Examples and code do not."""
+    texts = strings_in(text) if kind in DESCRIBED else [text] if kind in PROSE else []
+    return [passage.text for each in texts for passage in passages_in(each)]
+
+
+def _wording(sentence: str) -> tuple[str, ...]:
+    return tuple(words_in(LIST_NUMBER.sub("", sentence)))
+
+
+def _is_within(words: tuple[str, ...], longer: tuple[str, ...]) -> bool:
+    rest = iter(longer)
+    return all(word in rest for word in words)
