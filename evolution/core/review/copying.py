@@ -14,7 +14,7 @@ WORD = re.compile(rf"[^\W{UNSPACED}]+|[{UNSPACED}]")
 IDENTIFIER = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|\d(?:[ -]?\d){8,}")
 COPIED_WORDS, FEWEST_COPIED_WORDS = 8, 4
 SHORTEST_ANSWER, SHORTEST_NUMBER = 8, 3
-QUOTED_WORDS = 4
+QUOTED_WORDS = 5
 WITHHELD = "[words of a held-out problem]"
 
 
@@ -68,7 +68,7 @@ class Addition:
 
 
 def without_quotes(texts: Sequence[str], *, of: Iterable[Any], unless_in: Iterable[Any]) -> list[str]:
-    """Masks, in each text, any four words in a row from the values `of`, and the whole of any shorter one.
+    """Masks, in each text, any five words in a row from the values `of`, and the whole of any shorter one.
 
     Words that are also among `unless_in` give nothing away, as a label or a template's wording does not.
     """

@@ -1,6 +1,6 @@
 """Raters' comments and corrected answers, as far as the seal lets reflection read them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from django.db.models import Count, F, Q, QuerySet
@@ -13,6 +13,7 @@ from evolution.models import Rating, Run, Step
 from evolution.models.problems import RETIRED
 from evolution.models.ratings import NO_TEXTS
 from evolution.queries.ratings.outputs import WITH_OUTPUT, example_behind
+from evolution.queries.search.reflection import readable_words
 from evolution.queries.search.seal import sessions_of
 
 MOST_LOADED = 200
@@ -39,20 +40,23 @@ def with_ratings(run: Run, step: Step, cases: Sequence[Case]) -> RatedCases:
     scenario, keys = run.scenario, {input_key(case.input) for case in cases}
     worded = _worded(run)
     alike = _without_test_inputs(run, list(worded.filter(input_key__in=keys)[:MOST_LOADED]))
-    told, quoted = [], []
+    owns = []
     for case in cases:
         key = Example(case.input, extra=dict(case.variables)).key_with(scenario.keyed_by)
         own = [each for each in alike if example_behind(scenario, each.output).key_with(scenario.keyed_by) == key]
-        own = sorted(own, key=lambda each: each.output.output != case.output)[:FOR_EACH_CASE]
-        remarks = [_remark(each, beside=case.output) for each in own]
-        told.append(replace(case, feedback=" ".join(filter(None, [case.feedback, *remarks]))))
-        quoted += own
+        owns.append(sorted(own, key=lambda each: each.output.output != case.output)[:FOR_EACH_CASE])
+    quoted = [each for own in owns for each in own]
     rest = [each for each in _open_to(run) if each not in quoted]
     rng_for(run.search.seed, "ratings", run.steps_before + step.number).shuffle(rest)
     rest.sort(key=lambda each: (_readings(each), each.passed))
     unread = sum(not _readings(each) for each in rest)
     others = rest[: max(OTHERS_IN_A_STEP, min(unread, UNREAD_IN_A_STEP))]
-    return RatedCases(told, [_case_of(run, each) for each in others], quoted + others)
+    words = readable_words(scenario, (text for each in quoted + others for text in (each.comment, each.expected)))
+    told = []
+    for case, own in zip(cases, owns, strict=True):
+        remarks = [_remark(each, words, beside=case.output) for each in own]
+        told.append(replace(case, feedback=" ".join(filter(None, [case.feedback, *remarks]))))
+    return RatedCases(told, [_case_of(run, each, words) for each in others], quoted + others)
 
 
 def has_unread_objections(run: Run) -> bool:
@@ -116,18 +120,18 @@ def _without(run: Run, ratings: list[Rating], barred: Q, also: Iterable[int]) ->
     return [each for each in ratings if keys.get(each) not in found]
 
 
-def _case_of(run: Run, rating: Rating) -> Case:
+def _case_of(run: Run, rating: Rating, words: Mapping[str, str]) -> Case:
     example, reply = example_behind(run.scenario, rating.output), rating.output.output
     variables = {name: value for name, value in example.extra.items() if name in run.scenario.keyed_by}
-    return Case(example.input, reply, rating.score, _remark(rating, beside=reply), variables=variables)
+    return Case(example.input, reply, rating.score, _remark(rating, words, beside=reply), variables=variables)
 
 
-def _remark(rating: Rating, *, beside: str) -> str:
+def _remark(rating: Rating, words: Mapping[str, str], *, beside: str) -> str:
     """Words a rating. One of another reply quotes that reply, or its comment would be read as of this one."""
     reply = "this reply" if rating.output.output == beside else f"another reply, {_quoted(rating.output.output)}"
     verdict = f"A person {'passed' if rating.passed else 'failed'} {reply}."
-    comment = rating.comment and f"They said: {_quoted(rating.comment)}"
-    answer = rating.expected and f"They would have answered: {_quoted(rating.expected)}"
+    comment = rating.comment and f"They said: {_quoted(words[rating.comment])}"
+    answer = rating.expected and f"They would have answered: {_quoted(words[rating.expected])}"
     return " ".join(filter(None, [verdict, comment, answer]))
 
 

@@ -7,7 +7,7 @@ from django.db.models import Q
 from evolution.core.review.concerns import Concern, warning
 from evolution.core.review.copying import Addition, is_distinctive
 from evolution.core.text import counted
-from evolution.models import Problem, Trace, Variant
+from evolution.models import Problem, Step, Trace, Variant
 
 # An answer that many problems share is a label, which a prompt may legitimately name.
 MOST_SHARING_AN_ANSWER = 2
@@ -45,7 +45,7 @@ def copied_traffic(before: Variant, after: Variant) -> int:
         return 0
     scenario = after.scenario
     problems = scenario.problems.filter(UNPICKED).values_list("input", "extra", "expected")
-    read = scenario.ratings.exclude(steps=None).values("trace")
+    read = Step.sources.through.objects.filter(step__run__scenario=scenario).values("trace")
     traces = Trace.objects.filter(pk__in=read).values_list(
         "input", "variables", "expected", "output", "transcript", "feedback"
     )

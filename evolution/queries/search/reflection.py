@@ -1,19 +1,34 @@
-"""Why earlier variants were rejected or rolled back, for the reflection model to learn from."""
+"""What the reflection model may read of people's words, and why earlier variants were rejected or rolled back."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
+
+from django.db.models import Q
 
 from evolution.agents.reflection_prompts import Case, RejectedChange, RewriteTarget
 from evolution.core.components import split_front_matter
 from evolution.core.content import Content
 from evolution.core.problems import Example
+from evolution.core.review.copying import without_quotes
 from evolution.core.review.diffs import word_diff
 from evolution.core.variables import variables_of
 from evolution.models import Decision, Rollout, Run, Scenario, Trace, Variant
-from evolution.queries.review.discussions import locked_in
+from evolution.queries.review.discussions import locked_in, test_exposures_of
 from evolution.queries.search.replay import served_case, without_held_out
 
 LATEST = 3
 FAILURES_EACH = 3
+NO_REASON = "The reason is withheld, since its writer has seen test problems."
+
+
+def readable_words(scenario: Scenario, texts: Iterable[str], *, may_quote_validation: bool = False) -> dict[str, str]:
+    """Maps each text that a person wrote to what reflection may read of it: no quotation of a held-out problem."""
+    held_out = Q(in_test=True) if may_quote_validation else Q(in_test=True) | Q(in_validation=True, in_train=False)
+    hidden = scenario.problems.filter(held_out).values_list("input", "extra")
+    known = scenario.problems.in_use().exclude(held_out).values_list("input", "extra", "expected")
+    texts = list(dict.fromkeys(texts))
+    return dict(zip(texts, without_quotes(texts, of=hidden.iterator(), unless_in=known.iterator()), strict=True))
 
 
 def rewrite_target(run: Run, variant: Variant, component: str) -> RewriteTarget:
@@ -38,11 +53,16 @@ def rejected_changes(scenario: Scenario, component: str) -> list[RejectedChange]
         for rollout in rolled_back.select_related("variant", "control", "rolled_back_by")[:LATEST]
         if (back := rollout.rolled_back_by) and (added := _change(rollout.control, rollout.variant, component))
     ]
-    return rejected + [
-        RejectedChange("A reviewer rejected it", rejection.reason, added, [])
-        for rejection in rejections.select_related("proposal__variant", "proposal__replaces")[:LATEST]
-        if (added := _change(rejection.proposal.replaces, rejection.proposal.variant, component))
+    latest = rejections.select_related("proposal__variant", "proposal__replaces")[:LATEST]
+    # A reason is about a proposal's results, so it may retell a test problem in words that no search would find.
+    exposed = test_exposures_of(scenario, (each.reviewer for each in latest))
+    rejected += [
+        RejectedChange("A reviewer rejected it", NO_REASON if each.reviewer in exposed else each.reason, added, [])
+        for each in latest
+        if (added := _change(each.proposal.replaces, each.proposal.variant, component))
     ]
+    words = readable_words(scenario, (text for each in rejected for text in (each.reason, each.change)))
+    return [replace(each, reason=words[each.reason], change=words[each.change]) for each in rejected]
 
 
 def _change(before: Variant, after: Variant, component: str) -> str:
