@@ -1,5 +1,9 @@
-"""What one call to a model sent and got back, by either of OpenAI's APIs, and the trace that several calls make."""
+"""What one call to a model sent and got back, by either of OpenAI's APIs, and the trace that several calls make.
 
+Messages are reported as they were sent and received, for the server to read. Only a stream is put together here.
+"""
+
+import json
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +14,12 @@ from typing import Any
 from gepa_web_client.encoding import as_json
 from gepa_web_client.requests import Turn, text_of
 
-ABANDONED = "abandoned"
+ABANDONED, NO_HISTORY = "abandoned", "no-history"
+FAILED_ENDINGS = ("content_filter", "error")
+MOST_HISTORIES = 1000
+
+_histories: dict[str, list[Any]] = {}
+"""The items that the provider holds under each recent response's id, or conversation's."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class Call:
     """A call to `chat.completions`. The agent's thread writes it, and the recorder reads it."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self.tags: list[str] = []
         self.sent = self.messages_in(arguments)
         self.model = arguments.get("model")
         self.at, self._began = datetime.now(UTC), time.monotonic()
@@ -41,8 +51,9 @@ class Call:
         self.is_complete = self.has_ended = self.is_untagged = False
         self.is_awaited: Callable[[], bool] = lambda: True
         """A stream replaces this, since an agent may stop reading one without a word."""
-        self.tool_calls: dict[object, dict[str, str]] = {}
+        self._reply: object = None
         self._text: list[str] = []
+        self._tool_calls: list[dict[str, Any]] = []
 
     def messages_in(self, arguments: Mapping[str, Any]) -> list[Any]:
         return list(arguments.get("messages") or [])
@@ -53,18 +64,24 @@ class Call:
 
     def take_reply(self, reply: Any) -> None:
         self._take_usage(reply)
+        self._take_ending(reply)
         if not reply.choices:
-            self.error = "The reply has no choices."
+            self.error = self.error or "The reply has no choices."
             return
-        self._take_message(reply.choices[0].message)
+        self._take_ending(reply.choices[0])
+        self._reply = {"choices": [{"message": as_json(reply.choices[0].message)}]}
         self.is_complete = True
 
     def take_chunk(self, chunk: Any) -> None:
         self._take_usage(chunk)
         for choice in chunk.choices or []:
             if not choice.index:
-                self._take_message(choice.delta)
+                self._take_ending(choice)
                 self.is_complete |= bool(choice.finish_reason)
+                if delta := choice.delta:
+                    self._text.append(text_of(delta.content or getattr(delta, "refusal", None)))
+                    for piece in delta.tool_calls or []:
+                        self._take_tool_call(piece)
 
     def end(self, error: BaseException | None = None) -> None:
         """A cancellation or an interrupt is the caller's doing, and so no failure."""
@@ -89,27 +106,18 @@ class Call:
 
     @property
     def output(self) -> object:
-        """The reply's text, or the whole message if it calls tools."""
-        text = "".join(self._text)
-        calls = [
-            {"id": each["id"], "type": "function", "function": {"name": each["name"], "arguments": each["arguments"]}}
-            for each in list(self.tool_calls.values())
-        ]
-        return {"role": "assistant", "content": text or None, "tool_calls": calls} if calls else text or None
+        """The reply, or as much of a stream as has come."""
+        text = "".join(self._text) or None
+        calls = [dict(each) for each in self._tool_calls]
+        return self._reply or ({"role": "assistant", "content": text, "tool_calls": calls} if calls else text)
 
     def texts(self) -> dict[str, object]:
-        """Returns the input without the prompt, so that a search can run it again under another."""
-        transcript = as_json(self.sent)
-        if self.origin and _user_turns(self.origin.messages) == self.user_turns:
-            return {"input": self.origin.input, "variables": self.origin.variables or None, "transcript": transcript}
-        turns = [each for each in transcript if each.get("role") not in ("system", "developer")]
-        while turns and turns[-1].get("role") != "user":
-            turns.pop()
-        is_text = len(turns) == 1 and isinstance(turns[0].get("content"), str)
+        """Gives no input unless `variant.request` was given it. The server then finds it in the transcript."""
+        origin = self.origin
         return {
-            "input": turns[0]["content"] if is_text else turns or None,
-            "variables": (self.origin and self.origin.variables) or None,
-            "transcript": transcript,
+            "input": origin.input if origin and _user_turns(origin.messages) == self.user_turns else None,
+            "variables": (origin and origin.variables) or None,
+            "transcript": as_json(self.sent),
         }
 
     def _take_usage(self, reply: Any) -> None:
@@ -117,52 +125,62 @@ class Call:
             parts = [getattr(usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens")]
             self.tokens = getattr(usage, "total_tokens", None) or sum(parts) or None
 
-    def _take_message(self, message: Any) -> None:
-        """Adds a whole message, or the next piece of one."""
-        if message is None:
-            return
-        self._text.append(text_of(message.content or getattr(message, "refusal", None)))
-        for position, piece in enumerate(message.tool_calls or []):
-            index = getattr(piece, "index", None)
-            key = (piece.id or position) if index is None else index
-            call = self.tool_calls.setdefault(key, {"id": "", "name": "", "arguments": ""})
-            tool = getattr(piece, "function", None) or getattr(piece, "custom", None)
-            call["id"] = piece.id or call["id"]
-            call["name"] = getattr(tool, "name", None) or call["name"]
-            call["arguments"] += getattr(tool, "arguments", None) or getattr(tool, "input", None) or ""
+    def _take_ending(self, holder: Any) -> None:
+        """Notes a failure that came with a 200."""
+        reason = getattr(holder, "finish_reason", None) or getattr(holder, "reason", None)
+        if error := getattr(holder, "error", None):
+            fields = as_json(error)
+            self.error = str(fields.get("message") or fields) if isinstance(fields, dict) else str(fields)
+        elif reason in FAILED_ENDINGS:
+            self.error = self.error or f"The provider ended the reply with {reason}."
+
+    def _take_tool_call(self, piece: Any) -> None:
+        """Adds the next piece of a call. Some providers give every call the same index, or none, or no id."""
+        tool = getattr(piece, "function", None) or getattr(piece, "custom", None)
+        index, name = getattr(piece, "index", None), getattr(tool, "name", None)
+        alike = [each for each in self._tool_calls if index in (each["index"], None)]
+        call = next((each for each in alike if piece.id and each["id"] == piece.id), None)
+        if call is None and alike and not (name and (piece.id or _is_json(alike[-1]["arguments"]))):
+            call = alike[-1]
+        if call is None:
+            self._tool_calls.append(call := {"index": index, "id": "", "name": "", "arguments": ""})
+        call["id"], call["name"] = call["id"] or piece.id or "", name or call["name"]
+        call["arguments"] += getattr(tool, "arguments", None) or getattr(tool, "input", None) or ""
 
 
 class ResponsesCall(Call):
-    """A call to `responses`, told in the form of a chat."""
+    """A call to `responses`. Its messages begin with those that the provider kept from earlier calls."""
 
     def messages_in(self, arguments: Mapping[str, Any]) -> list[Any]:
         given, instructions = arguments.get("input") or [], arguments.get("instructions")
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
-        return [{"role": "system", "content": instructions}, *items] if instructions else items
+        conversation, previous = arguments.get("conversation"), arguments.get("previous_response_id")
+        self._conversation = conversation.get("id") if isinstance(conversation, Mapping) else conversation
+        earlier = _histories.get(str(previous or self._conversation), [])
+        self._kept = len(earlier)
+        self.tags += [NO_HISTORY] if previous and not earlier else []
+        self._items = [*earlier, *([{"role": "user", "content": given}] if isinstance(given, str) else given)]
+        return [{"role": "system", "content": instructions}, *self._items] if instructions else self._items
 
     def take_reply(self, reply: Any) -> None:
         self._take_usage(reply)
-        parts = [part for item in reply.output if item.type == "message" for part in item.content]
-        self._text = [part.text or "" for part in parts if part.type == "output_text"]
-        self.tool_calls = {
-            item.call_id: {"id": item.call_id, "name": item.name, "arguments": item.arguments}
-            for item in reply.output
-            if item.type == "function_call"
-        }
-        self.error = reply.error.message if reply.error else None
+        self._take_ending(reply)
+        self._take_ending(reply.incomplete_details)
         self.is_complete = reply.status not in ("queued", "in_progress", "cancelled")
+        items = as_json(reply.output or [])
+        self._reply = {"object": "response", "output": items} if items else None
+        if key := self._conversation or reply.id:
+            _histories.pop(key, None)
+            _histories[key] = [*self._items[: self._kept], *as_json(self._items[self._kept :]), *items]
+        for oldest in list(_histories)[:-MOST_HISTORIES]:
+            _histories.pop(oldest, None)
 
     def take_chunk(self, chunk: Any) -> None:
-        if chunk.type == "response.output_text.delta":
+        if chunk.type in ("response.output_text.delta", "response.refusal.delta"):
             self._text.append(chunk.delta)
         elif chunk.type in ("response.completed", "response.incomplete", "response.failed"):
             self.take_reply(chunk.response)
         elif chunk.type == "error":
             self.error = chunk.message
-
-    def texts(self) -> dict[str, object]:
-        self.sent = [turn for item in as_json(self.sent) if (turn := _as_turn(item))]
-        return super().texts()
 
 
 def trace_of(calls: Sequence[Call]) -> dict[str, object]:
@@ -179,7 +197,7 @@ def trace_of(calls: Sequence[Call]) -> dict[str, object]:
         "output": last.output,
         "latency_ms": sum(call.milliseconds for call in calls) if is_whole else None,
         "tokens": sum(filter(None, tokens)) if tokens and None not in tokens else None,
-        "tags": None if last.is_complete or last.error else [ABANDONED],
+        "tags": [*last.tags, *([] if last.is_complete or last.error else [ABANDONED])] or None,
     }
 
 
@@ -192,15 +210,9 @@ def _user_turns(messages: Sequence[Any]) -> int:
     return sum(isinstance(each, Mapping) and each.get("role") == "user" for each in messages)
 
 
-def _as_turn(item: dict[str, Any]) -> Turn | None:
-    match item:
-        case {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}:
-            call = {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-            return {"role": "assistant", "tool_calls": [call]}
-        case {"type": "function_call_output", "call_id": id, "output": output}:
-            return {"role": "tool", "tool_call_id": id, "content": output}
-        case {"role": role, "content": list(parts)} if all("text" in part for part in parts):
-            return {"role": role, "content": "".join(part["text"] for part in parts)}
-        case {"role": role, "content": content}:
-            return {"role": role, "content": content}
-    return None
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +17,12 @@ def as_json(value: object) -> Any:
     """Copies a value as plain JSON. A model library's message loses its unset fields, which providers refuse."""
 
     def plain(each: Any) -> object:
-        return each.model_dump(exclude_none=True) if hasattr(each, "model_dump") else _plain(each)
+        if not hasattr(each, "model_dump"):
+            return _plain(each)
+        # pydantic warns of what `parse` puts in a reply, unless it is told not to, and its first version cannot be.
+        with suppress(TypeError, ValueError):
+            return each.model_dump(exclude_none=True, warnings=False)
+        return each.model_dump(exclude_none=True)
 
     return json.loads(json.dumps(value, default=plain))
 

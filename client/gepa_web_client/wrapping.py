@@ -35,8 +35,8 @@ def wrap(openai: Any, context: Context) -> None:
     responses = getattr(openai, "responses", None)
     for resource, kind in ((openai.chat.completions, Call), (responses, ResponsesCall)):
         for name in ("create", "parse"):
-            if method := getattr(resource, name, None):
-                setattr(resource, name, _watched(method, kind, openai))
+            if hasattr(resource, name):
+                setattr(resource, name, _watched(resource, name, kind, openai))
     for holder in (openai, openai.chat, openai.chat.completions, responses):
         for view in VIEWS:
             getattr(holder, "__dict__", {}).pop(view, None)
@@ -54,16 +54,22 @@ def _wrapping_copies(method: Callable[..., Any], openai: Any) -> Callable[..., A
     return copy
 
 
-def _watched(method: Callable[..., Any], kind: type[Call], openai: Any) -> Callable[..., Any]:
+def _watched(resource: Any, name: str, kind: type[Call], openai: Any) -> Callable[..., Any]:
+    method, is_own = getattr(resource, name), name in vars(resource)
+
+    def current() -> Any:
+        """Looks the method up on its class at each call, since instrumentation may have replaced it since."""
+        return method if is_own else inspect.getattr_static(type(resource), name).__get__(resource, type(resource))
+
     @functools.wraps(method)
     def call(*positional: Any, **arguments: Any) -> Any:
         with _Watch(kind, arguments, getattr(openai, CONTEXT_ATTRIBUTE)) as watch:
-            return watch.result(method(*positional, **arguments))
+            return watch.result(current()(*positional, **arguments))
 
     @functools.wraps(method)
     async def async_call(*positional: Any, **arguments: Any) -> Any:
         with _Watch(kind, arguments, getattr(openai, CONTEXT_ATTRIBUTE)) as watch:
-            return watch.result(await method(*positional, **arguments))
+            return watch.result(await current()(*positional, **arguments))
 
     return async_call if inspect.iscoroutinefunction(inspect.unwrap(method)) else call
 

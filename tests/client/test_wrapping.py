@@ -11,8 +11,14 @@ from http.server import BaseHTTPRequestHandler
 import openai
 import pytest
 from gepa_web_client import calls, recorder
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from evolution.core.dialects import MessageReader
 from evolution.core.traffic.context import tool_results
+from evolution.core.traffic.exchanges import with_messages_read
 from evolution.core.traffic.traces import TraceReport
 from tests.support.installation import serve_http
 
@@ -31,20 +37,23 @@ RESPONSE = {
 
 
 class Model(BaseHTTPRequestHandler):
-    """Says Hello, unless the last message is "fail", "break" or "tool"."""
+    """Says Hello, unless the last message is "fail", "break" or "tool", or the request has a script."""
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         said = request["messages"][-1]["content"] if "messages" in request else ""
+        script = request.get("script")
         self.send_response(500 if said == "fail" else 200)
         self.send_header("Content-Type", "text/event-stream" if request.get("stream") else "application/json")
         self.end_headers()
         if request.get("stream"):
-            self.wfile.write("".join(f"data: {json.dumps(each)}\n\n" for each in self.events(request, said)).encode())
+            self.wfile.write(
+                "".join(f"data: {json.dumps(each)}\n\n" for each in script or self.events(request, said)).encode()
+            )
             return
         message = {"role": "assistant"} | ({"tool_calls": [TOOL_CALL]} if said == "tool" else {"content": "Hello"})
         reply = {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": USAGE}
-        self.wfile.write(json.dumps(reply if "messages" in request else RESPONSE).encode())
+        self.wfile.write(json.dumps(script or (reply if "messages" in request else RESPONSE)).encode())
 
     def events(self, request, said):
         if "input" in request:
@@ -89,7 +98,7 @@ def create(wrapped):
 def traces(server, client):
     def traces(*names):
         assert client.flush()
-        reports = map(TraceReport.model_validate, server.traces)
+        reports = (with_messages_read(TraceReport.model_validate(each), MessageReader()) for each in server.traces)
         return [tuple(getattr(report, name) for name in names) for report in reports]
 
     return traces
@@ -188,9 +197,9 @@ def test_a_tool_loop_is_one_trace_and_the_next_turn_another(server, client, crea
     create(model="m", messages=messages)
     create(model="m", messages=[*messages, {"role": "user", "content": "Thanks"}])
     assert traces("session", "output", "tokens") == [("a", "Hello", 14), ("a", "Hello", 7)]
-    first, second = server.traces
-    assert (first["input"], tool_results(first["transcript"])) == ("tool", {"find": "Found."})
-    assert [turn["role"] for turn in second["input"]] == ["user", "assistant", "tool", "user"]
+    (asked, transcript), (history, _) = traces("input", "transcript")
+    assert (asked, tool_results(transcript)) == ("tool", {"find": "Found."})
+    assert [turn["role"] for turn in json.loads(history)] == ["user", "assistant", "tool", "user"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -357,6 +366,94 @@ def test_a_streaming_response_that_fails_or_is_left_says_so(client, wrapped, mod
         "left": ("", None, ["abandoned"]),
         "raw": ("Hello", None, None),
     }
+
+
+def piece(arguments, name=None, **place):
+    return {
+        "choices": [
+            {"index": 0, "delta": {"tool_calls": [place | {"function": {"name": name, "arguments": arguments}}]}}
+        ]
+    }
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [piece("{", "a", index=0, id="1"), piece("}", index=0), piece("{", "b", index=0, id="2"), piece("}", index=0)],
+        [piece("{", "a", index=0, id="1"), piece("{", "b", index=1, id="2"), piece("}", index=0), piece("}", index=1)],
+        [piece("{", "a", id="1"), piece("}"), piece("{}", "b", id="2")],
+        [piece("{", "a", index=0), piece("}", "a", index=0), piece("{}", "b", index=0, id="")],
+    ],
+)
+def test_streamed_calls_stay_apart_however_they_are_numbered(create, traces, script):
+    list(create(**asking("Hi", stream=True, extra_body={"script": script})))
+    made = json.loads(traces("output")[0][0])["tool_calls"]
+    assert [call["function"] for call in made] == [{"name": name, "arguments": "{}"} for name in "ab"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ({"finish_reason": "content_filter"}, "content_filter"),
+        ({"finish_reason": "error", "error": {"message": "Down."}}, "Down."),
+    ],
+)
+def test_a_failure_inside_a_200_is_an_error(create, traces, stream, ending, cause):
+    reply = {
+        "choices": [{"index": 0, "delta" if stream else "message": {"role": "assistant", "content": "He"}} | ending]
+    }
+    list(create(**asking("Hi", stream=stream, extra_body={"script": [reply] if stream else reply})))
+    [(output, error)] = traces("output", "error")
+    assert (output, cause in error) == ("He", True)
+
+
+def respond(wrapped, *output, id="r", reply=None, **request):
+    script = {"id": id, "status": "completed", "output": output} | (reply or {})
+    wrapped.responses.create(model="m", extra_body={"script": script}, **request)
+
+
+def test_a_response_that_refuses_calls_a_custom_tool_or_is_filtered_says_so(wrapped, traces):
+    respond(
+        wrapped, {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}, input="a"
+    )
+    respond(wrapped, {"type": "custom_tool_call", "call_id": "c", "name": "sql", "input": "select 1"}, input="b")
+    respond(wrapped, reply={"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}, input="c")
+    refused, called, filtered = sorted(traces("input", "output", "error"))
+    assert json.loads(called[1])["tool_calls"][0]["function"] == {"name": "sql", "arguments": "select 1"}
+    assert (refused, "content_filter" in filtered[2]) == (("a", "No.", None), True)
+
+
+@pytest.mark.parametrize("link", [{"previous_response_id": "first"}, {"conversation": "talk"}])
+def test_a_loop_that_the_provider_remembers_keeps_its_question(client, wrapped, traces, link):
+    call = {"type": "function_call", "call_id": "c", "name": "find", "arguments": "{}"}
+    with client.variant("a"):
+        respond(wrapped, call, id="first", input="Where?", **(link if "conversation" in link else {}))
+        respond(
+            wrapped,
+            *RESPONSE["output"],
+            input=[{"type": "function_call_output", "call_id": "c", "output": "late"}],
+            **link,
+        )
+    respond(wrapped, input="And now?", previous_response_id="of another process")
+    first, second = traces("input", "output", "tags", "transcript")
+    assert (first[:3], tool_results(first[3]), second[2]) == (
+        ("Where?", "Hello", None),
+        {"find": "late"},
+        ["no-history"],
+    )
+
+
+def test_instrumentation_that_comes_after_wrap_still_sees_each_call(create, traces):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    OpenAIInstrumentor().instrument(tracer_provider=provider)
+    try:
+        create(**asking("Hi"))
+    finally:
+        OpenAIInstrumentor().uninstrument()
+    create(**asking("Hi"))
+    assert (len(exporter.get_finished_spans()), traces("output")) == (1, [("Hello",)] * 2)
 
 
 def test_no_fault_in_reporting_reaches_the_agent(server, create, monkeypatch, caplog):
