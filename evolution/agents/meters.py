@@ -9,7 +9,8 @@ from typing import Any, Protocol
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import Message, Model, Reply
 from evolution.core.settings.models import Endpoint
-from evolution.core.spending import Charge, Role
+from evolution.core.spending import CHARACTERS_IN_A_TOKEN, Charge, Role
+from evolution.core.text import as_text
 
 
 class Usage(Protocol):
@@ -31,11 +32,11 @@ class Meter:
     def __init__(self, role: Role, endpoint: Endpoint | None) -> None:
         self.role, self.endpoint = role, endpoint
 
-    def charge(self, usage: Usage, *, has_failed: bool = False) -> float | None:
+    def charge(self, usage: Usage, *, has_failed: bool = False, assumed_cost: float | None = None) -> float | None:
         """Reports one call, and returns its cost."""
         model, cost = self.endpoint.model if self.endpoint else "", self._cost_of(usage)
         counts = usage.tokens, usage.input_tokens, usage.cached_tokens
-        current_log().note_charge(Charge(self.role, model, *counts, cost=cost, has_failed=has_failed))
+        current_log().note_charge(Charge(self.role, model, *counts, cost, assumed_cost, has_failed))
         return cost
 
     @contextmanager
@@ -69,12 +70,19 @@ class MeteredModel:
     """A model whose every call is charged before anything reads its reply."""
 
     def __init__(self, model: Model, role: Role, endpoint: Endpoint) -> None:
-        self.model, self.meter = model, Meter(role, endpoint)
+        self.model, self.meter, self.price = model, Meter(role, endpoint), endpoint.price
 
     def ask(self, messages: list[Message], **options: Any) -> Reply:
         with self.meter.watching():
             reply = self.model.ask(messages, **options)
-        return replace(reply, cost=self.meter.charge(reply))
+        return replace(reply, cost=self.meter.charge(reply, assumed_cost=self._guess(messages, reply)))
+
+    def _guess(self, messages: list[Message], reply: Reply) -> float | None:
+        if self.price is None or reply.tokens is not None or reply.cost is not None:
+            return None
+        current_log().warn("Some replies report no usage, so caps on money count them by the length of their text.")
+        read, written = len(as_text(messages)), len(as_text(reply.message or reply.text))
+        return self.price.of(read=read // CHARACTERS_IN_A_TOKEN, written=written // CHARACTERS_IN_A_TOKEN)
 
     def close(self) -> None:
         self.model.close()

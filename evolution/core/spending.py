@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+CHARACTERS_IN_A_TOKEN = 4
+
 
 class Role(StrEnum):
     """The part that a model played."""
@@ -22,4 +24,6 @@ class Charge:
     input_tokens: int | None = None
     cached_tokens: int | None = None
     cost: float | None = None
+    assumed_cost: float | None = None
+    """A guess from the length of the texts, for a reply that reports no usage."""
     has_failed: bool = False

@@ -5,6 +5,7 @@ from evolution.models.deployments import Deployment, Pin
 from evolution.models.evaluations import Evaluation, Scorecard, Setup
 from evolution.models.forms import FormRecord
 from evolution.models.leases import Call, Lease, RateLimiter
+from evolution.models.ledger import LedgerEntry, Purpose
 from evolution.models.notices import Notice
 from evolution.models.pairs import BlindPair, PairRating
 from evolution.models.people import SYSTEM, Actor, Invitation, Membership, System, Token, User
@@ -37,6 +38,7 @@ __all__ = [
     "Invitation",
     "Judgement",
     "Lease",
+    "LedgerEntry",
     "Lineage",
     "LockedPassage",
     "Membership",
@@ -46,6 +48,7 @@ __all__ = [
     "Pin",
     "Problem",
     "Proposal",
+    "Purpose",
     "RateLimiter",
     "RatedCase",
     "Rating",

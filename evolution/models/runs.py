@@ -1,3 +1,7 @@
+from enum import nonmember
+from functools import cached_property
+from typing import Any
+
 from django.db import models
 from django.db.models import F, Q
 from django.urls import reverse
@@ -6,6 +10,7 @@ from evolution.core.problems import Split
 from evolution.core.search.subsets import Fingerprint
 from evolution.core.settings.evolution import Search
 from evolution.models.fields import NAME_LENGTH, OrderedJSONField, one_of
+from evolution.models.ledger import Purpose, Spent
 from evolution.models.scenarios import Configured, Variant
 from evolution.models.traces import Trace
 
@@ -21,6 +26,15 @@ class RunStatus(models.TextChoices):
 
 ACTIVE = ["queued", "running"]
 UNFINISHED = [*ACTIVE, "paused"]
+PURPOSES = {"reflect": Purpose.SEARCH, "tune": Purpose.TUNING, "revise": Purpose.REVISION}
+PUBLIC_KINDS: dict[str, str] = {
+    Purpose.EVIDENCE: "evaluate",
+    Purpose.MUST_PASS: "measure",
+    Purpose.CHECK: "measure",
+    Purpose.MEASUREMENT: "measure",
+    Purpose.EDITS: "ablate",
+    Purpose.TRIAL: "trial",
+}
 
 
 class Run(Configured):
@@ -34,10 +48,8 @@ class Run(Configured):
     class Kind(models.TextChoices):
         REFLECT = "reflect", "search"
         TUNE = "tune", "tuning"
-        EVALUATE = "evaluate", "evaluation"
-        MEASURE = "measure", "measurement"
-        ABLATE = "ablate", "measurement of edits"
-        TRIAL = "trial", "trial"
+        SCORE = "score", "scoring"
+        MEASURE = nonmember("score")
         REVISE = "revise", "revision"
         IMPORT = "import", "import"
 
@@ -63,6 +75,8 @@ class Run(Configured):
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="runs")
     kind = models.CharField(max_length=20, choices=Kind)
+    purpose = models.CharField(max_length=20, blank=True, help_text="Of a scoring job.")
+    job = OrderedJSONField(default=list, help_text="A scoring job's passes, until it ends.")
     strategy = models.CharField(max_length=20, blank=True, help_text="Of a search.")
     status = models.CharField(max_length=20, choices=RunStatus, default=RunStatus.QUEUED)
     phase = models.CharField(max_length=20, choices=Phase)
@@ -93,10 +107,6 @@ class Run(Configured):
     reflection_calls = models.PositiveIntegerField(default=0)
     retries = models.PositiveIntegerField(default=0, db_default=0, help_text="Attempts that repeated a failed one.")
     timeouts = models.PositiveIntegerField(default=0, db_default=0, help_text="Attempts with no answer in time.")
-    tokens = models.PositiveBigIntegerField(null=True)
-    cost = models.FloatField(null=True)
-    judge_cost = models.FloatField(null=True, help_text="The part of `cost` that went to the judge.")
-    assumed_cost = models.FloatField(null=True, help_text="Calls to an unpriced model, at the task model's price.")
     reports_seen = models.BigIntegerField(null=True, help_text="For a continuous round: the scored traces before it.")
     started_by = models.CharField(max_length=NAME_LENGTH)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -118,6 +128,49 @@ class Run(Configured):
 
     def get_absolute_url(self) -> str:
         return reverse("run", args=[self.pk])
+
+    def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
+        super().refresh_from_db(*args, **kwargs)
+        self.forget_spending()
+
+    @property
+    def spends_on(self) -> Purpose:
+        if self.reports_seen is not None:
+            return Purpose.CONTINUOUS
+        return Purpose(self.purpose) if self.purpose else PURPOSES[self.kind]
+
+    @property
+    def title(self) -> str:
+        return self.get_kind_display() if self.kind == self.Kind.IMPORT else self.spends_on.label
+
+    @property
+    def public_kind(self) -> str:
+        """Returns the `kind` that the API and the audit log give, which tells scoring jobs apart."""
+        return PUBLIC_KINDS[self.purpose] if self.purpose else self.kind
+
+    @property
+    def is_as_ordered(self) -> bool:
+        """Whether it keeps the model and problems that it was created with, when its scenario's change."""
+        return self.kind == self.Kind.SCORE and self.purpose != Purpose.EVIDENCE
+
+    @cached_property
+    def spent(self) -> Spent:
+        return self.ledger.all().spent()
+
+    @property
+    def tokens(self) -> int | None:
+        return self.spent.tokens
+
+    @property
+    def cost(self) -> float | None:
+        return self.spent.cost
+
+    @property
+    def judge_cost(self) -> float | None:
+        return self.spent.judge_cost
+
+    def forget_spending(self) -> None:
+        vars(self).pop("spent", None)
 
     @property
     def search(self) -> Search:
@@ -154,12 +207,11 @@ class Run(Configured):
     @property
     def caps(self) -> "dict[Run.End, tuple[float | None, float]]":
         """Returns the amount spent and the cap, for tokens and for cost, where a cap is set."""
-        cost = (self.cost or 0) + self.assumed_cost if self.assumed_cost else self.cost
-        both = {
-            self.End.TOKENS: (self.tokens, self.search.max_run_tokens),
-            self.End.COST: (cost, self.search.max_cost),
-        }
-        return {limit: (spent, cap) for limit, (spent, cap) in both.items() if cap and self.kind == self.Kind.REFLECT}
+        tokens, cost = self.search.max_run_tokens, self.search.max_cost
+        if self.kind != self.Kind.REFLECT or not (tokens or cost):
+            return {}
+        both = {self.End.TOKENS: (self.spent.tokens, tokens), self.End.COST: (self.spent.money, cost)}
+        return {limit: (spent, cap) for limit, (spent, cap) in both.items() if cap}
 
     @property
     def is_spent(self) -> bool:
@@ -191,7 +243,7 @@ class Run(Configured):
         return self.fingerprint(split).size if split in self.sampled_from else None
 
     def passes(self, split: Split) -> int:
-        if self.kind == self.Kind.MEASURE:
+        if self.is_as_ordered:
             return self.samples
         return self.search.test_passes if split == Split.TEST else 1
 

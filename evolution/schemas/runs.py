@@ -112,7 +112,7 @@ def run_document(run: Run) -> RunDocument:
     return RunDocument(
         id=run.pk,
         scenario=run.scenario.name,
-        kind=run.kind,
+        kind=run.public_kind,
         status=run.status,
         reason=run.end or None,
         summary=outcome.summary,

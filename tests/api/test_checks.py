@@ -65,7 +65,7 @@ def test_a_proposers_checks_and_proposals_share_a_daily_limit(apply, check, api,
     check.result(waiting)
     check("dogs")
     assert status("checks", "figs") == 429
-    scenario.runs.exclude(finished_at=None).update(finished_at=timezone.now() - timedelta(hours=25))
+    scenario.ledger.update(last_call_at=timezone.now() - timedelta(hours=25))
     assert status("checks", "figs") < 300
 
 
@@ -78,7 +78,7 @@ def test_the_daily_limit_says_when_there_will_be_room(apply, check, api, propose
     started = check("ants", wait=False)
     assert wait() == 60
     check.result(started)
-    scenario.runs.update(finished_at=timezone.now() - timedelta(hours=21))
+    scenario.ledger.update(last_call_at=timezone.now() - timedelta(hours=21))
     assert wait() == pytest.approx(3 * 3600, abs=60)
 
 

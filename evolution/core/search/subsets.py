@@ -61,7 +61,7 @@ def size_for_comparison(problems: int, *, calls: int) -> int:
 
 
 def size_for_test(problems: int, *, calls: int, passes: int) -> int:
-    """Says how many test problems to use beside a sample. Their calls are counted apart, up to the budget again."""
+    """Says how many test problems to use. Their calls are counted apart, up to the budget again."""
     return _within(problems, max(calls // (2 * passes), SMALL_SPLIT))
 
 

@@ -10,7 +10,7 @@ from evolution.core.ratings.judges import judges_in
 from evolution.core.review.concerns import Concern, shrinking_gain, text_warnings, warning
 from evolution.core.review.diffs import altered_passages
 from evolution.core.text import counted, shorten
-from evolution.models import Proposal, Run, Scenario, Setup, Variant
+from evolution.models import Proposal, Purpose, Run, Scenario, Setup, Variant
 from evolution.queries.ratings.agreement import Agreements
 from evolution.queries.review.copies import copied_problems
 from evolution.queries.review.discussions import locked_passages
@@ -75,7 +75,7 @@ def scoring_run(proposal: Proposal) -> Run | None:
     """Returns the run that scored a proposal here: in full or, failing that, on the must-pass problems alone."""
     if proposal.evidence_run and not proposal.is_imported:
         return proposal.evidence_run
-    return proposal.runs.filter(kind=Run.Kind.MEASURE).first()
+    return proposal.runs.filter(purpose=Purpose.MUST_PASS).first()
 
 
 def must_pass_results(proposal: Proposal) -> MustPass:

@@ -16,7 +16,7 @@ from evolution.core.review.edit_lists import ContentEdit, EditList, list_edits
 from evolution.core.settings.parameters import MODEL
 from evolution.core.statistics import PairedChange, paired_change
 from evolution.core.text import digest
-from evolution.models import Proposal, Run, Scorecard, Setup, Variant
+from evolution.models import Proposal, Purpose, Run, Scorecard, Setup, Variant
 from evolution.queries.review.blame import Source, sources_of
 from evolution.queries.search.archive import score_table
 from evolution.queries.search.plans import current_setup
@@ -104,7 +104,7 @@ class EditReview:
     @cached_property
     def runs(self) -> list[Run]:
         """The runs that measured its edits, newest first."""
-        return list(self.proposal.runs.filter(kind=Run.Kind.ABLATE).select_related("setup"))
+        return list(self.proposal.runs.filter(purpose=Purpose.EDITS).select_related("setup"))
 
     @property
     def latest(self) -> Run | None:

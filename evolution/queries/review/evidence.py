@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from evolution.core.review.named_scores import NamedScores
 from evolution.core.review.slices import Slice, slices_of
 from evolution.core.statistics import PairedChange, paired_change
 from evolution.models import Evaluation, Problem, Proposal, Run, Setup, Variant
-from evolution.queries.search.archive import lowest_score
+from evolution.queries.search.archive import ErrorRule
 from evolution.queries.search.seal import count_seen, seen_ids
 
 LONGEST_LABEL = 100
@@ -218,22 +218,22 @@ def _paired(
         # A score takes the place of an error, whichever came first.
         if (earlier := tries[variant, problem].get(sample)) is None or earlier.score is None:
             tries[variant, problem][sample] = _Try(pk, score, tokens, named)
-    lowest = cache(lambda: lowest_score(before.scenario_id, setup, until=until))
+    rule = ErrorRule(before.scenario_id, setup, until)
 
-    def attempts(found: dict[int, _Try], own_errors: int = 0) -> Attempts:
+    def attempts(found: dict[int, _Try], own_errors: Collection[float] = ()) -> Attempts:
         if not found:
             return Attempts()
         ids, scores, tokens, _ = zip(*found.values(), strict=True)
-        known = [score for score in scores if score is not None] + [lowest() for _ in range(own_errors)]
-        named = [*(each.named for each in found.values() if each.score is not None), *[None] * own_errors]
+        known = [score for score in scores if score is not None] + list(own_errors)
+        named = [*(each.named for each in found.values() if each.score is not None), *[None] * len(own_errors)]
         score = math.fsum(known) / len(known) if known else None
-        return Attempts(ids, score, tokens[0], own_errors > 0, named)
+        return Attempts(ids, score, tokens[0], bool(own_errors), named)
 
     def pair(problem: int) -> Pair:
         first, second = tries.get((old, problem), {}), tries.get((new, problem), {})
         baseline = attempts(first)
-        own_errors = 0 if baseline.score is None else len(_errors(second) - _errors(first))
-        return Pair(problem, baseline, attempts(second, own_errors))
+        scored = {} if baseline.score is None else dict.fromkeys(second.keys() - _errors(first), baseline.score)
+        return Pair(problem, baseline, attempts(second, rule.scores_for(_errors(second), baseline=scored).values()))
 
     return [pair(problem) for problem in problems]
 

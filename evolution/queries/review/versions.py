@@ -3,12 +3,14 @@
 from copy import copy
 from itertools import takewhile
 
-from evolution.models import Proposal, Run
+from django.db.models import Q
+
+from evolution.models import Proposal, Purpose, Run
 from evolution.queries.review.authorship import proposals_alike
 from evolution.queries.review.discussions import series_of
 from evolution.queries.search.seeds import undeployed_seeds
 
-GIVE_EVIDENCE = (Run.Kind.REFLECT, Run.Kind.TUNE, Run.Kind.EVALUATE, Run.Kind.IMPORT)
+GIVE_EVIDENCE = Q(kind__in=[Run.Kind.REFLECT, Run.Kind.TUNE, Run.Kind.IMPORT]) | Q(purpose=Purpose.EVIDENCE)
 
 
 def earlier_versions(proposal: Proposal) -> list[Proposal]:
@@ -24,7 +26,7 @@ def earlier_versions(proposal: Proposal) -> list[Proposal]:
     proposals = [proposal, *takewhile(lambda each: each.status != Proposal.Status.APPROVED, by_age)]
     # Proposing the same variant again may borrow a run, so runs go by the variants that they compared.
     compared = {each.pk: (each.replaces_id, each.variant_id) for each in proposals}
-    runs = Run.objects.filter(proposal__in=proposals, kind__in=GIVE_EVIDENCE).exclude(setup=None).order_by("-id")
+    runs = Run.objects.filter(GIVE_EVIDENCE, proposal__in=proposals).exclude(setup=None).order_by("-id")
     versions = []
     for each in proposals:
         own = [run for run in runs if compared[run.proposal_id or 0] == compared[each.pk]]

@@ -4,6 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+from django.db.models import Q
+
 from evolution.core.problems import Split
 from evolution.core.settings.scenario import Settings
 from evolution.formats.scenarios.archives import (
@@ -13,7 +15,7 @@ from evolution.formats.scenarios.archives import (
     ArchiveFile,
     Candidate,
 )
-from evolution.models import Evaluation, Run, Scenario, Setup, Step
+from evolution.models import Evaluation, Purpose, Run, Scenario, Setup, Step
 from evolution.queries.ratings.listing import archived_ratings
 from evolution.queries.rollouts.deployments import variant_statuses
 from evolution.queries.scenarios.lineage import parent_ids
@@ -34,7 +36,7 @@ def archive_of(scenario: Scenario, *, transcripts: bool = True) -> ArchiveFile:
     columns = [name for name in ArchivedEvaluation.model_fields if name not in skipped]
     scored = Evaluation.objects.filter(variant__in=scenario.variants.in_lineage())
     evaluations = list(scored.values("pk", "variant", *columns))
-    latest = scenario.runs.filter(kind__in=[Run.Kind.REFLECT, Run.Kind.EVALUATE, Run.Kind.IMPORT]).first()
+    latest = scenario.runs.filter(Q(kind__in=[Run.Kind.REFLECT, Run.Kind.IMPORT]) | Q(purpose=Purpose.EVIDENCE)).first()
     parents, statuses = parent_ids(scenario), variant_statuses(scenario)
     variants, problems = list(scenario.variants.in_lineage()), list(scenario.problems.all())
     setups = list(dict.fromkeys([*([latest.setup_key] if latest else []), *(each["setup"] for each in evaluations)]))

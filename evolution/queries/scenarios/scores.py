@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from evolution.core.problems import Split
 from evolution.core.statistics import Estimate, mean_score
-from evolution.models import Run, Scenario, Scorecard, Setup, Variant
+from evolution.models import Purpose, Run, Scenario, Scorecard, Setup, Variant
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.archive import counted_scores, counted_table, scores_of
 
@@ -51,15 +51,15 @@ def latest_setup(scenario: Scenario) -> Setup | None:
 
     Failing that it is the latest on an earlier task model, or an import's. It is never one that was only tried out.
     """
-    runs = scenario.runs.exclude(setup=None).order_by().values("setup", "kind").annotate(last=Max("pk"))
-    used = [(each["setup"], each["kind"]) for each in sorted(runs, key=lambda each: -each["last"])]
+    runs = scenario.runs.exclude(setup=None).order_by().values("setup", "kind", "purpose").annotate(last=Max("pk"))
+    used = [(each["setup"], each["purpose"] or each["kind"]) for each in sorted(runs, key=lambda each: -each["last"])]
     setups, generation = Setup.objects.in_bulk({pk for pk, _ in used}), scenario.settings.generation
     measured = [
         (setups[pk], kind) for pk, kind in used if kind != Run.Kind.IMPORT and setups[pk].generation == generation
     ]
     choices = chain(
         (setup for setup, _ in measured if is_on_own_model(scenario, setup)),
-        (setup for setup, kind in measured if kind != Run.Kind.MEASURE),
+        (setup for setup, kind in measured if kind != Purpose.MEASUREMENT),
         (setups[pk] for pk, kind in reversed(used) if kind == Run.Kind.IMPORT and not generation),
     )
     return next(choices, None)

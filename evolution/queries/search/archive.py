@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from django.db.models import Min, Q, QuerySet
+from numpy.typing import NDArray
 
 from evolution.core.problems import Split
 from evolution.core.review.diffs import altered_passages
 from evolution.core.search import fronts
 from evolution.core.search.racing import divide_validation
-from evolution.models import Evaluation, Run, Scenario, Scorecard, Step, Variant
+from evolution.models import Evaluation, Purpose, Run, Scenario, Scorecard, Step, Variant
 from evolution.queries.review.discussions import locked_passages
 from evolution.queries.rollouts.deployments import declined_ids, only_checked_ids
 from evolution.queries.search.seal import held_back_ids
@@ -37,25 +38,36 @@ def scores_of(run: Run, variant: Variant, problems: Sequence[int], *, sample: in
     return {problem: score for problem, score in rows if score is not None}
 
 
-def lowest_score(scenario: int, setup: int, *, until: datetime | None = None) -> float:
-    """Returns what an error counts as. A hook's range is unknown, so it is 0 or the lowest score given, if lower."""
-    scores = Evaluation.objects.filter(variant__scenario=scenario, setup=setup, score__lt=0)
-    return float((scores.filter(created_at__lte=until) if until else scores).aggregate(low=Min("score"))["low"] or 0)
+@dataclass(frozen=True)
+class ErrorRule:
+    """The one rule for errors: a variant's error is the lowest score, wherever its baseline has a score."""
+
+    scenario: int
+    setup: int
+    until: datetime | None = None
+
+    @cached_property
+    def lowest(self) -> float:
+        """A hook's range is unknown, so it is 0 or the lowest score given, if lower."""
+        scores = Evaluation.objects.filter(variant__scenario=self.scenario, setup=self.setup, score__lt=0)
+        scores = scores.filter(created_at__lte=self.until) if self.until else scores
+        return float(scores.aggregate(low=Min("score"))["low"] or 0)
+
+    def scores_for(self, errors: Iterable[int], *, baseline: Mapping[int, float]) -> dict[int, float]:
+        """Returns what each of these errors counts as. One that is absent says nothing of the variant."""
+        own = [key for key in errors if key in baseline]
+        return dict.fromkeys(own, min([self.lowest, *baseline.values()])) if own else {}
 
 
 def counted_scores(
     run: Run, variant: Variant, problems: Sequence[int], *, rival: Mapping[int, float] | None = None, sample: int = 0
 ) -> dict[int, float]:
-    """Returns a variant's scores, with the lowest score for each error that is its own.
-
-    An error is its own if the run's first variant has a score on that problem, or the `rival` has.
-    """
+    """Returns a variant's scores with its errors counted. Its baseline is the run's first variant, and the `rival`."""
     rows = list(evaluations_of(run, variant, problems, sample=sample).values_list("problem_id", "score"))
     scores = {problem: score for problem, score in rows if score is not None}
     if errors := [problem for problem, _ in rows if problem not in scores]:
-        others = {**scores_of(run, run.start, errors, sample=sample), **(rival or {})}
-        lowest = min([lowest_score(run.scenario_id, run.setup_key), *others.values()])
-        scores |= {problem: lowest for problem in errors if problem in others}
+        baseline = {**scores_of(run, run.start, errors, sample=sample), **(rival or {})}
+        scores |= ErrorRule(run.scenario_id, run.setup_key).scores_for(errors, baseline=baseline)
     return scores
 
 
@@ -79,12 +91,8 @@ class Archive:
 
     variants: list[Variant]
     measured: fronts.Table
-    lowest: float
-
-    @cached_property
-    def scores(self) -> fronts.Table:
-        """The scores as they count. An error is the lowest score, and one of the live variant voids its problem."""
-        return np.where(np.isnan(self.measured[0]), np.nan, np.nan_to_num(self.measured, nan=self.lowest))
+    scores: fronts.Table
+    """The scores as they count. An error is the lowest score, and one of the live variant voids its problem."""
 
     @property
     def best(self) -> Variant:
@@ -111,13 +119,13 @@ def load_archive(run: Run, live: Variant) -> Archive:
     ]
     unknown = np.full(len(problems), np.nan)
     table = np.array([tried.get(variant.pk, unknown) for variant in variants])
-    has_errors = (np.isnan(table) & ~np.isnan(table[0])).any()
-    return Archive(variants, table, lowest_score(run.scenario_id, run.setup_key) if has_errors else 0)
+    counted = _with_errors_counted(table, np.isnan(table), table[0], ErrorRule(run.scenario_id, run.setup_key))
+    return Archive(variants, table, np.where(np.isnan(table[0]), np.nan, counted))
 
 
 def validated_ids(scenario: Scenario, setup: int) -> set[int]:
     """Returns the variants that were run on the whole validation split, as it stood for some recent run."""
-    runs = scenario.runs.filter(setup=setup).exclude(kind__in=[Run.Kind.TRIAL, Run.Kind.ABLATE])[:RUNS_RECALLED]
+    runs = scenario.runs.filter(setup=setup).exclude(purpose__in=[Purpose.TRIAL, Purpose.EDITS])[:RUNS_RECALLED]
     versions = {tuple(splits[Split.VALIDATION]) for splits in runs.values_list("splits", flat=True)}
     splits = [np.array(version, dtype=np.int64) for version in versions if version]
     cards = Scorecard.objects.filter(setup=setup, variant__scenario=scenario)
@@ -172,15 +180,21 @@ def counted_table(setup: int, variants: Sequence[int], problems: Sequence[int], 
     """Returns a table of scores in which an error is the lowest score, wherever the live variant has a score."""
     wanted = np.array(problems, dtype=np.int64)
     cards = {card.variant_id: card for card in Scorecard.objects.filter(setup=setup, variant__in=[*variants, live.pk])}
-    unknown, lowest = np.full(len(problems), np.nan), cache(lambda: lowest_score(live.scenario_id, setup))
-    is_scorable = ~np.isnan(cards[live.pk].row(wanted) if live.pk in cards else unknown)
+    unknown, shape = np.full(len(problems), np.nan), (len(variants), len(problems))
+    table = np.array([cards[each].row(wanted) if each in cards else unknown for each in variants]).reshape(shape)
+    errors = np.array([cards[each].errors(wanted) if each in cards else unknown > 0 for each in variants])
+    baseline = cards[live.pk].row(wanted) if live.pk in cards else unknown
+    return _with_errors_counted(table, errors.reshape(shape), baseline, ErrorRule(live.scenario_id, setup))
 
-    def row(card: Scorecard) -> fronts.Table:
-        own = card.errors(wanted) & is_scorable
-        return np.where(own, lowest(), card.row(wanted)) if own.any() else card.row(wanted)
 
-    rows = [row(cards[variant]) if variant in cards else unknown for variant in variants]
-    return np.array(rows).reshape(len(variants), len(problems))
+def _with_errors_counted(
+    table: fronts.Table, errors: NDArray[np.bool_], baseline: fronts.Table, rule: ErrorRule
+) -> fronts.Table:
+    columns = np.flatnonzero(errors.any(axis=0) & ~np.isnan(baseline)).tolist()
+    counted = np.full(len(baseline), np.nan)
+    for column, score in rule.scores_for(columns, baseline={each: baseline[each] for each in columns}).items():
+        counted[column] = score
+    return np.where(errors, counted, table)
 
 
 def divided_validation(run: Run) -> tuple[list[int], list[int]]:

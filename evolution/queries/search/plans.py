@@ -87,7 +87,7 @@ def plan_comparison(scenario: Scenario) -> Plan:
     plan = plan_evaluation(scenario)
     split = Split.VALIDATION if plan.splits[Split.VALIDATION] or plan.splits[Split.TEST] else Split.TRAIN
     plan = plan.sampled(split, size_for_comparison(len(plan.splits[split]), calls=plan.max_calls))
-    return plan.with_sampled_test() if plan.sampled_from else plan
+    return plan.with_sampled_test()
 
 
 def current_setup(scenario: Scenario) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 
 from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.roles import Permission
-from evolution.models import Proposal, Run
+from evolution.models import Proposal, Purpose
 from evolution.models.runs import ACTIVE
 from evolution.queries.people.access import permissions_of, readable, require
 from evolution.queries.review.edits import EditReview
@@ -79,7 +79,7 @@ def edits_context(request: PageRequest, proposal: Proposal) -> dict[str, Any]:
 
 def edits_once_measured(request: PageRequest, proposal: Proposal) -> HttpResponse:
     """Answers the page's polling. The list is replaced once, when measuring stops."""
-    if proposal.runs.filter(kind=Run.Kind.ABLATE, status__in=ACTIVE).exists():
+    if proposal.runs.filter(purpose=Purpose.EDITS, status__in=ACTIVE).exists():
         return HttpResponse(status=204)
     context = edits_context(request, proposal) | {"proposal": proposal, "is_unfolded": True}
     return scenario_page(request, "proposals/_edits.html", proposal.scenario, status=200, **context)

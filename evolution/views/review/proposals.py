@@ -9,7 +9,7 @@ from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.problems import Split
 from evolution.core.review.rebasing import Side
 from evolution.core.roles import Permission
-from evolution.models import Proposal, Run
+from evolution.models import Proposal, Purpose, Run
 from evolution.models.runs import ACTIVE
 from evolution.queries.people.access import active_scenarios, permissions_of, readable, scenario_for
 from evolution.queries.ratings.draws import scenarios_to_rate
@@ -91,7 +91,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         successor=proposal.successors.first(),
         threads=list(threads_of(proposal)),
         locks=locks_of(scenario),
-        trials=proposal.runs.filter(kind=Run.Kind.TRIAL)[:10],
+        trials=proposal.runs.filter(purpose=Purpose.TRIAL)[:10],
         steps=steps_leading_to(proposal.variant, since=proposal.replaces),
         cycles=proposal.runs.filter(kind=Run.Kind.TUNE)[:1],
         events=scenario.events.filter(subject__in=list(map(str, series))).order_by("number"),
@@ -115,7 +115,7 @@ def _split_to_keep_blind(request: PageRequest, review: BlindReview) -> Split | N
 
 def _refresh_once_scored(findings: Findings) -> HttpResponse:
     """Answers the page's polling. Scores bring concerns and floors with them, so the whole page is fetched again."""
-    if findings.proposal.runs.filter(kind__in=SCORING, status__in=ACTIVE).exists() or findings.is_being_scored:
+    if findings.proposal.runs.filter(purpose__in=SCORING, status__in=ACTIVE).exists() or findings.is_being_scored:
         return HttpResponse(status=204)
     return HttpResponseClientRefresh()
 

@@ -14,7 +14,7 @@ from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.traffic.changes import Change
 from evolution.core.traffic.hours import Measure, hour_of
 from evolution.core.traffic.periods import DAY, WEEK, Period
-from evolution.models import Deployment, Proposal, Run, Scenario
+from evolution.models import Deployment, Proposal, Purpose, Scenario
 from evolution.queries.people.access import active_scenarios, scenario_for
 from evolution.queries.review.discussions import locks_of
 from evolution.queries.review.standing import awaiting_review
@@ -64,7 +64,7 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
             return HttpResponseClientRefresh()
         return render(request, "scenarios/_guard.html", verdict | {"scenario": scenario})
     results = latest_results(scenario, deployment, RESULTS_SHOWN)
-    runs = list(scenario.runs.exclude(kind=Run.Kind.TRIAL).select_related("best")[:5])
+    runs = list(scenario.runs.exclude(purpose=Purpose.TRIAL).select_related("best")[:5])
     return scenario_page(
         request,
         "scenarios/detail.html",

@@ -14,7 +14,7 @@ from evolution.core.errors import Invalid, NotFound
 from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
-from evolution.models import Run
+from evolution.models import Purpose, Run
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
@@ -55,7 +55,7 @@ def run_list(request: PageRequest, name: str) -> HttpResponse:
         request,
         "runs/list.html",
         scenario,
-        page=page_of(request, scenario.runs.exclude(kind=Run.Kind.TRIAL).select_related("best")),
+        page=page_of(request, scenario.runs.exclude(purpose=Purpose.TRIAL).select_related("best")),
     )
 
 
@@ -162,14 +162,14 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
             # It reads every score, which is too much for a page that refreshes each second.
             "tradeoffs": None if run.is_active else display_of(run, search_tradeoffs(run)),
         }
-    if run.kind == Run.Kind.MEASURE and hasattr(run, "change_check"):
+    if run.purpose == Purpose.CHECK:
         return {"check": CheckResult(run.change_check)}
-    if run.kind == Run.Kind.MEASURE:
+    if run.purpose in (Purpose.MEASUREMENT, Purpose.MUST_PASS):
         split = next(split for split in Split if run.problems(split))
         return {"split": split, "passes": pass_scores(run, split)}
     if run.kind == Run.Kind.IMPORT:
         return {"imported": imported_means(run)[:100]}
-    if run.kind == Run.Kind.TRIAL:
+    if run.purpose == Purpose.TRIAL:
         [pair] = with_texts(pairs_of(run, run.start, run.best, run.problems(Split.TRAIN)))
         record_test_exposure(request.user, [pair.problem])
         return {"trial": pair.problem, "sides": [(run.start, pair.before), (run.best, pair.after)]}

@@ -6,20 +6,14 @@ from evolution.models import SYSTEM, Run
 from evolution.workflows.engine.passes import OutOfBudget, Waiting
 from evolution.workflows.engine.search import advance_search
 from evolution.workflows.review.revisions import advance_revision
-from evolution.workflows.search.measurements import (
-    advance_evaluation,
-    advance_measurement,
-)
+from evolution.workflows.search.measurements import advance_scoring
 from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.tuning import advance_cycle
 
 # An import is created finished, so it never advances.
 MOVES = {
     Run.Kind.REFLECT: advance_search,
-    Run.Kind.EVALUATE: advance_evaluation,
-    Run.Kind.MEASURE: advance_measurement,
-    Run.Kind.ABLATE: advance_measurement,
-    Run.Kind.TRIAL: advance_measurement,
+    Run.Kind.SCORE: advance_scoring,
     Run.Kind.REVISE: advance_revision,
     Run.Kind.TUNE: advance_cycle,
 }

@@ -82,6 +82,7 @@ class _Driver:
         self.halted, self.log = Event(), CallLog()
         self.in_flight: dict[Future[Any], Call] = {}
         self.steps_copied, self.checked_at = 0, time.monotonic()
+        resources.callback(self.record_last_charges)
         settings = run.settings
         if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
             raise Invalid("The scorer's or agent's code has changed since this run began. Resuming starts a new run.")
@@ -114,7 +115,9 @@ class _Driver:
             answers = self.collect()
             claiming = claiming and keep_going() and not self.halted.is_set() and not stop.is_set()
             has_moved = self.take_turn(answers, claiming=claiming)
-            if stop.is_set() or not self.run.is_active or not self.holds_lease():
+            # Calls that are being retried could go on spending after a cap was reached.
+            is_over_a_cap = bool(self.in_flight) and self.run.is_spent
+            if stop.is_set() or not self.run.is_active or is_over_a_cap or not self.holds_lease():
                 self.halted.set()
             if has_moved or self.in_flight:
                 busy_at = time.monotonic()
@@ -152,6 +155,13 @@ class _Driver:
         if has_moved:
             self.copy_archive()
         return has_moved
+
+    def record_last_charges(self) -> None:
+        """Records the cost of the calls that were in flight when an error ended the loop."""
+        wait(self.in_flight)
+        if incidents := self.log.take():
+            with locked(self.run.scenario, self.run):
+                leases.record_incidents(self.run, incidents)
 
     def holds_lease(self) -> bool:
         if time.monotonic() - self.checked_at < CHECK_SECONDS:

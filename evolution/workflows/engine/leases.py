@@ -1,5 +1,6 @@
 """Hands a run's calls to the processes that make them, and takes their results back."""
 
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,14 +16,13 @@ from django.db.models.functions import Now
 from filelock import FileLock, Timeout
 
 from evolution.agents.call_log import Incidents
-from evolution.agents.chat import total
 from evolution.agents.evaluator import Result
 from evolution.agents.reflection import Rewrite
 from evolution.core.settings.models import Endpoint
-from evolution.core.spending import Charge, Role
 from evolution.models import Call, Evaluation, Lease, Run
 from evolution.models.runs import ACTIVE
 from evolution.workflows.engine.rate_limits import admit
+from evolution.workflows.ledger import record_charges
 from evolution.workflows.scenarios.variants import store_evaluations
 from evolution.workflows.transactions import locked
 
@@ -74,7 +74,8 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     if not run.is_active or most <= 0:
         return []
     taken = _calls_of(run.scenario_id, waiting=False)
-    room = min(run.search.concurrency - sum(each.run_id == run.pk for each in taken), most)
+    at_once = min([run.search.concurrency, *(_affordable(run, spent, cap) for spent, cap in run.caps.values())])
+    room = min(at_once - sum(each.run_id == run.pk for each in taken), most)
     # Another run may be paying for the same evaluation at this moment.
     elsewhere = {each.subject for each in taken if each.run_id != run.pk and each.setup_id == run.setup_id}
     waiting = run.calls.filter(lease=None).select_related("variant", "problem", "step")[: max(room, 0) + len(elsewhere)]
@@ -96,6 +97,13 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
         if any(endpoint.is_limited for endpoint in endpoints):
             break
     return claimed
+
+
+def _affordable(run: Run, spent: float | None, cap: float) -> int:
+    """Returns how many calls may be in flight under a cap, so that only the last can pass it at the mean so far."""
+    if not (made := run.metric_calls + run.test_calls + run.reflection_calls):
+        return 1
+    return math.ceil((cap - spent) / spent * made) if spent else run.search.concurrency
 
 
 def _endpoints_of(run: Run, call: Call) -> list[Endpoint]:
@@ -134,23 +142,14 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
     run.save(update_fields=["metric_calls", "test_calls", "reflection_calls"])
 
 
-def _assumed_cost(run: Run, charge: Charge) -> float | None:
-    """Prices a call to an unpriced model as the task model's. It is never shown, and only keeps `max_cost` in force."""
-    task = run.settings.evolution.endpoints.get("task")
-    if charge.cost is None and charge.tokens and task and task.price:
-        return task.price.of_call(charge.tokens, read=charge.input_tokens, cached=charge.cached_tokens)
-    return None
-
-
 def record_incidents(run: Run, incidents: Incidents) -> None:
-    """Adds what calls reported besides their results to the run. Needs the scenario's lock."""
-    run.retries, run.timeouts = run.retries + incidents.retries, run.timeouts + incidents.timeouts
-    for charge in incidents.charges:
-        run.tokens, run.cost = total(run.tokens, charge.tokens), total(run.cost, charge.cost)
-        run.judge_cost = total(run.judge_cost, charge.cost if charge.role == Role.JUDGE else None)
-        run.assumed_cost = total(run.assumed_cost, _assumed_cost(run, charge))
-    run.warnings = list(dict.fromkeys([*run.warnings, *incidents.warnings]))
-    run.save(update_fields=["retries", "timeouts", "tokens", "cost", "judge_cost", "assumed_cost", "warnings"])
+    """Stores what calls reported besides their results. Needs the scenario's lock."""
+    if incidents.charges:
+        record_charges(run.scenario, incidents.charges, purpose=run.spends_on, run=run)
+    if incidents.retries or incidents.timeouts or incidents.warnings:
+        run.retries, run.timeouts = run.retries + incidents.retries, run.timeouts + incidents.timeouts
+        run.warnings = list(dict.fromkeys([*run.warnings, *incidents.warnings]))
+        run.save(update_fields=["retries", "timeouts", "warnings"])
 
 
 class _CallRow(NamedTuple):

@@ -1,7 +1,5 @@
 """Checks: scoring a change against the live variant, with no proposal."""
 
-from dataclasses import replace
-
 from evolution.core.content import Content
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
@@ -9,13 +7,14 @@ from evolution.core.review.checks import MAX_DROP
 from evolution.core.roles import Permission
 from evolution.core.search.subsets import size_for_comparison
 from evolution.core.text import counted
-from evolution.models import SYSTEM, Actor, Check, Run, Scenario, Variant
+from evolution.models import SYSTEM, Actor, Check, Purpose, Run, Scenario, Variant
 from evolution.queries.people.access import require
 from evolution.queries.rollouts.deployments import live_variant
+from evolution.queries.search.jobs import ScoringJob
 from evolution.queries.search.plans import Plan, plan_evaluation
 from evolution.workflows.review.proposals import edited
 from evolution.workflows.scenarios.variants import store_variant
-from evolution.workflows.search.runs import end_run, queue_run
+from evolution.workflows.search.runs import end_run, queue_scoring
 from evolution.workflows.transactions import locked
 
 
@@ -33,22 +32,20 @@ def start_check(
         check.is_first = not scenario.variants.in_lineage().filter(digest=content.digest).exists()
         check.variant = store_variant(scenario, content, origin=Variant.Origin.HAND, parent=live)
         if check.variant != live:
-            check.run = _queue_scoring(actor, check)
+            check.run = _queue_check(actor, check)
         check.save()
     return check
 
 
-def _queue_scoring(actor: Actor, check: Check) -> Run:
+def _queue_check(actor: Actor, check: Check) -> Run:
     scenario = check.scenario
     plan, split = _plan(scenario)
-    run = Run(kind=Run.Kind.MEASURE, phase=Run.Phase.EVIDENCE, best=check.variant, warnings=plan.sample_notes)
+    warnings = plan.sample_notes
     if split == Split.TRAIN:
-        run.warnings.append("There are no validation problems, so it is scored on the training problems.")
+        warnings.append("There are no validation problems, so it is scored on the training problems.")
     must_pass = list(scenario.problems.in_use().filter(must_pass=True))
     if sealed := sum(problem.in_test for problem in must_pass):
-        run.warnings.append(
-            f"Not run: {counted(sealed, 'must-pass problem')} in the test split. A proposal runs those."
-        )
+        warnings.append(f"Not run: {counted(sealed, 'must-pass problem')} in the test split. A proposal runs those.")
     check.split, check.compared = split, plan.splits[split]
     check.must_pass = [problem.pk for problem in must_pass if not problem.in_test]
     splits = {each: list(check.compared) if each == split else [] for each in Split}
@@ -58,8 +55,8 @@ def _queue_scoring(actor: Actor, check: Check) -> Run:
     # Nobody waits for these any more, and each retry during an outage would leave one behind.
     for earlier in scenario.runs.filter(change_check__variant=check.variant, status=Run.Status.PAUSED):
         end_run(SYSTEM, earlier, Run.Status.CANCELLED, cause="A later check of the same change takes its place.")
-    calls = 2 * sum(map(len, splits.values()))
-    return queue_run(actor, run, replace(plan, splits=splits, max_calls=calls), foreground=False)
+    job = ScoringJob.of(Purpose.CHECK, plan, [check.live, check.variant], splits)
+    return queue_scoring(actor, job, warnings=warnings)
 
 
 def _plan(scenario: Scenario) -> tuple[Plan, Split]:

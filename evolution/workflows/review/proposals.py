@@ -14,7 +14,7 @@ from evolution.core.review.rebasing import Clash, Merged
 from evolution.core.roles import Permission
 from evolution.core.settings.notices import Occasion
 from evolution.core.text import storable, storable_json
-from evolution.models import SYSTEM, Actor, Evaluation, Proposal, Run, Scenario, Variant
+from evolution.models import SYSTEM, Actor, Evaluation, Proposal, Purpose, Run, Scenario, Variant
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require
 from evolution.queries.review.approvals import approvers_of, void_approvals
@@ -23,14 +23,15 @@ from evolution.queries.review.cautions import must_pass_results
 from evolution.queries.review.checks import authorship_from_checks
 from evolution.queries.review.evidence import project
 from evolution.queries.rollouts.deployments import current_deployment, live_variant, require_current
+from evolution.queries.search.jobs import ScoringJob
 from evolution.queries.search.plans import plan_evaluation
 from evolution.workflows.audit import record_event
 from evolution.workflows.rollouts.notices import notify
 from evolution.workflows.scenarios.variants import store_variant
-from evolution.workflows.search.runs import end_run, queue_evaluation, queue_run
+from evolution.workflows.search.runs import end_run, queue_evaluation, queue_scoring
 from evolution.workflows.transactions import locked
 
-SCORING = (Run.Kind.EVALUATE, Run.Kind.MEASURE)
+SCORING = (Purpose.EVIDENCE, Purpose.MUST_PASS)
 
 
 @dataclass(frozen=True)
@@ -190,14 +191,13 @@ def queue_must_pass(actor: Actor, proposal: Proposal) -> Run | None:
     unscored = must_pass_results(proposal).unscored
     if not (unscored and scenario.settings.evolution.can_evaluate):
         return None
-    if proposal.runs.filter(kind__in=SCORING, status__in=UNFINISHED).exists():
+    if proposal.runs.filter(purpose__in=SCORING, status__in=UNFINISHED).exists():
         return None
     splits: dict[Split, list[int]] = {split: [] for split in Split}
     for problem in scenario.problems.filter(pk__in=unscored):
         splits[problem.splits[0]].append(problem.pk)
-    plan = replace(plan_evaluation(scenario), live=proposal.variant, splits=splits, max_calls=len(unscored))
-    run = Run(kind=Run.Kind.MEASURE, phase=Run.Phase.EVIDENCE, best=proposal.variant, proposal=proposal)
-    return queue_run(actor, run, plan, foreground=False)
+    job = ScoringJob.of(Purpose.MUST_PASS, plan_evaluation(scenario), [proposal.variant], splits)
+    return queue_scoring(actor, job, proposal=proposal)
 
 
 def close_proposal(
@@ -212,7 +212,8 @@ def close_proposal(
     record_event(
         actor, AuditAction(f"proposal.{status}"), proposal, reason=reason, before={"status": "open"}, after=after
     )
-    for run in proposal.runs.filter(kind__in=[*SCORING, Run.Kind.ABLATE, Run.Kind.REVISE], status__in=UNFINISHED):
+    unfinished = proposal.runs.filter(kind__in=[Run.Kind.SCORE, Run.Kind.REVISE], status__in=UNFINISHED)
+    for run in unfinished.exclude(purpose=Purpose.TRIAL):
         end_run(SYSTEM, run, Run.Status.CANCELLED, cause=f"Its proposal is {status}.")
 
 

@@ -2,10 +2,8 @@
 
 import math
 from dataclasses import replace
-from datetime import timedelta
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
@@ -13,6 +11,7 @@ from evolution.core.settings.evolution import Continuous
 from evolution.core.text import counted
 from evolution.models import SYSTEM, Proposal, Run, Scenario
 from evolution.models.runs import UNFINISHED
+from evolution.queries.ledger import continuous_calls_today
 from evolution.queries.review.cautions import must_pass_ids
 from evolution.queries.review.discussions import series_of
 from evolution.queries.search.replay import scored_reports
@@ -59,8 +58,7 @@ def plan_round(scenario: Scenario) -> SearchPlan | None:
     """Plans a round, or returns None if the daily budget is too small. Metric, test and reflection calls all count."""
     continuous, plan = _continuous(scenario), plan_search(scenario)
     search = plan.settings.evolution.gepa
-    recent = _rounds(scenario).exclude(finished_at__lt=timezone.now() - timedelta(days=1))
-    spent = sum(map(sum, recent.values_list("metric_calls", "test_calls", "reflection_calls")))
+    spent = continuous_calls_today(scenario)
     reflections = min(math.ceil(continuous.batch / search.minibatch_size), search.max_reflection_calls)
     final_passes = 2 * len(plan.splits[Split.TEST]) * search.test_passes + len(must_pass_ids(scenario))
     calls = min(continuous.daily_calls - spent - reflections - final_passes, search.max_metric_calls)

@@ -1,23 +1,22 @@
-"""Runs that only score: a proposal, its edits, a variant on a split or another model, or one new input."""
+"""Scoring jobs: of a proposal, its edits, a variant on a split or another model, or one new input."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Example, Split
 from evolution.core.roles import Permission
-from evolution.models import SYSTEM, Actor, Problem, Proposal, Run, Variant
+from evolution.models import SYSTEM, Actor, Problem, Proposal, Purpose, Run, Variant
 from evolution.queries.installation import model_named
 from evolution.queries.people.access import require
 from evolution.queries.review.approvals import require_open
-from evolution.queries.review.cautions import must_pass_ids
 from evolution.queries.review.edits import EditReview
-from evolution.queries.review.evidence import evidence_splits, project
-from evolution.queries.search.plans import Plan, plan_evaluation
+from evolution.queries.review.evidence import project
+from evolution.queries.search.jobs import Pass, ScoringJob, final_passes
+from evolution.queries.search.plans import plan_evaluation
 from evolution.workflows.engine.passes import require_pass
 from evolution.workflows.scenarios.problems import store_problem
 from evolution.workflows.scenarios.variants import store_variant
-from evolution.workflows.search.runs import end_run, queue_evaluation, queue_run
+from evolution.workflows.search.runs import end_run, queue_evaluation, queue_scoring
 from evolution.workflows.transactions import locked
 
 MOST_SAMPLES = 20
@@ -47,10 +46,9 @@ def measure_variant(
             raise Invalid(f"{scenario} has no {split} problems.")
         if model and any("model" in each.parameters for each in (variant, beside or variant)):
             raise Invalid("This variant names its own model, in a parameter. Change that to try another.")
-        run = Run(kind=Run.Kind.MEASURE, best=variant, samples=samples)
-        return _queue(
-            actor, run, replace(plan, live=beside or variant), {split: plan.splits[split]}, foreground=foreground
-        )
+        sides, problems = [beside or variant, variant], {split: plan.splits[split]}
+        job = ScoringJob.of(Purpose.MEASUREMENT, plan, sides, problems, samples=samples)
+        return queue_scoring(actor, job, samples=samples, foreground=foreground)
 
 
 def try_input(*, actor: Actor, proposal: Proposal, example: Example) -> Run:
@@ -58,12 +56,12 @@ def try_input(*, actor: Actor, proposal: Proposal, example: Example) -> Run:
     scenario = proposal.scenario
     require(actor, Permission.RUN, scenario)
     with locked(scenario):
-        plan = replace(plan_evaluation(scenario), live=proposal.replaces)
+        plan = plan_evaluation(scenario)
         problem = store_problem(scenario, example, origin=Problem.Origin.TRIAL)
         if not problem.input:
             raise Invalid("This input was erased, so it cannot be stored again.")
-        run = Run(kind=Run.Kind.TRIAL, best=proposal.variant, proposal=proposal)
-        return _queue(actor, run, plan, {Split.TRAIN: [problem.pk]})
+        job = ScoringJob.of(Purpose.TRIAL, plan, [proposal.replaces, proposal.variant], {Split.TRAIN: [problem.pk]})
+        return queue_scoring(actor, job, proposal=proposal)
 
 
 def score_proposal(*, actor: Actor, proposal: Proposal) -> Run:
@@ -96,46 +94,33 @@ def measure_edits(
             raise Stale(f"Its edits were measured meanwhile, by {latest}. Look at the results first.")
         ablation = review.plan(budget=budget, ids=edits)
         # With no parent they stay out of the lineage, until someone proposes one or a search comes upon it.
-        left_out = {
-            edit.id: store_variant(scenario, content, origin=Variant.Origin.SUBSET, parent=None).pk
+        subsets = {
+            edit.id: store_variant(scenario, content, origin=Variant.Origin.SUBSET, parent=None)
             for edit, content in ablation.contents.items()
         }
-        run = Run(kind=Run.Kind.ABLATE, phase=Run.Phase.EVIDENCE, best=proposal.variant, proposal=proposal)
-        run.left_out = left_out
-        splits = {split: ablation.problems if split == ablation.split else [] for split in Split}
-        plan = replace(plan_evaluation(scenario), live=proposal.variant, splits=splits, max_calls=ablation.calls)
-        return queue_run(actor, run, plan, foreground=False)
+        variants = [proposal.variant, *subsets.values(), proposal.variant]
+        problems = {ablation.split: ablation.problems}
+        job = ScoringJob.of(Purpose.EDITS, plan_evaluation(scenario), variants, problems, budget=ablation.calls)
+        return queue_scoring(actor, job, proposal=proposal, left_out={edit: each.pk for edit, each in subsets.items()})
 
 
-def _queue(actor: Actor, run: Run, plan: Plan, problems: dict[Split, list[int]], *, foreground: bool = False) -> Run:
-    run.phase = Run.Phase.EVIDENCE
-    calls = sum(map(len, problems.values())) * run.samples * len({plan.live, run.best})
-    splits = {split: problems.get(split, []) for split in Split}
-    return queue_run(actor, run, replace(plan, splits=splits, max_calls=calls), foreground=foreground)
-
-
-def advance_evaluation(run: Run) -> None:
-    assert run.proposal is not None
-    for split in set(evidence_splits(run)) - {Split.TEST}:
-        require_pass(run, [run.start, run.best], run.problems(split))
-    require_final_passes(run, run.start)
-    attach_evidence(run, run.proposal)
-    run.end = Run.End.EVALUATED
+def advance_scoring(run: Run) -> None:
+    _require(run, [Pass(**each) for each in run.job])
+    run.end = Run.End.MEASURED
+    if run.proposal and run.purpose == Purpose.EVIDENCE:
+        attach_evidence(run, run.proposal)
+        run.end = Run.End.EVALUATED
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)
 
 
 def require_final_passes(run: Run, live: Variant) -> None:
-    """Requires the passes behind a proposal's evidence. They serve the review, so are outside the search's budget."""
-    require_pass(run, [live, run.best], run.problems(Split.TEST), sealed=True, samples=run.passes(Split.TEST))
-    require_pass(run, [run.best], must_pass_ids(run.scenario), sealed=True)
+    _require(run, final_passes(live, run.best, run.problems(Split.TEST), samples=run.passes(Split.TEST)))
 
 
-def advance_measurement(run: Run) -> None:
-    problems = [problem for split in Split for problem in run.problems(split)]
-    subsets = Variant.objects.filter(pk__in=run.left_out.values())
-    require_pass(run, [run.start, run.best, *subsets], problems, samples=run.samples)
-    run.end = Run.End.MEASURED
-    end_run(SYSTEM, run, Run.Status.SUCCEEDED)
+def _require(run: Run, passes: list[Pass]) -> None:
+    stored = Variant.objects.in_bulk({pk for each in passes for pk in each.variants})
+    for variants, problems, samples, sealed in passes:
+        require_pass(run, [stored[pk] for pk in variants], problems, sealed=sealed, samples=samples)
 
 
 def attach_evidence(run: Run, proposal: Proposal) -> None:

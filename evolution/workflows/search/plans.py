@@ -189,7 +189,7 @@ def _within_budget(plan: Plan) -> Plan:
     whole = len(plan.splits[Split.VALIDATION])
     size = size_for_search(whole, calls=plan.max_calls, minibatch=plan.minibatch)
     if size == whole:
-        return plan
+        return plan.with_sampled_test()
     # A strategy that races its children draws its own few problems from the whole split.
     makes_whole_passes = strategy_for(plan.settings.evolution.gepa).budget(plan).validation == whole
     return (plan.sampled(Split.VALIDATION, size) if makes_whole_passes else plan).with_sampled_test()

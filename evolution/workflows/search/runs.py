@@ -16,8 +16,9 @@ from evolution.core.search.subsets import Fingerprint
 from evolution.core.text import digest
 from evolution.models import Actor, Problem, Proposal, Run, Scenario, Setup, Step, Variant
 from evolution.models.runs import UNFINISHED
+from evolution.queries.ledger import require_allowance
 from evolution.queries.people.access import require, require_unarchived
-from evolution.queries.search.allowance import require_allowance
+from evolution.queries.search.jobs import ScoringJob, evidence_job
 from evolution.queries.search.plans import (
     Plan,
     plan_comparison,
@@ -34,8 +35,6 @@ from evolution.workflows.search.plans import SearchPlan, plan_search, seeking
 from evolution.workflows.search.seal import record_split
 from evolution.workflows.transactions import locked, wake
 
-# These runs keep the model and problems that they were created with.
-AS_ORDERED = (Run.Kind.MEASURE, Run.Kind.ABLATE, Run.Kind.TRIAL)
 SETUP_CHANGED = "Its data, scorer, task model or strategy changed while it waited. Scores that still apply are reused."
 
 
@@ -95,12 +94,18 @@ def queue_evaluation(actor: Actor, proposal: Proposal, *, within: float | None =
     plan = replace(plan_comparison(proposal.scenario), within=within)
     if not any(plan.splits.values()):
         return None
-    run = Run(kind=Run.Kind.EVALUATE, phase=Run.Phase.EVIDENCE, best=proposal.variant, proposal=proposal)
-    run.warnings = plan.sample_notes
-    proposal.evidence_run = queue_run(actor, run, plan, foreground=False)
+    job = evidence_job(proposal.variant, plan)
+    proposal.evidence_run = queue_scoring(actor, job, proposal=proposal, warnings=plan.sample_notes)
     proposal.projection.pop("score", None)
     proposal.save(update_fields=["evidence_run", "projection"])
-    return run
+    return proposal.evidence_run
+
+
+def queue_scoring(actor: Actor, job: ScoringJob, *, foreground: bool = False, **fields: Any) -> Run:
+    """Queues a scoring job, as a run with these further `fields`. Needs the scenario's lock."""
+    run = Run(kind=Run.Kind.SCORE, phase=Run.Phase.EVIDENCE, purpose=job.purpose, best=job.variant, **fields)
+    run.job = [each._asdict() for each in job.passes]
+    return queue_run(actor, run, job.plan, foreground=foreground)
 
 
 def pause_run(*, actor: Actor, run: Run, cause: str = "") -> Run:
@@ -124,7 +129,7 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False, new_budget: 
     with locked(run.scenario, run):
         if run.is_finished or (run.is_active and not foreground):
             raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
-        if run.kind not in AS_ORDERED:
+        if not run.is_as_ordered:
             plan = _current_plan(run)
             if _is_outdated(run, plan):
                 return _replace(actor, run, foreground=foreground, new_budget=new_budget)
@@ -146,7 +151,7 @@ def cancel_run(*, actor: Actor, run: Run) -> Run:
 
 def end_run(actor: Actor, run: Run, status: str, *, cause: str = "") -> None:
     """Ends a run. Needs the scenario's lock."""
-    run.finished_at = timezone.now()
+    run.finished_at, run.job = timezone.now(), []
     run.calls.filter(lease=None).delete()
     run.steps.filter(outcome="").update(outcome=Step.Outcome.STOPPED)
     _change_status(actor, run, status, action=AuditAction(f"run.{status}"), cause=cause)
@@ -164,7 +169,7 @@ def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool, held_back
     run.setup, run.sampled_from, run.within = stored_setup(plan.setup), plan.sampled_from, plan.within
     run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.max_calls)
     run.save()
-    after = {"kind": run.kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
+    after = {"kind": run.public_kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
     after |= {"seed_variant": run.seed_variant.name} if run.seed_variant else {}
     after |= {} if run.within is None else {"within": run.within}
     record_event(actor, AuditAction.RUN_STARTED, run, after=after)

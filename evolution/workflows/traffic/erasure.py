@@ -15,7 +15,19 @@ from evolution.core.roles import Permission
 from evolution.core.seen import Seen, require_unchanged
 from evolution.core.traffic.quotations import Quotations
 from evolution.formats.scenarios.archives import keep_copy
-from evolution.models import Actor, AuditEvent, Comment, Evaluation, Problem, Run, Scenario, Session, Step, Variant
+from evolution.models import (
+    Actor,
+    AuditEvent,
+    Comment,
+    Evaluation,
+    Problem,
+    Purpose,
+    Run,
+    Scenario,
+    Session,
+    Step,
+    Variant,
+)
 from evolution.models.history import ERASED
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.queries.people.access import require
@@ -144,7 +156,7 @@ def _erase(actor: Actor, erasure: Erasure, event: AuditEvent) -> None:
             Run.objects.filter(pk=run.pk).update(cause=ERASED)
             continue
         end_run(actor, run, Run.Status.CANCELLED, cause="It was using the words of a session that has been erased.")
-        if run.kind == Run.Kind.EVALUATE and run.proposal and run.proposal.is_open:
+        if run.purpose == Purpose.EVIDENCE and run.proposal and run.proposal.is_open:
             queue_evaluation(actor, run.proposal)
 
 

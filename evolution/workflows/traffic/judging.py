@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from itertools import chain, zip_longest
 from threading import Event
 
@@ -10,19 +11,24 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from evolution.agents import connections
+from evolution.agents.call_log import CallLog
 from evolution.agents.chat import Outage, RequestFailed
 from evolution.agents.judge import judge
+from evolution.agents.meters import MeteredModel
 from evolution.core.ratings.judges import traffic_judge, traffic_standard
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
 from evolution.core.settings.traces import TrafficJudging
+from evolution.core.spending import Charge, Role
 from evolution.core.text import storable
 from evolution.core.traffic.traces import PRODUCTION
-from evolution.models import Judgement, Scenario, Trace
+from evolution.models import Judgement, Purpose, Scenario, Trace
 from evolution.models.history import ERASED
+from evolution.queries.ledger import traffic_calls_today
 from evolution.queries.rollouts.sessions import awaiting_a_new_verdict, history_of
 from evolution.queries.search.replay import example_of
 from evolution.workflows.engine.rate_limits import reserve_calls
+from evolution.workflows.ledger import record_charges
 from evolution.workflows.traffic.scores import read_scores
 from evolution.workflows.traffic.standards import follow_standard, use_verdicts
 from evolution.workflows.traffic.traces import Receipt
@@ -53,16 +59,17 @@ def judge_traffic(scenario: Scenario) -> None:
                 Judgement(scenario=scenario, trace=trace, standard=standard, is_sampled=_is_sampled(trace, wanted))
                 for trace in _due(scenario, wanted, standard)[:admitted]
             )
-        _ask(endpoint, claims, settings)
-    _record(scenario, claims, standard)
+        charges = _ask(endpoint, claims, settings)
+    _record(scenario, claims, standard, charges)
 
 
-def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> None:
-    """Gives each claim the judge's verdict, or the error that it met."""
+def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> list[Charge]:
+    """Gives each claim the judge's verdict, or the error that it met. Returns the calls that this took."""
     rubric, wanted = traffic_judge(settings), settings.traces.judge
     assert rubric is not None
     assert wanted is not None
-    with closing(connections.connect(endpoint, stop=Event())) as model, ThreadPoolExecutor(THREADS) as threads:
+    log, model = CallLog(), MeteredModel(connections.connect(endpoint, stop=Event()), Role.JUDGE, endpoint)
+    with closing(model), ThreadPoolExecutor(THREADS) as threads:
 
         def ask(claim: Judgement) -> None:
             trace = claim.trace
@@ -74,13 +81,15 @@ def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> Non
             else:
                 claim.passed, claim.score, claim.feedback = grade.score >= wanted.pass_at, grade.score, grade.feedback
 
-        list(threads.map(ask, claims))
+        list(threads.map(partial(log.watch, ask), claims))
+    return incidents.charges if (incidents := log.take()) else []
 
 
-def _record(scenario: Scenario, claims: list[Judgement], standard: str) -> None:
+def _record(scenario: Scenario, claims: list[Judgement], standard: str, charges: list[Charge]) -> None:
     reports = [{"session": "judged", "passed": bool(each.passed), "feedback": each.feedback} for each in claims]
     redacted = read_scores(scenario, reports, Receipt())
     with locked(scenario):
+        record_charges(scenario, charges, purpose=Purpose.TRAFFIC)
         # A session may have been erased or trimmed while the judge was asked.
         blank = set(Trace.objects.filter(judgements__in=claims, output="").values_list("pk", flat=True))
         for index, claim in enumerate(claims):
@@ -94,13 +103,12 @@ def _record(scenario: Scenario, claims: list[Judgement], standard: str) -> None:
 def _due(scenario: Scenario, wanted: TrafficJudging, standard: str) -> list[Trace]:
     """Lists the traces to judge next. New traffic, the guard's history and rated traces take turns."""
     now = timezone.now()
-    today = scenario.judgements.filter(created_at__gt=now - timedelta(days=1))
-    latest = today.order_by("created_at").last()
+    latest = scenario.judgements.filter(created_at__gt=now - timedelta(days=1)).order_by("created_at").last()
     # While the judge is failing, one trace a minute finds out whether it is back.
     is_failing = latest is not None and bool(latest.error)
     if latest and is_failing and now - latest.created_at < timedelta(minutes=1):
         return []
-    room = min(max(wanted.daily_calls - today.count(), 0), 1 if is_failing else TRACES_AT_ONCE)
+    room = min(max(wanted.daily_calls - traffic_calls_today(scenario), 0), 1 if is_failing else TRACES_AT_ONCE)
     # A session's own outcome has had time to arrive once it has been quiet.
     quiet = Trace.objects.filter(session__received_at__lte=now - timedelta(seconds=scenario.settings.settle_seconds))
     ready = quiet.exclude(input="").exclude(output="").exclude(judgements__standard=standard).select_related("session")

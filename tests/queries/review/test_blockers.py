@@ -188,7 +188,7 @@ def test_a_tuning_proposal_is_run_on_the_must_pass_problems(apply, quiz, pages, 
     proposal = finish(start_cycle(actor=SYSTEM, scenario=scenario)).proposal
     assert kinds(proposal) == ["must_pass", "scoring"]
 
-    run = finish(proposal.runs.get(kind="measure"))
+    run = finish(proposal.runs.get(purpose="must_pass"))
     assert (kinds(proposal), Findings(proposal).must_pass.failed, run.metric_calls) == (["must_pass"], [fails.pk], 2)
     assert pages(reviewer).get(run.get_absolute_url()).status_code == 200
     with pytest.raises(Stale, match="fails 1 must-pass"):

@@ -309,7 +309,7 @@ def test_the_page_keeps_ticks_and_offers_a_viewer_nothing(apply, reviewer, viewe
     assertContains(refused, "Too vague.")
 
     pages(reviewer).post(f"{address}edits/measure/", form | {"budget": 6, "only_unticked": 1})
-    assert list(finish(proposal.runs.get(kind="ablate")).left_out) == [second]
+    assert list(finish(proposal.runs.get(purpose="edits")).left_out) == [second]
     page = pages(viewer).get(address)
     assertContains(page, "a search saw them all")
     assertNotContains(page, 'name="keep"')

@@ -94,7 +94,7 @@ def test_rounds_keep_within_the_days_budget(apply, quiz):
             finish(run)
     assert 10 < len(quiz.questions) + len(quiz.reflections) <= 40
     assert "budget" in round_obstacle(scenario)
-    scenario.runs.update(finished_at=timezone.now() - timedelta(hours=25))
+    scenario.ledger.update(last_call_at=timezone.now() - timedelta(hours=25))
     assert search_if_due(scenario)
 
 

@@ -104,7 +104,7 @@ def test_verdicts_count_only_while_their_rubric_is_in_force(judged, quiz, monkey
 def test_a_verdict_that_arrives_after_its_rubric_was_replaced_is_no_outcome(judged, monkeypatch):
     scenario, ask = judged(), judging._ask
     replies(scenario, 1)
-    monkeypatch.setattr(judging, "_ask", lambda *arguments: (ask(*arguments), judged(STRICT)))
+    monkeypatch.setattr(judging, "_ask", lambda *arguments: (ask(*arguments), judged(STRICT))[0])
     judging.judge_traffic(scenario)
     assert (Judgement.objects.get().passed, Trace.objects.get().passed) == (True, None)
 
