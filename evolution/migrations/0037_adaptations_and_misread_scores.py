@@ -1,3 +1,5 @@
+import re
+
 from django.apps.registry import Apps
 from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
@@ -26,7 +28,10 @@ def set_misread_scores_aside(apps: Apps, schema_editor: BaseDatabaseSchemaEditor
     for scenario in apps.get_model("evolution", "Scenario").objects.using(alias):
         generation = scenario.stored_settings.get("generation", 0)
         current = [pk for pk, description in setups.items() if description.get("generation", 0) == generation]
-        if misread.filter(variant__scenario=scenario, setup__in=current).exists():
+        # Only a warning says that a request was adapted, so it must be run again before it can be served that way.
+        warnings = scenario.runs.filter(setup__in=current).values_list("warnings", flat=True)
+        was_adapted = any(re.search("refused (the option|top_p)", each) for listed in warnings for each in listed)
+        if was_adapted or misread.filter(variant__scenario=scenario, setup__in=current).exists():
             # A run that could be resumed must notice too, or it would store new scores under its old setup.
             for each in (scenario, *scenario.runs.exclude(status="succeeded")):
                 each.stored_settings |= {"generation": generation + 1}

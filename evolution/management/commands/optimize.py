@@ -102,7 +102,7 @@ class Command(ProductCommand):
         if as_json:
             sizes = {split: len(problems) for split, problems in plan.splits.items()}
             facts = {"problems": sizes, "children": plan.children, "plan": plan.summary()}
-            request = request_for(plan.settings, plan.content, plan.first_problem)
+            request = request_for(plan.settings, plan.content, plan.first_problem, plan.live.scenario.adaptations)
             facts |= {"warnings": plan.all_warnings, "request": request}
             self.say_json({"status": "dry_run", "metric_calls": 0, "reflection_calls": 0, "proposal": None} | facts)
         else:

@@ -23,7 +23,7 @@ from evolution.models import Call, Evaluation, Lease, Run
 from evolution.models.runs import ACTIVE
 from evolution.workflows.engine.rate_limits import admit
 from evolution.workflows.ledger import record_charges
-from evolution.workflows.scenarios.variants import store_evaluations
+from evolution.workflows.scenarios.variants import store_adaptations, store_evaluations
 from evolution.workflows.transactions import locked
 
 LEASE_TIME = timedelta(seconds=20)
@@ -144,6 +144,7 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
 
 def record_incidents(run: Run, incidents: Incidents) -> None:
     """Stores what calls reported besides their results. Needs the scenario's lock."""
+    store_adaptations(run.scenario, incidents.adaptations)
     if incidents.charges:
         record_charges(run.scenario, incidents.charges, purpose=run.spends_on, run=run)
     if incidents.retries or incidents.timeouts or incidents.warnings:

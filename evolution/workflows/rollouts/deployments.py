@@ -18,6 +18,7 @@ from evolution.core.settings.notices import Occasion
 from evolution.core.structured import check_structured
 from evolution.core.text import storable
 from evolution.models import SYSTEM, Actor, Deployment, Proposal, Rollout, Scenario, Variant
+from evolution.models.deployments import ADAPTATIONS
 from evolution.queries.people.access import require
 from evolution.queries.review.projections import live_projection, measured_live
 from evolution.queries.rollouts.deployments import require_current, rollback_targets
@@ -131,11 +132,12 @@ def _freeze_request(new: Deployment, previous: Deployment | None) -> None:
     """Fixes the request format. An approval takes the scenario's, and otherwise a variant keeps its last one."""
     scenario, variant = new.scenario, new.variant
     if new.kind in (Deployment.Kind.BASELINE, Deployment.Kind.PROMOTION):
-        form = RequestFormat.of(scenario.settings, variant.content)
+        form, adaptations = RequestFormat.of(scenario.settings, variant.content), scenario.adaptations
         check_structured(variant.components, scenario.settings.kinds_of(variant.components))
     else:
-        form = scenario.deployments.filter(Q(variant=variant) | Q(control=variant))[0].request_format(variant)
-    new.stored_request = asdict(form)
+        last = scenario.deployments.filter(Q(variant=variant) | Q(control=variant))[0]
+        form, adaptations = last.request_format(variant), last.adaptations
+    new.stored_request = asdict(form) | {ADAPTATIONS: adaptations}
     if previous and new.control and (kept := previous.request_format(new.control)) != form:
         new.stored_control_request = asdict(kept)
 

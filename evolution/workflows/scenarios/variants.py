@@ -1,14 +1,17 @@
-"""Stores variants and their evaluations."""
+"""Stores variants, their evaluations, and the adaptations that their requests needed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
+from evolution.core.audit import AuditAction
 from evolution.core.content import Content, check_lengths
 from evolution.core.errors import Invalid
+from evolution.core.quirks import Adaptations
 from evolution.core.structured import check_structured, why_malformed, why_refused
-from evolution.models import Evaluation, Lineage, Scenario, Scorecard, Variant
+from evolution.models import SYSTEM, Evaluation, Lineage, Scenario, Scorecard, Variant
 from evolution.queries.scenarios.lineage import descends_from
+from evolution.workflows.audit import record_event
 
 
 def store_variant(
@@ -57,6 +60,17 @@ def is_name_taken(scenario: Scenario, name: str) -> bool:
 def _next_name(scenario: Scenario, origin: Variant.Origin) -> str:
     names = (f"{origin}-v{number}" for number in count(scenario.variants.count()))
     return next(name for name in names if not is_name_taken(scenario, name))
+
+
+def store_adaptations(scenario: Scenario, found: Adaptations) -> None:
+    """Keeps how a run had to adapt its requests, so that agents send them so too. Needs the scenario's lock."""
+    earlier = scenario.adaptations
+    if changed := {shape: names for shape, names in found.items() if names != earlier.get(shape, [])}:
+        scenario.adaptations = {shape: names for shape, names in (earlier | changed).items() if names}
+        scenario.save(update_fields=["adaptations"])
+        before, after = ({"adaptations": [each.get(shape, []) for shape in changed]} for each in (earlier, changed))
+        reason = "A run found out how the task model takes its requests, and agents now send them that way."
+        record_event(SYSTEM, AuditAction.SCENARIO_UPDATED, scenario, reason=reason, before=before, after=after)
 
 
 def store_evaluations(evaluations: Sequence[Evaluation]) -> None:

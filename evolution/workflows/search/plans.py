@@ -10,6 +10,7 @@ from typing import Any
 from evolution.core.content import Content
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Split
+from evolution.core.quirks import Adaptations
 from evolution.core.requests import request_for, request_warnings
 from evolution.core.search.sampling import FEW_CHILDREN, Budget
 from evolution.core.search.subsets import size_for_search
@@ -99,7 +100,7 @@ class SearchPlan(Plan):
 
     @property
     def request(self) -> str:
-        return shown_request(self.settings, self.content, self.first_problem)
+        return shown_request(self.settings, self.content, self.first_problem, self.live.scenario.adaptations)
 
     def summary(self) -> dict[str, str]:
         search, sizes = self.settings.evolution.gepa, {split: len(ids) for split, ids in self.splits.items()}
@@ -135,8 +136,10 @@ class SearchPlan(Plan):
         }
 
 
-def shown_request(settings: Settings, content: Content, example: Example) -> str:
-    return json.dumps(request_for(settings, content, example), indent=2, ensure_ascii=False)
+def shown_request(
+    settings: Settings, content: Content, example: Example, adaptations: Adaptations | None = None
+) -> str:
+    return json.dumps(request_for(settings, content, example, adaptations), indent=2, ensure_ascii=False)
 
 
 def data_warnings(settings: Settings, variant: Variant) -> list[str]:

@@ -155,3 +155,12 @@ def test_an_upgrade_sets_scores_aside_only_where_one_was_misread(scenario, store
     migration.set_misread_scores_aside(apps, SimpleNamespace(connection=connection))
     scenario.refresh_from_db()
     assert scenario.settings.generation == generation
+
+
+def test_an_upgrade_sets_aside_the_scores_of_a_request_that_was_adapted(scenario):
+    start_search(actor=SYSTEM, scenario=scenario)
+    scenario.runs.update(warnings=["The model quiz refused the option temperature, so that was dropped."])
+    migration = import_module("evolution.migrations.0037_adaptations_and_misread_scores")
+    migration.set_misread_scores_aside(apps, SimpleNamespace(connection=connection))
+    scenario.refresh_from_db()
+    assert scenario.settings.generation == 1
