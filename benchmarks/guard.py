@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ from benchmarks.guard_simulation import (
     rollback_in_batches,
     rollback_with,
 )
-from evolution.core.guard import Check, GuardState, assess, observe
+from evolution.core.guard import Assessment, Check, GuardState, State, assess, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Metric
 
 
@@ -175,11 +176,14 @@ def error_cases() -> Iterator[Case]:
         yield case("a fifth crash", 1500, Crashing(errors=0.2), share, usual)
         yield case("none, and pass rate 0.45", 1000, BAD, share, USUAL)
     yield case("unchanged with fewer outcomes", 2000, Crashing(scored=0.1), 1, Crashing(scored=1), at_most=0.05)
+    quiet = Crashing(errors=0, scored=1)
+    yield case("first reported, at 30%", 2000, Crashing(errors=0.3, scored=1), 1, quiet, at_most=0.05)
+    yield case("first reported, all crash", 300, Crashing(errors=1), 1, quiet, within=(20, 0.9))
 
 
 def stage_cases() -> Iterator[Case]:
     def stage(name: str, phase: Phase, metrics: tuple[Metric, ...], at_most: float | None = None) -> Case:
-        widens = partial(first_look, "no_worse", round(25 / phase.share))
+        widens = partial(first_look, attrgetter("no_worse"), round(25 / phase.share))
         return Case(name, widens, Rollout([phase], 0, metrics, floors={}), at_most, run_limit=300)
 
     yield stage("stage, unchanged at 10%", Phase(30000, share=0.1), MAIN_METRICS)
@@ -188,11 +192,25 @@ def stage_cases() -> Iterator[Case]:
     yield stage("stage, latency at its margin", Phase(3000, Agent(latency_ms=1250), 0.5), (Metric.LATENCY,), 0.05)
 
 
+def verdict_cases() -> Iterator[Case]:
+    def canary(name: str, answer: Callable[[Assessment], bool], phase: Phase, at_most: float | None = None) -> Case:
+        return Case(
+            f"verdict, {name}",
+            partial(first_look, answer, 20),
+            Rollout([phase], floors={}),
+            at_most=at_most,
+            run_limit=200,
+        )
+
+    yield canary("unchanged is healthy", lambda found: found.state == State.HEALTHY, Phase(2000, share=0.5))
+    yield canary("unchanged is warned of", attrgetter("is_unexplained"), Phase(1000, share=0.5), at_most=0.05)
+
+
 def reporting_cases() -> Iterator[Case]:
     def canary(reported: float) -> Rollout:
         return Rollout([Phase(2000, share=0.2, reported=reported)], history=0, metrics=(), floors={})
 
-    notice = partial(first_look, "under_reporting", 10)
+    notice = partial(first_look, attrgetter("under_reporting"), 10)
     yield Case("reporting, all", noticed, canary(1), at_most=0.05)
     yield Case("reporting, a quarter", notice, canary(0.25))
     yield Case("reporting, none", notice, canary(0))
@@ -206,6 +224,7 @@ CASES = [
     *fallback_cases(),
     *error_cases(),
     *stage_cases(),
+    *verdict_cases(),
     *reporting_cases(),
 ]
 

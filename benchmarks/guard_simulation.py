@@ -1,6 +1,7 @@
 """Simulated agents and rollouts, and the ways in which the guard can be run on them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
 from operator import attrgetter
@@ -8,7 +9,7 @@ from operator import attrgetter
 import numpy as np
 from numpy.random import Generator
 
-from evolution.core.guard import Check, GuardState, Observation, State, assess, initial_state, observe
+from evolution.core.guard import Assessment, Check, GuardState, Observation, State, assess, initial_state, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Iteration, Metric, Tally, own_tally, tally
 
 NEVER = math.inf
@@ -144,12 +145,12 @@ def _alarm_at(test: Check, state: GuardState) -> float:
     return min((each.alarm_at for each in found if each.test == test and each.alarm_at is not None), default=NEVER)
 
 
-def first_look(answer: str, every: int, rollout: Rollout, rng: Generator) -> float:
+def first_look(answer: Callable[[Assessment], bool], every: int, rollout: Rollout, rng: Generator) -> float:
     """Returns when a polled answer first became true, counted in sessions of both sides."""
     state, [phase] = rollout.start(rng), rollout.phases
     for sessions in range(every, phase.sessions + 1, every):
         state = observe(state, replace(phase, sessions=every).observations(rng))
-        if getattr(assess(state), answer):
+        if answer(assess(state)):
             return sessions
     return NEVER
 
