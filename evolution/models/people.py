@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from evolution.core.roles import Role
 from evolution.models.fields import NAME_LENGTH, one_of
@@ -43,16 +44,17 @@ Actor = User | System
 
 
 class Membership(models.Model):
-    """A role on one scenario, or on all of them when it names none."""
+    """A role on one scenario, or on all of them when it names none. Someone may hold several there."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
     scenario = models.ForeignKey("Scenario", models.CASCADE, null=True, related_name="memberships")
     role = models.CharField(max_length=20, choices=[(role.value, role.value) for role in Role])
+    since = models.DateTimeField(default=timezone.now, help_text="Approvals that they gave before do not count.")
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["user", "scenario"], name="one_role_per_scenario"),
-            models.UniqueConstraint(fields=["user"], condition=Q(scenario=None), name="one_role_everywhere"),
+            models.UniqueConstraint(fields=["user", "scenario", "role"], name="role_once_per_scenario"),
+            models.UniqueConstraint(fields=["user", "role"], condition=Q(scenario=None), name="role_once_everywhere"),
             one_of("role", Role, name="membership_role_is_known"),
         ]
 

@@ -34,6 +34,7 @@ class Proposal(models.Model):
     commit = models.CharField(max_length=LONGEST_COMMIT, blank=True, help_text="As its sender stated it.")
     key = models.CharField(max_length=LONGEST_KEY, blank=True)
     pushed_by = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Who may supersede it by its key.")
+    folder = OrderedJSONField(null=True, help_text="The pulled folder that it was sent from, with what it held.")
     earlier_tries = models.PositiveIntegerField(default=0, help_text="Other texts that were tested under its key.")
     follows = models.ForeignKey("self", models.PROTECT, null=True, related_name="successors")
     unsealed_by = OrderedJSONField(default=dict, help_text="How many test problems each who shaped it had seen.")
@@ -126,9 +127,6 @@ class Decision(History):
     class Meta:
         ordering = ["id"]
         constraints = [
-            models.UniqueConstraint(
-                fields=["proposal", "reviewer"], condition=Q(verdict="approve"), name="one_approval_per_reviewer"
-            ),
             models.CheckConstraint(
                 condition=Q(verdict="approve") | (Q(verdict__in=["reject", "revise"]) & ~Q(reason="")),
                 name="objection_has_a_reason",

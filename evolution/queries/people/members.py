@@ -1,20 +1,53 @@
 """Who can get in, as the People and Access pages list it. A scenario of None means all scenarios."""
 
-from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, Subquery
+import unicodedata
+from collections.abc import Sequence
+
+from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet
 
 from evolution.models import Membership, Scenario, Token, User
 
 
 def people() -> QuerySet[User]:
-    """Lists active users. Each has `role_everywhere`, which may be None, and `scenario_roles`."""
-    everywhere = Membership.objects.filter(user=OuterRef("pk"), scenario=None).values("role")
+    """Lists active users. Each has its memberships in `roles_everywhere` and `scenario_roles`."""
     named = Membership.objects.exclude(scenario=None).select_related("scenario").only("user", "role", "scenario__name")
     return (
         User.objects.filter(is_active=True)
-        .annotate(role_everywhere=Subquery(everywhere))
-        .prefetch_related(Prefetch("memberships", named.order_by("scenario__name"), to_attr="scenario_roles"))
+        .prefetch_related(
+            Prefetch("memberships", Membership.objects.filter(scenario=None).order_by("id"), "roles_everywhere"),
+            Prefetch("memberships", named.order_by("scenario__name"), "scenario_roles"),
+        )
         .order_by("is_agent", "username")
     )
+
+
+def find_user(name: str) -> User | None:
+    """Finds an account by its name in any case. SQLite would ignore the case of ASCII letters only."""
+    name = User.normalize_username(name)
+    alike = [each for each in User.objects.values_list("username", flat=True) if each.casefold() == name.casefold()]
+    return User.objects.get(username=name if name in alike else alike[0]) if alike else None
+
+
+def accounts_of(authors: Sequence[str]) -> dict[str, list[str]]:
+    """Finds the accounts that may be those of some authors in git, each given as `Name <address>` or a user name.
+
+    A match only keeps someone from approving, so it is generous. The keys are the names, without their addresses.
+    """
+    people = User.objects.filter(is_agent=False).values_list("username", flat=True) if authors else []
+    accounts = {name: _letters(name.partition("@")[0]) for name in people}
+    found: dict[str, list[str]] = {}
+    for author in authors:
+        name, _, address = (part.strip(" >") for part in author.partition("<"))
+        mailbox = (address or name).partition("@")[0]
+        # GitHub's private addresses begin with a number and a plus sign, and other people's may end in a tag.
+        whole, first = {*map(_letters, [name, *mailbox.split("+")])}, {*map(_letters, name.split()[:1])}
+        matches = ([account for account, letters in accounts.items() if letters in each] for each in (whole, first))
+        found.setdefault(name or mailbox, []).extend(next(matches) or next(matches))
+    return found
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
 
 
 def removed_people() -> QuerySet[User]:

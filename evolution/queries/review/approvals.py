@@ -1,6 +1,8 @@
 """The approval status of a proposal."""
 
-from django.db.models import Q, QuerySet
+from collections.abc import Iterable
+
+from django.db.models import Exists, OuterRef, Q
 
 from evolution.core.errors import Forbidden, Refusal, Stale
 from evolution.core.guard.rollouts import Terms
@@ -11,20 +13,30 @@ from evolution.queries.people.access import require, require_unarchived
 from evolution.queries.rollouts.deployments import current_deployment
 
 
+def latest_approvals(decisions: Iterable[Decision]) -> list[Decision]:
+    """Picks each reviewer's last approval. They give another if their first stopped counting."""
+    return list({each.reviewer: each for each in decisions if each.verdict == Decision.Verdict.APPROVE}.values())
+
+
 def void_approvals(proposal: Proposal) -> list[str]:
-    """Names those whose approval does not count, since they could not give it now. Closing freezes the list."""
+    """Names those whose approval does not count: they may not give it, or at some time since could not have.
+
+    Closing freezes the list.
+    """
     if not proposal.is_open:
         return list(proposal.void_approvals)
     entitled = Membership.objects.filter(
         Q(scenario__in=proposal.scenario.granting_roles) | Q(scenario=None),
         role__in=roles_with(Permission.DECIDE),
+        user__username=OuterRef("reviewer"),
         user__is_active=True,
         user__is_agent=False,
+        since__lte=OuterRef("created_at"),
     )
     if not proposal.scenario.settings.review.self_approval:
         entitled = entitled.exclude(user__username__in=proposal.authors)
-    void = _approvals(proposal).exclude(reviewer__in=entitled.values("user__username"))
-    return list(void.values_list("reviewer", flat=True))
+    stands = dict(proposal.decisions.filter(verdict=Decision.Verdict.APPROVE).values_list("reviewer", Exists(entitled)))
+    return [reviewer for reviewer in stands if not stands[reviewer]]
 
 
 def approvers_of(proposal: Proposal) -> list[str]:
@@ -35,12 +47,8 @@ def terms_agreed(proposal: Proposal) -> list[Terms]:
     return [Terms.stored(approval.terms) for approval in _counted_approvals(proposal)]
 
 
-def _approvals(proposal: Proposal) -> QuerySet[Decision]:
-    return proposal.decisions.filter(verdict=Decision.Verdict.APPROVE)
-
-
 def _counted_approvals(proposal: Proposal) -> list[Decision]:
-    given = list(_approvals(proposal))
+    given = latest_approvals(proposal.decisions.filter(verdict=Decision.Verdict.APPROVE))
     void = void_approvals(proposal) if given else []
     return [approval for approval in given if approval.reviewer not in void]
 

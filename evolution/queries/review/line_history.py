@@ -8,6 +8,7 @@ from evolution.core.errors import NotFound
 from evolution.core.review.edit_lists import ContentEdit
 from evolution.core.review.line_history import Block, blame
 from evolution.models import Decision, Deployment, Proposal, Variant
+from evolution.queries.review.approvals import latest_approvals
 from evolution.queries.review.blame import Source, sources_of
 from evolution.queries.review.edits import EditReview
 
@@ -28,7 +29,7 @@ class Version:
         """Those that counted when it was deployed."""
         if self.proposal is None:
             return []
-        given = (each for each in self.proposal.decisions.all() if each.verdict == Decision.Verdict.APPROVE)
+        given = latest_approvals(self.proposal.decisions.all())
         return [each for each in given if each.reviewer not in self.proposal.void_approvals]
 
 

@@ -6,6 +6,7 @@ from django import forms
 from django.conf import settings
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -13,9 +14,11 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from evolution.core.errors import NotFound
 from evolution.core.roles import Role
 from evolution.models import User
 from evolution.queries.people.access import open_invitation
+from evolution.queries.people.members import find_user
 from evolution.views.base import refusals_on, status_of
 from evolution.views.people.identity_provider import IdentityProvider
 from evolution.workflows.people.accounts import user_from_sso
@@ -29,7 +32,15 @@ def public_link(request: HttpRequest, path: str) -> str:
     return settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
 
 
+class SignInForm(AuthenticationForm):
+    def clean_username(self) -> str:
+        """Gives the account's own spelling, which the limit on wrong passwords also counts by."""
+        name: str = self.cleaned_data["username"]
+        return user.username if (user := find_user(name)) else name
+
+
 class SignIn(LoginView):
+    form_class = SignInForm
     template_name = "accounts/login.html"
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
@@ -45,7 +56,10 @@ class SignUpForm(forms.Form):
 
 @login_not_required
 def invitation(request: HttpRequest, secret: str) -> HttpResponse:
-    offer = open_invitation(secret)
+    try:
+        offer = open_invitation(secret)
+    except NotFound as spent:
+        return render(request, "accounts/spent_invitation.html", {"message": str(spent)}, status=spent.status)
     landing = offer.scenario if offer.scenario and offer.role != Role.AGENT else "inbox"
     if offer.scenario and offer.role == Role.RATER:
         landing = reverse("rate", args=[offer.scenario.name])

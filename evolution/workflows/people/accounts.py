@@ -1,6 +1,7 @@
 """Accounts and roles. A scenario of None means all scenarios."""
 
 import re
+from collections.abc import Sequence
 from itertools import chain, count
 
 from django.core.exceptions import ValidationError
@@ -10,11 +11,12 @@ from django.utils import timezone
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Forbidden, Invalid, Stale
-from evolution.core.roles import Role
+from evolution.core.roles import Permission, Role, roles_with
 from evolution.core.seen import Seen, require_unchanged
-from evolution.core.text import digest, storable
+from evolution.core.text import digest
 from evolution.models import SYSTEM, Actor, Membership, Scenario, Token, User
-from evolution.queries.people.access import require_admin
+from evolution.queries.people.access import holds_everywhere, pending_invitations, require_admin
+from evolution.queries.people.members import find_user
 from evolution.workflows.audit import record_event, require_reason
 
 
@@ -49,12 +51,15 @@ def set_role(
     user = user_named(name)
     if role != Role.ADMIN:
         _require_another_admin(user, scenario)
-    held = user.memberships.select_for_update().filter(scenario=scenario).first()
-    require_unchanged(seen, {"role": held and held.role})
+    held = list(user.memberships.select_for_update().filter(scenario=scenario))
+    # A form is about the one role that it showed.
+    held = [each for each in held if seen and each.role == seen.get("role")] or held
+    require_unchanged(seen, {"role": held[0].role if held else None})
     if role:
-        grant_role(actor, user, role, scenario)
-    elif held:
-        _revoke_role(actor, held)
+        grant_role(actor, user, role, scenario, replacing=held)
+    else:
+        for membership in held:
+            _revoke_role(actor, membership)
 
 
 @transaction.atomic
@@ -75,10 +80,10 @@ def remove_user(*, actor: Actor, name: str, reason: str) -> None:
 
 @transaction.atomic
 def restore_user(*, actor: Actor, name: str, reason: str) -> User:
-    """Makes a removed account active again. Its roles, tokens and password stay ended."""
+    """Makes a removed account active again. Its roles, tokens, password, approvals and links stay ended."""
     require_admin(actor, None)
     reason = require_reason(reason)
-    user = User.objects.filter(username=storable(name)).first()
+    user = find_user(name)
     if user is None or not _reactivate(actor, user, reason=reason):
         raise Stale(f"There is no removed user {name!r}. They may have been restored already.")
     return user
@@ -120,14 +125,41 @@ def create_user(actor: Actor, name: str, *, sso_subject: str = "", is_agent: boo
     return user
 
 
-def grant_role(actor: Actor, user: User, role: Role, scenario: Scenario | None, *, reason: str = "") -> None:
-    earlier = user.memberships.filter(scenario=scenario).values_list("role", flat=True).first()
-    if earlier != role:
-        Membership.objects.update_or_create(user=user, scenario=scenario, defaults={"role": role})
-        before, after = {"role": earlier}, {"role": role}
+def grant_role(
+    actor: Actor,
+    user: User,
+    role: Role,
+    scenario: Scenario | None,
+    *,
+    replacing: Sequence[Membership] | None = None,
+    reason: str = "",
+) -> None:
+    """Gives a role in place of the user's others there, or of only those in `replacing`."""
+    held = user.memberships.filter(scenario=scenario)
+    replaced = [each for each in (held if replacing is None else replacing) if each.role != role]
+    if not held.filter(role=role).exists():
+        if role == Role.ADMIN:
+            _end_lapsed_links(actor, user)
+        membership = replaced.pop() if replaced else Membership(user=user, scenario=scenario)
+        before, after = {"role": membership.role or None}, {"role": role}
+        if membership.role not in roles_with(Permission.DECIDE):
+            membership.since = timezone.now()
+        membership.role = role
+        membership.save()
         record_event(
             actor, AuditAction.ROLE_GRANTED, user, scenario=scenario, reason=reason, before=before, after=after
         )
+    for each in replaced:
+        _revoke_role(actor, each)
+
+
+def _end_lapsed_links(actor: Actor, maker: User) -> None:
+    """Ends the invitations and password links that stopped working with an admin's role, before that comes back."""
+    for invitation in pending_invitations().filter(Q(works=False), invited_by=maker):
+        record_event(actor, AuditAction.INVITATION_WITHDRAWN, invitation, before={"role": invitation.role})
+        invitation.delete()
+    if not holds_everywhere(maker, Permission.MANAGE):
+        User.objects.filter(password_link_by=maker).update(password_link_by=None, password_link_key="")
 
 
 def end_token(actor: Actor, token: Token, *, scenario: Scenario | None = None) -> bool:
@@ -150,7 +182,7 @@ def logs_for_tokens(user: User, also: Scenario | None = None) -> list[Scenario |
 
 
 def user_named(name: str) -> User:
-    if (user := User.objects.filter(username=storable(name)).first()) is None:
+    if (user := find_user(name)) is None:
         raise Invalid(f"There is no user {name!r}. Check the name, or invite them.")
     if not user.is_active:
         raise Invalid(f"{user} was removed. An admin of every scenario can restore them on the People page.")
@@ -183,4 +215,4 @@ def _require_another_admin(user: User, scenario: Scenario | None) -> None:
 
 
 def _is_free(name: str) -> bool:
-    return name.casefold() != SYSTEM.username and not User.objects.filter(username__iexact=name).exists()
+    return name.casefold() != SYSTEM.username and find_user(name) is None

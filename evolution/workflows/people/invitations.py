@@ -54,12 +54,13 @@ def withdraw_invitation(*, actor: User, scenario: Scenario | None, invitation: i
 
 @transaction.atomic
 def accept_invitation(*, secret: str, user: User) -> Invitation:
-    """Gives the user the invitation's role. It never lowers a role that they have."""
+    """Gives the user the invitation's role. It replaces only roles that allow nothing more."""
     invitation = _use_up(secret, user)
     role, scenario = Role(invitation.role), invitation.scenario
-    held = user.memberships.filter(scenario=scenario).first()
-    if held is None or not GRANTS[role] <= GRANTS[Role(held.role)]:
-        grant_role(invitation.invited_by, user, role, scenario, reason=f"They accepted {invitation}.")
+    held = {each: GRANTS[Role(each.role)] for each in user.memberships.filter(scenario=scenario)}
+    if not any(GRANTS[role] <= grants for grants in held.values()):
+        lesser, reason = [each for each in held if held[each] < GRANTS[role]], f"They accepted {invitation}."
+        grant_role(invitation.invited_by, user, role, scenario, replacing=lesser, reason=reason)
     return invitation
 
 

@@ -51,11 +51,9 @@ def approve_proposal(
         override = _answer_for_blockers(actor, findings, storable(override).strip(), shown=blockers_shown)
         passed = {"blockers": [blocker.kind for blocker in findings.blockers]} | findings.blind.audited
         # Someone who has approved may do so again to finish, after the number needed was lowered.
-        proposal.decisions.get_or_create(
-            reviewer=actor.username,
-            verdict=Decision.Verdict.APPROVE,
-            defaults={"reason": reason, "deployment": seen, "terms": terms, "override": override},
-        )
+        if actor.username not in approvers_of(proposal):
+            given = {"reason": reason, "deployment": seen, "terms": terms, "override": override}
+            proposal.decisions.create(reviewer=actor.username, verdict=Decision.Verdict.APPROVE, **given)
         if actor.username in proposal.authors:
             record_event(actor, AuditAction.PROPOSAL_SELF_APPROVED, proposal, reason=reason)
         approvers, needed = approvers_of(proposal), scenario.settings.review.approvals

@@ -2,17 +2,20 @@ import re
 
 import pytest
 from django.test import Client
+from django.urls import reverse
 from django.utils import timezone
 from joserfc.jwk import RSAKey
 from pytest_django.asserts import assertContains
 
 from evolution.core.errors import Forbidden, NotFound, Stale
-from evolution.core.roles import Role
+from evolution.core.roles import GRANTS, Role
 from evolution.core.settings.scenario import Review
 from evolution.models import AuditEvent, Token, User
+from evolution.queries.people.access import granted_to
 from evolution.queries.people.audit import verify_chain
 from evolution.workflows.people.accounts import add_user, remove_user, set_role
 from evolution.workflows.people.invitations import withdraw_invitation
+from evolution.workflows.people.passwords import make_password_link
 from evolution.workflows.people.tokens import issue_token, revoke_token
 from evolution.workflows.scenarios.apply import set_review_policy
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider
@@ -54,6 +57,54 @@ def test_accepting_never_lowers_a_role(scenario, pages, admin):
     member = add_user(name="member", role=Role.REVIEWER, scenario=scenario)
     pages(member).post(invitation_link(pages(admin), "viewer"))
     assert member.memberships.get().role == "reviewer"
+
+
+@pytest.mark.parametrize(("held", "offered"), [("proposer", "rater"), ("rater", "proposer"), ("viewer", "rater")])
+def test_accepting_adds_a_role_that_neither_includes_nor_is_included_in_ones_own(scenario, pages, admin, held, offered):
+    member = add_user(name="member", role=Role(held), scenario=scenario)
+    pages(member).post(invitation_link(pages(admin), offered))
+    assert granted_to(member, scenario) == GRANTS[Role(held)] | GRANTS[Role(offered)]
+
+    set_role(actor=admin, scenario=scenario, name="member", role=None, seen={"role": offered})
+    assert member.memberships.get().role == held
+    for role in (offered, "reviewer"):
+        pages(member).post(invitation_link(pages(admin), role))
+    assert member.memberships.get().role == "reviewer"
+
+
+@pytest.mark.parametrize("fate", ["removed", "demoted"])
+def test_links_that_ended_with_an_admins_role_do_not_come_back_with_it(scenario, pages, admin, reviewer, fate):
+    maker = add_user(name="maker", role=Role.ADMIN)
+    links = [invitation_link(pages(maker)), make_password_link(actor=maker, name="reviewer")]
+    assert [Client().get(link).status_code for link in links] == [200, 302]
+    if fate == "removed":
+        remove_user(actor=admin, name="maker", reason="Left.")
+    else:
+        set_role(actor=admin, scenario=None, name="maker", role=Role.REVIEWER)
+    add_user(name="maker", role=Role.ADMIN)
+    assert Client().get(links[0]).status_code == 404
+    assert Client().get(links[1]).status_code != 302
+
+
+def test_a_used_invitation_leads_to_signing_in(scenario, pages, admin):
+    Client().post(link := invitation_link(pages(admin)), {"name": "guest", "password": PASSWORD})
+    assertContains(Client().get(link), f'<a href="{reverse("login")}">', status_code=404)
+
+
+@pytest.mark.parametrize(("name", "typed"), [("Maria", "maria"), ("émile", "ÉMILE")])
+def test_a_name_signs_in_and_is_locked_out_in_any_case(db, name, typed):
+    add_user(name=name, role=Role.VIEWER, password=PASSWORD)
+    tries = [(typed, PASSWORD), *[(typed, "wrong")] * 5, (name, PASSWORD)]
+    pages = [Client().post(reverse("login"), {"username": each, "password": word}) for each, word in tries]
+    assert (pages[0].status_code, pages[-1].status_code) == (302, 429)
+
+
+def test_audit_rows_name_the_role_and_the_token(scenario, pages, admin):
+    for role in (Role.RATER, Role.PROPOSER):
+        member = add_user(name="member", role=role, scenario=scenario)
+    issue_token(user=member, name="laptop")
+    rows = re.findall(r"<summary>.*: (member.*)</summary>", pages(admin).get("/scenarios/quiz/audit/").text)
+    assert rows == ["member, “laptop”", "member, from rater to proposer", "member, as rater"]
 
 
 def test_an_agent_token_is_shown_once_stored_hashed_and_revocable(scenario, pages, admin):
