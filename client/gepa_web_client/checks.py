@@ -21,20 +21,18 @@ def run_check(server: Server, sources: list[str], settings: list[str], terms: di
     deadline = time.monotonic() + timeout
     for _ in range(ATTEMPTS):
         changes = gather_changes(server, sources, settings)
-        started = server.start_check({"components": changes.components, "parameters": changes.parameters} | terms)
+        started = server.start_check(changes.body | terms)
         check = _wait(server, started, deadline)
-        if check["live"] == changes.live and not check["outdated"]:
+        if check["live"] == changes.live.id and not check["outdated"]:
             return _qualified(check, changes.warning)
     raise Unavailable(f"The live variant changed during each of {ATTEMPTS} checks. Try again when it has settled.")
 
 
 def _qualified(check: Check, warning: str) -> Check:
-    """Adds what was left unsent. If that was the only difference, nothing has been checked."""
-    if not warning:
-        return check
-    if check["run"] is None:
+    """Gives no verdict on a folder that is not the live variant, if nothing in it was scored."""
+    if warning and check["run"] is None:
         return check | {"verdict": None, "sure": False, "summary": f"Nothing was scored. {warning}"}
-    return check | {"notes": [warning, *check["notes"]]}
+    return check
 
 
 def _wait(server: Server, check: Check, deadline: float) -> Check:

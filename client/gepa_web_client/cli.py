@@ -71,10 +71,12 @@ def _pull(server: Server, options: Namespace) -> str:
 
 def _propose(server: Server, options: Namespace) -> str:
     changes = gather_changes(server, options.sources, options.set)
-    if changes.warning:
-        print(changes.warning, file=sys.stderr)
     labels = {name: value for name in ("key", "commit", "title") if (value := getattr(options, name))}
-    proposal = server.propose(changes.components, changes.parameters, options.note, **labels)
+    if authors := [*options.author, *changes.authors]:
+        labels["authors"] = authors
+    proposal = server.propose(changes.body | {"note": options.note} | labels)
+    if proposal is None and changes.warning:
+        print(changes.warning, file=sys.stderr)
     if options.json:
         return json.dumps({"proposal": proposal}, indent=2)
     if proposal is None:
@@ -84,6 +86,10 @@ def _propose(server: Server, options: Namespace) -> str:
     lines = [f"Proposal {proposal['id']}, for {proposal['variant']}, is {proposal['status']}: {link}"]
     if title := proposal.get("title"):
         lines.append(f"Its title is {PlainText().quote(title)}.")
+    if coauthors := proposal.get("coauthors"):
+        lines.append(f"Its authors are {', '.join([proposal['author'], *coauthors])}.")
+    if names := dict.fromkeys(clash["name"] for clash in proposal.get("clashes", [])):
+        lines.append(f"It clashes with what is live in {', '.join(names)}. A reviewer can settle that on its page.")
     if options.key and proposal["key"] != " ".join(options.key.split()):
         lines.append("It was open already and does not have your key, so your next push will leave it open.")
     elif options.key and proposal["follows"]:
@@ -147,6 +153,9 @@ def _parser() -> ArgumentParser:
     propose.add_argument("--title", help="By default, one that says what changes.")
     propose.add_argument("--key", help="Supersede your open proposal with this key, such as a branch's name.")
     propose.add_argument("--commit", metavar="SHA", help="The commit that it comes from.")
+    propose.add_argument(
+        "--author", metavar="USER", action="append", default=[], help="Someone who wrote it, besides those in git."
+    )
     propose.add_argument("--json", action="store_true", help="Print the proposal as JSON.")
     propose.set_defaults(run=_propose)
     return parser

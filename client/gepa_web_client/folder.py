@@ -13,6 +13,7 @@ MANIFEST_NAME = "variant.json"
 @dataclass(frozen=True)
 class Manifest:
     id: str
+    deployment: object
     parameters: dict[str, ParameterValue]
     files: list[str]
 
@@ -49,7 +50,7 @@ def read_manifest(folder: Path) -> Manifest | None:
         case {"id": str(id), "parameters": dict(values), "files": list(files)} if all(
             isinstance(name, str) for name in files
         ):
-            return Manifest(id, values, files)
+            return Manifest(id, document.get("deployment"), values, files)
     raise Invalid(f"{path} was not written by `pull`. Move it, or choose another folder.")
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlencode
 
 import urllib3
 
-from gepa_web_client.deployment import Deployment, ParameterValue, read_deployment
+from gepa_web_client.deployment import Deployment, read_deployment
 from gepa_web_client.errors import Crashed, Fault, Invalid, NoChange, Refused, Unavailable
 from gepa_web_client.processes import PerProcess
 
@@ -71,13 +71,10 @@ class Server:
                 return Receipt([str(row["reason"]) for row in rejected], list(map(str, answer.get("warnings", []))))
         raise self._strange_answer()
 
-    def propose(
-        self, components: dict[str, str], parameters: dict[str, ParameterValue], note: str, **labels: str
-    ) -> dict[str, Any] | None:
+    def propose(self, body: dict[str, Any]) -> dict[str, Any] | None:
         """The proposal, or None when the change is live already."""
-        body = json.dumps({"components": components, "parameters": parameters, "note": note} | labels)
         try:
-            answer = self._post("proposals", body.encode(), TIMEOUT_SECONDS)
+            answer = self._post("proposals", json.dumps(body).encode(), TIMEOUT_SECONDS)
         except NoChange:
             return None
         if not isinstance(answer, dict) or not answer.keys() >= {"id", "status", "variant"}:

@@ -11,10 +11,11 @@ from evolution.core.review.rebasing import Side
 from evolution.core.review.titles import LONGEST_TITLE
 from evolution.core.text import storable
 from evolution.core.traffic.metrics import Metric
-from evolution.models import Check, Proposal
+from evolution.models import Check, Proposal, Scenario, User
 from evolution.models.proposals import LONGEST_COMMIT, LONGEST_KEY, ProposalStatus
-from evolution.queries.people.access import readable, scenario_for
+from evolution.queries.people.access import readable, scenario_for, variant_named
 from evolution.queries.review.discussions import threads_of
+from evolution.queries.review.folders import Folder
 from evolution.schemas.checks import CheckDocument, check_document
 from evolution.schemas.proposals import (
     PairAnswer,
@@ -47,7 +48,26 @@ class Change(Body):
 ONE_LINE = AfterValidator(lambda text: " ".join(storable(text).split()))
 
 
+class PulledFolder(Body):
+    """Edits to a pulled variant, to be merged with what has gone live since."""
+
+    pulled: str
+    deployment: int | None = None
+    """As `variant.json` gives it."""
+    components: dict[str, str] = {}
+    parameters: dict[str, ParameterValue] = {}
+    place: Annotated[str, Field(max_length=LONGEST_KEY), ONE_LINE] = ""
+    """Tells the caller's folders apart when there is no key."""
+
+    def sent_by(self, user: User, scenario: Scenario, *, key: str = "") -> Folder:
+        changes = Content(self.components, self.parameters)
+        return Folder(variant_named(scenario, self.pulled), self.deployment, changes, user.username, key, self.place)
+
+
 class Push(Change):
+    folder: PulledFolder | None = None
+    authors: Annotated[list[Annotated[str, Field(max_length=500), ONE_LINE]], Field(max_length=200)] = []
+    """Who wrote it, each as a user name or as git's `Name <address>`. They become coauthors."""
     title: Annotated[str, Field(max_length=LONGEST_TITLE), ONE_LINE] = ""
     """By default, one that says what changes."""
     key: Annotated[str, Field(max_length=LONGEST_KEY), ONE_LINE] = ""
@@ -58,6 +78,7 @@ class Push(Change):
 class NewCheck(Body):
     components: dict[str, str] = {}
     parameters: dict[str, ParameterValue] = {}
+    folder: PulledFolder | None = None
     max_drop: float = MAX_DROP
     strict: bool = False
     """Fails unless the interval rules out a drop of more than `max_drop`."""
@@ -151,7 +172,16 @@ def propose(request: ApiRequest, name: str, body: Push) -> ProposalDocument:
     """Proposes the live variant with these changes applied."""
     scenario, changes = scenario_for(request.auth, name), Content(body.components, body.parameters)
     labels = Labels(body.title, commit=body.commit, key=body.key)
-    proposal = push_change(actor=request.auth, scenario=scenario, changes=changes, note=body.note, labels=labels)
+    folder = body.folder.sent_by(request.auth, scenario, key=body.key) if body.folder else None
+    proposal = push_change(
+        actor=request.auth,
+        scenario=scenario,
+        changes=changes,
+        note=body.note,
+        labels=labels,
+        folder=folder,
+        authors=body.authors,
+    )
     return proposal_document(proposal)
 
 
@@ -160,7 +190,8 @@ def check_change(request: ApiRequest, name: str, body: NewCheck) -> CheckDocumen
     """Has a worker score these changes against the live variant. It opens no proposal, and runs no test problem."""
     scenario, changes = scenario_for(request.auth, name), Content(body.components, body.parameters)
     terms = body.model_dump(include={"max_drop", "strict"})
-    return check_document(start_check(actor=request.auth, scenario=scenario, changes=changes, **terms))
+    folder = body.folder.sent_by(request.auth, scenario) if body.folder else None
+    return check_document(start_check(actor=request.auth, scenario=scenario, changes=changes, folder=folder, **terms))
 
 
 @router.get("/checks/{int:id}", response=CheckDocument)

@@ -62,7 +62,8 @@ class FakeServer(ThreadingHTTPServer):
         return 200, {"accepted": accepted, "duplicates": 0, "rejected": rejected, "warnings": self.warnings}
 
     def propose(self, body):
-        if all(self.live[part] | body[part] == self.live[part] for part in ("components", "parameters")):
+        changes, parts = (body, body.get("folder", body)), ("components", "parameters")
+        if all(self.live[part] | each[part] == self.live[part] for each in changes for part in parts):
             return 422, {"detail": "Nothing differs.", "code": "no_change"}
         self.proposals.append(body)
         return 200, {"id": len(self.proposals), "status": "open", "variant": "edit-1"}

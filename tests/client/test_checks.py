@@ -60,7 +60,7 @@ def test_waiting_ends_with_no_worker_or_at_the_timeout(check, monkeypatch, capsy
     assert "gave no verdict\n\n`` No worker" in capsys.readouterr().out
 
 
-def test_a_file_reverted_to_its_pulled_text_is_not_passed_as_the_live_one(server, check, capsys, monkeypatch):
+def test_an_old_folder_that_changes_nothing_is_not_passed_as_the_live_one(server, check, capsys, monkeypatch):
     main(["pull", "tickets", "out"])
     server.deploy("v2", components={"rules": "Merged and approved since."})
     monkeypatch.setattr(Server, "start_check", lambda *_: PASS | {"live": "v2", "run": None})
@@ -70,9 +70,7 @@ def test_a_file_reverted_to_its_pulled_text_is_not_passed_as_the_live_one(server
     assert "differs from the live variant in rules" in capsys.readouterr().err
 
     monkeypatch.setattr(Server, "start_check", lambda *_: PASS | {"live": "v2"})
-    for sources, is_left_out in ((["out", "--set", "temperature=1"], True), (["out", "out/rules"], False)):
-        assert main(["check", "tickets", *sources]) == 0
-        assert ("live variant in rules" in capsys.readouterr().out) == is_left_out
+    assert main(["check", "tickets", "out", "--set", "temperature=1"]) == 0
 
 
 def test_a_missing_file_is_no_regression(server):

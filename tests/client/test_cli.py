@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from gepa_web_client.authors import CI_USERS
 from gepa_web_client.cli import main
 
 from evolution.core.content import Content
@@ -15,6 +16,8 @@ PARAMETERS = {"temperature": 0, "model": "4", "stream": False}
 def live(server, tmp_path, monkeypatch):
     server.deploy("v1", components=TREE, parameters=PARAMETERS)
     monkeypatch.chdir(tmp_path)
+    for name in CI_USERS:
+        monkeypatch.delenv(name, raising=False)
 
 
 def files(folder):
@@ -94,14 +97,16 @@ def test_proposing_what_is_live_is_a_calm_success(capsys):
     assert capsys.readouterr().out.count("nothing to propose") == 2
 
 
-def test_an_old_folder_proposes_its_edits_and_undoes_no_promotion(server):
+def test_an_old_folder_sends_only_its_edits_with_the_variant_that_was_pulled(server):
     main(["pull", "tickets", "out"])
     server.deploy("v2", components=TREE | {"rules": "Promoted since."}, parameters=PARAMETERS | {"temperature": 1})
     Path("out/refund.md").write_text("Edited.")
     manifest = Path("out/variant.json")
     manifest.write_text(manifest.read_text().replace('"4"', '"5"'))
     main(["propose", "tickets", "out"])
-    assert server.proposals == [{"components": {"refund.md": "Edited."}, "parameters": {"model": "5"}, "note": ""}]
+    [sent] = server.proposals
+    assert (sent["components"], sent["parameters"], sent["folder"]["pulled"]) == ({}, {}, "v1")
+    assert (sent["folder"]["components"], sent["folder"]["parameters"]) == ({"refund.md": "Edited."}, {"model": "5"})
 
 
 @pytest.mark.parametrize(

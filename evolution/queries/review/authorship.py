@@ -1,14 +1,16 @@
 """Who wrote a variant, and what they had seen of the test split. Both follow it into every later proposal."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from django.db.models import Q
 
 from evolution.core.content import Content
+from evolution.core.review.diffs import WORD
 from evolution.models import SYSTEM, Proposal, Variant
 from evolution.queries.review.discussions import test_exposures_of
+from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.lineage import parent_ids
 
 
@@ -38,14 +40,28 @@ def written_by(variant: Variant, name: str) -> Authorship:
     return Authorship([name], unsealed_by=test_exposures_of(variant.scenario, [name]))
 
 
+def carried_over(earlier: Proposal, variant: Variant) -> Authorship:
+    """Returns what an edited proposal passes on. Its authors stay coauthors, unless nothing of their change is left."""
+    base, theirs, now = (_words(each.content) for each in (earlier.replaces, earlier.variant, variant))
+    is_left = theirs == base or (theirs - base) & (now - base) or (base - theirs) & (base - now)
+    passed = Authorship.of(earlier)
+    return Authorship([], passed.writers + passed.coauthors if is_left else [], passed.unsealed_by)
+
+
 def proposals_alike(variant: Variant) -> list[Proposal]:
     """Lists a variant's proposals, and those of unapproved variants that differ from it only in white space."""
     return _proposals_by_wording(variant)[_wording(variant.content)]
 
 
 def earlier_authorship(variant: Variant) -> Authorship:
-    """Collects the authorship of a variant's earlier proposals."""
-    return _combined(proposals_alike(variant))
+    """Collects the authorship of a variant's earlier proposals, and of unapproved ones whose new lines it has."""
+    proposed, live = _proposals_by_wording(variant), live_variant(variant.scenario)
+    added = _lines(variant.content) - _lines(live.content)
+    others = (each for group in proposed.values() for each in group if added & _lines(each.variant.content))
+    copied = _combined(each for each in others if added & _lines(each.variant.content) - _lines(each.replaces.content))
+    return _combined(proposed[_wording(variant.content)]) | Authorship(
+        [], copied.writers + copied.coauthors, copied.unsealed_by
+    )
 
 
 def inherited_authorship(variant: Variant) -> Authorship:
@@ -78,6 +94,16 @@ def _wording(content: Content) -> str:
     return Content(
         {name: " ".join(text.split()) for name, text in content.components.items()}, content.parameters
     ).digest
+
+
+def _lines(content: Content) -> set[str]:
+    lines = (line for text in content.components.values() for line in text.splitlines())
+    return {" ".join(line.split()) for line in lines if WORD.search(line)}
+
+
+def _words(content: Content) -> Counter[object]:
+    words = ((name, word) for name, text in content.components.items() for word in WORD.findall(text))
+    return Counter([*words, *content.parameters.items()])
 
 
 def _combined(proposals: Iterable[Proposal]) -> Authorship:

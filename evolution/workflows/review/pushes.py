@@ -1,35 +1,63 @@
 """Proposals that a program sends again on every commit, under one key."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 
 from evolution.core.audit import AuditAction
 from evolution.core.content import Content
 from evolution.core.errors import NoChange
+from evolution.core.review.rebasing import Merged
 from evolution.core.roles import Permission
+from evolution.core.text import storable_json
 from evolution.models import Actor, Proposal, Scenario, Variant
 from evolution.queries.people.access import require
-from evolution.queries.review.authorship import Authorship, written_by
+from evolution.queries.people.members import accounts_of
+from evolution.queries.review.authorship import Authorship, carried_over, written_by
+from evolution.queries.review.discussions import test_exposures_of
+from evolution.queries.review.folders import Folder
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.workflows.audit import record_event
-from evolution.workflows.review.proposals import Labels, close_proposal, edited, open_proposal
+from evolution.workflows.review.proposals import Labels, close_proposal, edited, join_proposal, open_proposal
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import queue_evaluation
 from evolution.workflows.transactions import locked
 
 
-def push_change(*, actor: Actor, scenario: Scenario, changes: Content, note: str, labels: Labels) -> Proposal:
+def push_change(
+    *,
+    actor: Actor,
+    scenario: Scenario,
+    changes: Content,
+    note: str,
+    labels: Labels,
+    folder: Folder | None = None,
+    authors: Sequence[str] = (),
+) -> Proposal:
     """Proposes the live variant with `changes` applied, in place of the actor's open proposal with the same key.
 
     A key never closes what someone else pushed or edited, since that would be a decision.
+    `authors` are those who wrote the change, as git names them.
     """
     require(actor, Permission.PROPOSE, scenario)
     labels = replace(labels, pushed_by=actor.username if labels.key else "")
     with locked(scenario):
         live = live_variant(scenario)
-        variant = store_variant(scenario, edited(live, changes), origin=Variant.Origin.HAND, parent=live)
+        change = pushed_content(live, changes, folder)
+        variant = store_variant(scenario, change.content, origin=Variant.Origin.HAND, parent=live)
         own = scenario.proposals.filter(status=Proposal.Status.OPEN, key=labels.key, pushed_by=actor.username)
         earlier = list(own.exclude(variant=variant))
-        proposal = None if variant == live else _propose(actor, variant, note, labels, next(iter(earlier), None))
+        proposal, follows = None, next(iter(earlier), None)
+        if variant != live:
+            accounts = accounts_of(authors)
+            names = [name for found in accounts.values() for name in found]
+            in_git = Authorship(coauthors=names, unsealed_by=test_exposures_of(scenario, names))
+            authorship = written_by(variant, actor.username) | in_git
+            if unknown := [author for author in accounts if not accounts[author]]:
+                note = f"{note}\nNo account matches its author in git: {', '.join(unknown)}."
+            proposal = _propose(actor, variant, change, note, labels, authorship, follows)
+            if proposal.folder is None or actor.username == (proposal.pushed_by or proposal.author):
+                proposal.folder = storable_json(folder.stored) if folder else {}
+                proposal.save(update_fields=["folder"])
         reason = f"Proposal {proposal.pk} takes its place." if proposal else "A later push took the change back."
         for each in earlier:
             close_proposal(actor, each, Proposal.Status.SUPERSEDED, reason=reason, details=labels.audited)
@@ -40,16 +68,44 @@ def push_change(*, actor: Actor, scenario: Scenario, changes: Content, note: str
     return proposal
 
 
-def _propose(actor: Actor, variant: Variant, note: str, labels: Labels, earlier: Proposal | None) -> Proposal:
+def pushed_content(live: Variant, changes: Content, folder: Folder | None) -> Merged:
+    """Merges a folder's edits into the live variant, and then makes `changes`, which replace whole values."""
+    if folder is None:
+        return Merged(edited(live, changes))
+    # These refuse whatever the sender may not change.
+    edited(folder.pulled, folder.changes)
+    edited(live, changes)
+    merged, named = folder.merged_with(live), {*changes.components, *changes.parameters}
+    content = Content(**storable_json(asdict(merged.content.updated(changes))))
+    return Merged(
+        live.scenario.settings.canonical(content), [each for each in merged.clashes if each.name not in named]
+    )
+
+
+def _propose(
+    actor: Actor,
+    variant: Variant,
+    change: Merged,
+    note: str,
+    labels: Labels,
+    authorship: Authorship,
+    follows: Proposal | None,
+) -> Proposal:
     scenario = variant.scenario
     if proposal := scenario.proposals.filter(variant=variant, status=Proposal.Status.OPEN).first():
         _relabel(actor, proposal, labels)
+        join_proposal(actor, proposal, note="", authorship=authorship)
     else:
-        authorship = written_by(variant, actor.username) | Authorship(
-            unsealed_by=earlier.unsealed_by if earlier else {}
-        )
+        authorship |= carried_over(follows, variant) if follows else Authorship()
         proposal = open_proposal(
-            actor, scenario, variant, note=note, follows=earlier, authorship=authorship, clashes=[], labels=labels
+            actor,
+            scenario,
+            variant,
+            note=note,
+            follows=follows,
+            authorship=authorship,
+            clashes=change.clashes,
+            labels=labels,
         )
     if proposal.evidence_run is None:
         queue_evaluation(actor, proposal)

@@ -16,7 +16,7 @@ from evolution.core.text import shorten, storable
 from evolution.models import SYSTEM, Actor, Comment, Decision, Proposal, Run, Step, User, Variant
 from evolution.queries.people.access import require, require_unarchived
 from evolution.queries.review.approvals import require_open, revisable_components, revision_under_way
-from evolution.queries.review.authorship import Authorship, written_by
+from evolution.queries.review.authorship import Authorship, carried_over, written_by
 from evolution.queries.review.discussions import locked_passages, test_exposures_of, threads_of
 from evolution.queries.review.edits import EditReview
 from evolution.queries.review.evidence import project
@@ -52,7 +52,7 @@ def edit_proposal(*, actor: User, proposal: Proposal, changes: Content, note: st
         if content.digest == proposal.replaces.digest:
             raise Invalid("This is the same as the live variant. Reject the proposal instead.")
         child = store_variant(scenario, content, origin=Variant.Origin.HAND, parent=proposal.variant)
-        authorship = written_by(child, actor.username) | Authorship(unsealed_by=proposal.unsealed_by)
+        authorship = written_by(child, actor.username) | carried_over(proposal, child)
         clashes = proposal.merged.edited(content).clashes
         return _supersede(actor, proposal, child, note=note, authorship=authorship, clashes=clashes)
 
@@ -248,6 +248,13 @@ def propose_again(*, actor: Actor, proposal: Proposal, reason: str = "", mute_mi
     with locked(scenario, proposal):
         if proposal.is_open:
             raise Stale(f"Proposal {proposal.pk} is still open.")
+        # The page may have been open while someone else reapplied it.
+        if proposal.status == Proposal.Status.STALE and (latest := _last_successor(proposal)):
+            if latest.is_open:
+                return latest
+            if latest.status != Proposal.Status.STALE:
+                raise Stale(f"It was reapplied already, and proposal {latest.pk} has been {latest.status}.")
+            proposal = latest
         # Overruling a rejection or a rollback takes a reason. A superseded proposal needs none.
         was_overtaken = proposal.status == Proposal.Status.STALE and not reason.strip()
         reason = proposal.note if was_overtaken else require_reason(reason)
@@ -274,6 +281,11 @@ def propose_again(*, actor: Actor, proposal: Proposal, reason: str = "", mute_mi
         if mute_minutes:
             mute_for_another_try(actor=actor, earlier=proposal, again=again, minutes=mute_minutes, reason=reason)
     return again
+
+
+def _last_successor(proposal: Proposal) -> Proposal | None:
+    successor = proposal.successors.first()
+    return successor and (_last_successor(successor) or successor)
 
 
 def _give_evidence(actor: Actor, proposal: Proposal, *, earlier: Proposal) -> None:

@@ -13,12 +13,12 @@ from evolution.core.roles import Role
 from evolution.models import SYSTEM, Proposal, User
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
-from evolution.workflows.people.accounts import remove_user, set_role
+from evolution.workflows.people.accounts import add_user, remove_user, set_role
 from evolution.workflows.people.tokens import issue_agent_token
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal, propose_again
 from evolution.workflows.scenarios.problems import record_test_exposure
-from tests.support.quiz import TOPICS
+from tests.support.quiz import SEED_PROMPT, TOPICS
 from tests.support.scenarios import approve, finish, propose, search
 
 PERFECT = f"Know about {', '.join(TOPICS)}."
@@ -81,6 +81,22 @@ def test_they_also_follow_into_what_a_search_builds_on_it(superseded, apply, rev
         approve(found, reviewer)
 
 
+@pytest.mark.parametrize(
+    ("rules", "coauthors"), [("Be brief.\nKnow of ants.", ["reviewer"]), (f"{SEED_PROMPT}\nBe brief.", [])]
+)
+def test_a_writer_stays_an_author_until_an_edit_leaves_nothing_of_theirs(scenario, reviewer, admin, rules, coauthors):
+    first = propose(scenario, f"{SEED_PROMPT}\nKnow about ants.", actor=reviewer)
+    edited = edit_proposal(actor=admin, proposal=first, changes=Content({"rules": rules}), note="")
+    assert (edited.author, edited.coauthors) == ("admin", coauthors)
+
+
+def test_a_writer_is_an_author_wherever_their_unapproved_line_is_copied(scenario, reviewer, admin):
+    propose(scenario, f"{SEED_PROMPT}\nKnow about ants.", actor=reviewer)
+    assert propose(scenario, f"{SEED_PROMPT}\nKnow about bees.", actor=admin).coauthors == []
+    with pytest.raises(Forbidden):
+        approve(propose(scenario, "Be brief.\nKnow about ants.", actor=admin), reviewer)
+
+
 def test_what_is_built_on_an_approved_text_is_not_its_authors(scenario, reviewer, admin):
     approve(propose(scenario, actor=reviewer), admin)
     assert approve(search(scenario).proposal, reviewer).status == "approved"
@@ -109,6 +125,27 @@ def test_an_approval_stops_counting_with_its_role(apply, pages, reviewer, second
     assert approve(proposal, admin).rollout.terms.traffic == 100
     remove_user(actor=admin, name="second-reviewer", reason="Left later.")
     assert approvers_of(Proposal.objects.get()) == ["second-reviewer", "admin"]
+
+
+@pytest.mark.parametrize("fate", ["removed", "demoted"])
+def test_an_approval_does_not_come_back_with_its_role_and_can_be_given_anew(apply, reviewer, admin, fate):
+    proposal = approve(propose(apply(review={"approvals": 2}).scenario), reviewer, traffic=5)
+    if fate == "removed":
+        remove_user(actor=admin, name="reviewer", reason="Left.")
+    else:
+        set_role(actor=admin, scenario=None, name="reviewer", role=Role.VIEWER)
+    add_user(name="reviewer", role=Role.REVIEWER)
+
+    assert approvers_of(approve(proposal, admin)) == ["admin"]
+    assert approve(proposal, reviewer, traffic=50).rollout.terms.traffic == 50
+    assert approvers_of(proposal) == ["reviewer", "admin"]
+
+
+def test_an_approval_outlasts_a_move_between_roles_that_may_approve(apply, reviewer, admin):
+    proposal = approve(propose(apply(review={"approvals": 2}).scenario), reviewer)
+    for role in (Role.ADMIN, Role.REVIEWER):
+        set_role(actor=admin, scenario=None, name="reviewer", role=role)
+    assert approvers_of(proposal) == ["reviewer"]
 
 
 def test_an_authors_approval_stops_counting_when_self_approval_is_turned_off(apply, reviewer, admin):

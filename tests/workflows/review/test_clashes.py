@@ -1,8 +1,10 @@
 import pytest
 from pytest_django.asserts import assertContains
 
-from evolution.core.errors import Forbidden
-from evolution.workflows.review.revisions import propose_again
+from evolution.core.errors import Forbidden, Stale
+from evolution.core.review.rebasing import Side
+from evolution.workflows.review.decisions import reject_proposal
+from evolution.workflows.review.revisions import propose_again, settle_clashes
 from tests.support.scenarios import approve, propose
 
 SHOP = "You run an online shop.\nBe brief."
@@ -72,6 +74,17 @@ def test_a_full_stop_does_not_clear_a_clash(clashing, api, admin):
     assert "clash" in [blocker["kind"] for blocker in edited["blockers"]]
     settled = api(admin, f"proposals/{edited['id']}/settle", {"keep": ["live", "proposed"]}).json()
     assert (settled["components"]["rules"], settled["clashes"]) == (TOYS, [])
+
+
+def test_reapplying_from_an_old_page_makes_no_twin(clashing, shop, admin):
+    stale, settled = clashing.follows, settle_clashes(actor=admin, proposal=clashing, keep=[Side.LIVE, Side.PROPOSED])
+    assert propose_again(actor=admin, proposal=stale) == settled
+    approve(propose(shop, None, max_steps=50), admin)
+    again = propose_again(actor=admin, proposal=stale)
+    assert (again.follows, again.clashes) == (settled, [])
+    reject_proposal(actor=admin, proposal=again, reason="Too warm.")
+    with pytest.raises(Stale):
+        propose_again(actor=admin, proposal=stale)
 
 
 def test_an_edit_to_the_file_is_merged_with_what_was_approved(shop, apply, admin):
