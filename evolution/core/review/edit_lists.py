@@ -31,6 +31,8 @@ class ContentEdit:
     new: ParameterValue | None
     passage: Edit | None = None
     """Where in the component it is, unless it changes the whole value."""
+    place: int = 0
+    """Where the passage's new words are in the changed component."""
     tied: tuple[str, ...] = ()
     """Other components that change with it, since a request might not be valid with only some of them."""
     number: int = 0
@@ -53,9 +55,6 @@ class ContentEdit:
         spans = word_diff(str(self.old or "").strip(), str(self.new or "").strip())
         return [Span(span.kind, shorten(span.text, LONGEST_EXCERPT)) for span in spans if span.text]
 
-    def value_in(self, content: Content) -> ParameterValue | None:
-        return content.parameters.get(self.name) if self.kind == "parameter" else content.components.get(self.name)
-
 
 @dataclass(frozen=True)
 class EditList:
@@ -69,20 +68,6 @@ class EditList:
         if unknown := set(ids) - {edit.id for edit in self.edits}:
             raise Stale(f"This proposal has no edit {shorten(min(unknown), 40)!r}. Load it again to see its edits.")
         return [edit for edit in self.edits if edit.id in ids]
-
-    def that_wrote(self, component: str, spans: Collection[tuple[int, int]]) -> list[ContentEdit]:
-        """Returns the edits whose new words lie in any of these spans of the changed component."""
-        own = [edit for edit in self.edits if edit.kind != "parameter" and component in (edit.name, *edit.tied)]
-        listed = {id(edit.passage): edit for edit in own}
-        passages = [edit.passage for edit in own if edit.passage]
-        passages += [each for each in self.respacing if each.component == component]
-        found, shift = [edit for edit in own if edit.passage is None], 0
-        for passage in sorted(passages, key=lambda each: (each.start, each.end)):
-            first, last = passage.start + shift, passage.start + shift + len(passage.new)
-            shift += len(passage.new) - len(passage.old)
-            if id(passage) in listed and any(first < end and start < last for start, end in spans):
-                found.append(listed[id(passage)])
-        return found
 
     def without(self, left_out: Collection[ContentEdit]) -> Content:
         """Returns the changed content, with these edits undone."""
@@ -112,9 +97,12 @@ def list_edits(before: Content, after: Content, kinds: Mapping[str, ComponentKin
         if old == new:
             continue
         passages = [] if old is None or new is None else _passage_edits(name, old, new, kinds[name])
-        listed = [each for each in passages if each.changes_words or kinds[name] in DESCRIBED]
-        respacing += [each for each in passages if listed and not (each.changes_words or kinds[name] in DESCRIBED)]
-        edits = [ContentEdit(_kind_of_edit(kinds[name]), name, each.old, each.new, each) for each in listed]
+        edits, shift, kind = [], 0, _kind_of_edit(kinds[name])
+        for each in passages:
+            if each.changes_words or kinds[name] in DESCRIBED:
+                edits.append(ContentEdit(kind, name, each.old, each.new, each, each.start + shift))
+            shift += len(each.new) - len(each.old)
+        respacing += [each for each in passages if edits and not (each.changes_words or kinds[name] in DESCRIBED)]
         by_name[name] = edits or [ContentEdit("component", name, old, new)]
     for name in sorted(by_name, key=lambda name: -len(by_name[name])):
         if sum(map(len, by_name.values())) > MOST_EDITS:

@@ -1,15 +1,19 @@
-"""Who or what first wrote each edit between two variants, and the failures that it was written for."""
+"""Who or what wrote each edit of a change and each line that has served, and the failures that they were for."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 
 from django.db.models import Prefetch
 
-from evolution.core.review.blame import Ancestry
-from evolution.core.review.edit_lists import ContentEdit
-from evolution.models import Evaluation, Problem, Proposal, Run, Step, TraceUse, Variant
+from evolution.core.content import Content, ParameterValue
+from evolution.core.errors import NotFound
+from evolution.core.review.blame import Blame, Block, blame, wrote
+from evolution.core.review.edit_lists import ContentEdit, list_edits
+from evolution.models import Decision, Deployment, Evaluation, Problem, Proposal, Run, Step, TraceUse, Variant
+from evolution.queries.review.approvals import latest_approvals
 from evolution.queries.scenarios.lineage import parent_ids
 
 # A search may come upon such a variant later, but did not write it.
@@ -62,15 +66,7 @@ def sources_of(edits: Sequence[ContentEdit], *, before: Variant, after: Variant)
     proposals = list(
         Proposal.objects.filter(scenario=after.scenario_id).only("variant", "follows", "author").order_by("id")
     )
-    parents = _parents(after, proposals)
-    variants = Variant.objects.in_bulk(_ancestors(after.pk, parents, stop_at=before.pk))
-    # Content that is reached again gains a parent, which may be its own descendant.
-    earlier = {
-        pk: [each for each in parents[pk] if each < pk or (each == parents[pk][0] and _was_measured_first(variant))]
-        for pk, variant in variants.items()
-    }
-    ancestry = Ancestry({pk: variant.content for pk, variant in variants.items()}, earlier)
-    writers = {edit.id: ancestry.writers(edit, variant=after.pk, base=before.content) for edit in edits}
+    variants, writers = _writers(edits, before, after, _parents(after, proposals))
     steps = _Steps({pk for found in writers.values() for pk in found if variants[pk].origin not in NOT_BY_A_STEP})
     written = {(edit.id, pk): steps.that_wrote(edit, child=pk) for edit in edits for pk in writers[edit.id]}
     failures = _failures({step for step, _ in written.values() if step})
@@ -93,9 +89,29 @@ def sources_of(edits: Sequence[ContentEdit], *, before: Variant, after: Variant)
     return {edit.id: [source(edit, writer) for writer in writers[edit.id]] for edit in edits}
 
 
-def _was_measured_first(variant: Variant) -> bool:
-    """Such a variant may be older than the parent that it got on joining the lineage."""
-    return variant.origin == Variant.Origin.SUBSET
+def _writers(
+    edits: Sequence[ContentEdit], before: Variant, after: Variant, parents: defaultdict[int, list[int]]
+) -> tuple[dict[int, Variant], dict[str, list[int]]]:
+    """Blames the variants between two, and gives them with each edit's writers. Words that only moved have none."""
+    known = _ancestors(before.pk, parents, stop_at=[after.pk]) - {after.pk}
+    variants = Variant.objects.in_bulk({before.pk, *_ancestors(after.pk, parents, stop_at=known)})
+
+    def birth(pk: int) -> tuple[int, ...]:
+        # One that was first made for measuring may be older than the parent that it got on joining the lineage.
+        was_measured = pk not in known and variants[pk].origin == Variant.Origin.SUBSET
+        return max((pk,), (*birth(parents[pk][0]), pk)) if was_measured and parents[pk] else (pk,)
+
+    # Content that is reached again gains a parent, which may be its own descendant.
+    earlier = {pk: [each for each in parents[pk] if birth(each) < birth(pk)] for pk in variants.keys() - known}
+    names = {name for edit in edits for name in (edit.name, *edit.tied)}
+    contents = {
+        pk: Content({name: each.components[name] for name in names & each.components.keys()}, each.parameters)
+        for pk, each in variants.items()
+    }
+    found = blame(contents, earlier, after.scenario.settings.kinds_of(names))
+    writers = {edit.id: found[after.pk].writers(edit, base=found[before.pk]) for edit in edits}
+    mover = [after.pk] if earlier[after.pk] == [before.pk] else []
+    return variants, {key: [pk for pk in each if pk not in known] or mover for key, each in writers.items()}
 
 
 def _parents(variant: Variant, proposals: Sequence[Proposal]) -> defaultdict[int, list[int]]:
@@ -107,11 +123,11 @@ def _parents(variant: Variant, proposals: Sequence[Proposal]) -> defaultdict[int
     return parents
 
 
-def _ancestors(variant: int, parents: defaultdict[int, list[int]], *, stop_at: int) -> set[int]:
+def _ancestors(variant: int, parents: defaultdict[int, list[int]], *, stop_at: Collection[int]) -> set[int]:
     found, waiting = set[int](), {variant}
     while waiting := waiting - found:
         found |= waiting
-        waiting = {parent for each in waiting - {stop_at} for parent in parents[each]}
+        waiting = {parent for each in waiting.difference(stop_at) for parent in parents[each]}
     return found
 
 
@@ -175,3 +191,85 @@ def _failures(steps: Collection[Step]) -> dict[int, list[Failure]]:
         return sorted(found, key=lambda each: (each.score or 0) - (each.score_after or 0))
 
     return {step.pk: failed(step) for step in steps}
+
+
+@dataclass(frozen=True)
+class Version:
+    """A variant, and the proposal that put it in place of the version before. The first baseline has none."""
+
+    variant: Variant
+    proposal: Proposal | None = None
+
+    @cached_property
+    def title(self) -> str:
+        return self.proposal.title if self.proposal else ""
+
+    @cached_property
+    def approvals(self) -> list[Decision]:
+        """Those that counted when it was deployed."""
+        if self.proposal is None:
+            return []
+        given = latest_approvals(self.proposal.decisions.all())
+        return [each for each in given if each.reviewer not in self.proposal.void_approvals]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """The edits by which a version wrote a block, each with its sources."""
+
+    version: Version
+    edits: list[tuple[ContentEdit, list[Source]]]
+
+
+class LineHistory:
+    def __init__(self, variant: Variant) -> None:
+        self.variant, self.versions = variant, versions_up_to(variant)
+        names = {name for version in self.versions for name in version.variant.components}
+        self._kinds = variant.scenario.settings.kinds_of(names)
+
+    @cached_property
+    def _blame(self) -> Blame:
+        contents = dict(enumerate(version.variant.content for version in self.versions))
+        return blame(contents, {number: [number - 1] for number in contents if number}, self._kinds)[len(contents) - 1]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self._blame.blocks
+
+    @property
+    def parameters(self) -> list[tuple[str, ParameterValue, Version]]:
+        """Lists each parameter with its value, and the version since which it has had that."""
+        values = self.variant.parameters
+        return [(name, values[name], self.versions[self._blame.set_by[name]]) for name in values]
+
+    def reasons_for(self, block: Block) -> list[Reason]:
+        """Traces a block to the failures that it was written for, the latest version first."""
+        reasons = []
+        for number, pieces in reversed(block.written.items()):
+            if (proposal := self.versions[number].proposal) is None:
+                continue
+            before, after = proposal.replaces, proposal.variant
+            listed = list_edits(before.content, after.content, self._kinds).edits
+            edits = [edit for edit in listed if any(wrote(edit, piece) for piece in pieces)]
+            sources = sources_of(edits, before=before, after=after)
+            reasons.append(Reason(self.versions[number], [(edit, sources[edit.id]) for edit in edits]))
+        return reasons
+
+
+def versions_up_to(variant: Variant) -> list[Version]:
+    """Follows approvals back to the first baseline, and lists them oldest first.
+
+    Each step goes to the variant that a proposal replaced, so whatever was rolled back in between is passed over.
+    """
+    scenario, chain, wanted = variant.scenario, [], variant.pk
+    deployments = scenario.deployments.filter(kind__in=[Deployment.Kind.PROMOTION, Deployment.Kind.BASELINE])
+    for served, proposal, replaced in deployments.values_list("variant", "proposal", "proposal__replaces"):
+        if served == wanted:
+            chain.append(proposal)
+            wanted = replaced
+    if not chain:
+        raise NotFound(f"{variant} has never served, so none of its lines has been approved.")
+    approved = scenario.proposals.filter(pk__in=chain).select_related("variant", "replaces")
+    proposals = sorted(approved.prefetch_related("decisions"), key=lambda each: -chain.index(each.pk))
+    first = proposals[0].replaces if proposals else variant
+    return [Version(first), *(Version(each.variant, each) for each in proposals)]

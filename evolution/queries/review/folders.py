@@ -6,7 +6,7 @@ from typing import Any
 from evolution.core.content import Content
 from evolution.core.review.rebasing import Merged, rebase
 from evolution.models import Variant
-from evolution.queries.review.line_history import LineHistory
+from evolution.queries.review.blame import versions_up_to
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Folder:
     def _last_served(self, live: Variant) -> Content:
         """Finds this folder's edits as they were when last approved. One that it no longer has was reverted in git."""
         mine, same = self.stored, ("pulled", "deployment", "sender", "key" if self.key else "place")
-        for version in reversed(LineHistory(live).versions):
+        for version in reversed(versions_up_to(live)):
             # A reviewer may have edited or reapplied what was sent.
             proposal = version.proposal
             while proposal and proposal.folder is None:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from django.http import HttpResponse
 
-from evolution.core.review.line_history import Block
+from evolution.core.review.blame import Block
 from evolution.core.text import digest
 from evolution.queries.people.access import scenario_for, variant_named
-from evolution.queries.review.line_history import LineHistory, Reason, Version
+from evolution.queries.review.blame import LineHistory, Reason, Version
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.views.base import PageRequest, scenario_page
 

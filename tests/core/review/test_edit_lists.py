@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from evolution.core.components import ComponentKind, split_front_matter
 from evolution.core.content import Content
 from evolution.core.errors import Stale
-from evolution.core.review.blame import Ancestry
 from evolution.core.review.edit_lists import MOST_EDITS, list_edits
 from evolution.core.structured import check_structured
 
@@ -142,20 +141,3 @@ def test_an_id_from_another_change_is_refused():
     [other] = listed({"rules": "A."}, {"rules": "A. B."}).edits
     with pytest.raises(Stale):
         listed({"rules": "A."}, {"rules": "A. C."}).named([other.id])
-
-
-@pytest.mark.parametrize(
-    ("texts", "writers"),
-    [
-        (["A.", "A. Be kind.", "A. Be kind. Ask first."], [[1], [2]]),
-        (["A. Be kind.", "A. Be very kind.", "A. Be always very kind."], [[1, 2]]),
-        (["A. Be kind.", "A.", "Ask first. A."], [[2], [1]]),
-        (["A.", "A. Be kind.", "A.", "A. Be kind."], [[3]]),
-        (["A. B. C.", "A. B. C. D.", "B. C. A."], [[], []]),
-    ],
-)
-def test_an_edit_is_traced_to_the_variants_that_made_it(texts, writers):
-    contents = {place: Content({"rules": text}) for place, text in enumerate(texts)}
-    ancestry, last = Ancestry(contents, {place: [place - 1] for place in contents}), len(texts) - 1
-    edits = list_edits(contents[0], contents[last], KINDS).edits
-    assert [ancestry.writers(edit, variant=last, base=contents[0]) for edit in edits] == writers
