@@ -9,17 +9,24 @@ from evolution.core.search.subsets import size_for_comparison
 from evolution.core.text import counted
 from evolution.models import SYSTEM, Actor, Check, Purpose, Run, Scenario, Variant
 from evolution.queries.people.access import require
+from evolution.queries.review.folders import Folder
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.jobs import ScoringJob
 from evolution.queries.search.plans import Plan, plan_evaluation
-from evolution.workflows.review.proposals import edited
+from evolution.workflows.review.pushes import pushed_content
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import end_run, queue_scoring
 from evolution.workflows.transactions import locked
 
 
 def start_check(
-    *, actor: Actor, scenario: Scenario, changes: Content, max_drop: float = MAX_DROP, strict: bool = False
+    *,
+    actor: Actor,
+    scenario: Scenario,
+    changes: Content,
+    folder: Folder | None = None,
+    max_drop: float = MAX_DROP,
+    strict: bool = False,
 ) -> Check:
     """Queues a measurement of the live variant with and without `changes`. It runs no test problem."""
     require(actor, Permission.PROPOSE, scenario)
@@ -27,7 +34,10 @@ def start_check(
         raise Invalid("max_drop is the score that may be lost, such as 0.02, and cannot be negative.")
     with locked(scenario):
         live = live_variant(scenario)
-        content = edited(live, changes)
+        change = pushed_content(live, changes, folder)
+        if names := ", ".join(dict.fromkeys(clash.name for clash in change.clashes)):
+            raise Invalid(f"This clashes with what has gone live since the pull, in {names}. Pull, and edit again.")
+        content = change.content
         check = Check(scenario=scenario, author=actor.username, live=live, max_drop=max_drop, strict=strict)
         check.is_first = not scenario.variants.in_lineage().filter(digest=content.digest).exists()
         check.variant = store_variant(scenario, content, origin=Variant.Origin.HAND, parent=live)

@@ -197,6 +197,13 @@ def test_figures_from_another_scorer_are_dropped(apply, scenario):
     assert (review.is_outdated, review.effects, review.plan(budget=100).calls) == (True, {}, 24)
 
 
+def test_an_edit_that_is_left_out_and_typed_back_keeps_its_first_writer(scenario, reviewer):
+    first = propose(scenario, RULES)
+    rest = leave_out(first, reviewer, "Be polite.")
+    back = edit_proposal(actor=reviewer, proposal=rest, changes=Content({"rules": RULES}), note="")
+    assert [source.variant for source in shown(back)["Be polite."].sources] == [first.variant]
+
+
 def test_measuring_is_not_started_twice_and_stops_with_its_proposal(scenario, reviewer):
     proposal = scored(scenario)
     first = measure(proposal, 6, last_run=0)

@@ -20,7 +20,7 @@ def date_roles(apps, schema_editor):
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("evolution", "0037_adaptations_and_misread_scores"),
+        ("evolution", "0038_ledger_and_scoring_jobs"),
     ]
 
     operations = [
