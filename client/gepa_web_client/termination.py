@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -9,6 +10,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -27,6 +29,9 @@ _holders = PerProcess(weakref.WeakSet[Outbox | Recorder])
 
 def emptied_on_sigterm(holder: Holder) -> Holder:
     _holders.get().add(holder)
+    # Celery's children run no exit handlers either.
+    if celery := sys.modules.get("celery.signals"):
+        celery.worker_process_shutdown.connect(_finish)
     return holder
 
 
@@ -47,7 +52,8 @@ class _Handler:
         is_final = self.programs_own is None and signal.getsignal(number) is self
         if is_final:
             signal.signal(number, signal.SIG_DFL)
-        thread = threading.Thread(target=_send_all, args=[is_final], name="gepa-web-sigterm", daemon=not is_final)
+        work = _finish_and_die if is_final else partial(_send_all, is_final=False)
+        thread = threading.Thread(target=work, name="gepa-web-sigterm", daemon=not is_final)
         try:
             thread.start()
         except RuntimeError:  # The interpreter is shutting down, and the last try at exit is under way.
@@ -61,17 +67,24 @@ class _Handler:
             self.programs_own(number, frame)
 
 
-def _send_all(is_final: bool) -> None:
+def _finish_and_die() -> None:
+    try:
+        _finish()
+    finally:
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _finish(**_: object) -> None:
+    _send_all(is_final=True)
+
+
+def _send_all(*, is_final: bool) -> None:
     """Unless `is_final`, the program may go on, so its running calls are left to end and nothing is dropped."""
     deadline = time.monotonic() + (FLUSH_SECONDS if is_final else HANDLER_DELAY_SECONDS)
-    try:
-        holders = list(_holders.get())
-        for recorder in (each for each in holders if isinstance(each, Recorder)):
-            (recorder.release_all if is_final else recorder.release)()
-        for outbox in (each for each in holders if isinstance(each, Outbox)):
-            outbox.expect_to_stop()
-            if not outbox.flush(max(0, deadline - time.monotonic())) and is_final:
-                outbox.discard()
-    finally:
-        if is_final:
-            os.kill(os.getpid(), signal.SIGTERM)
+    holders = list(_holders.get())
+    for recorder in (each for each in holders if isinstance(each, Recorder)):
+        (recorder.release_all if is_final else recorder.release)()
+    for outbox in (each for each in holders if isinstance(each, Outbox)):
+        outbox.expect_to_stop()
+        if not outbox.flush(max(0, deadline - time.monotonic())) and is_final:
+            outbox.discard()

@@ -125,6 +125,19 @@ def test_a_multiprocessing_child_flushes_its_own_reports_and_not_its_parents(ser
     assert sessions(server) == ["child", "parent"], result.stderr
 
 
+def test_a_celery_child_sends_its_reports_as_it_ends(server, run):
+    run("""
+        from celery.concurrency.prefork import process_destructor
+        if os.fork() == 0:
+            outbox.GATHER_SECONDS = 600
+            client.variant("task").report(passed=True)
+            process_destructor(os.getpid(), 0)
+            os._exit(0)
+        os.wait()
+    """)
+    assert sessions(server) == ["task"]
+
+
 def test_locks_held_at_a_fork_do_not_hang_the_child(server, run):
     result = run("""
         client.variant("parent")
