@@ -9,6 +9,8 @@ HEADINGS = {"pass": "passed", "fail": "failed", None: "gave no verdict"}
 
 
 class PlainText:
+    is_for_posting = False
+
     def heading(self, text: str) -> str:
         return text
 
@@ -21,6 +23,8 @@ class PlainText:
 
 
 class Markdown(PlainText):
+    is_for_posting = True
+
     def heading(self, text: str) -> str:
         return f"### {self.sentence(text)}"
 
@@ -77,4 +81,6 @@ def _problem(result: dict[str, Any], style: PlainText, *, must_pass: bool) -> st
     got = f"{'had the error' if result['error'] else 'gave'} {style.quote(result['error'] or result['output'])}"
     expected = f", where {style.quote(result['expected'])} was expected" if result["expected"] else ""
     name = f"{'Must-pass problem' if must_pass else 'Problem'} {result['problem']}"
+    if style.is_for_posting and result.get("from_traffic"):
+        return f"- {name}, from {before} to {after}. It was made from traffic, so it is not quoted."
     return f"- {name}, from {before} to {after}: {style.quote(result['input'])} {got}{expected}."

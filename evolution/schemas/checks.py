@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from evolution.core.review.checks import Verdict
 from evolution.core.text import shorten
-from evolution.models import Check, Run
+from evolution.models import Check, Problem, Run
 from evolution.queries.review.cautions import MustPass
 from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.pair_texts import ShownPair
@@ -18,6 +18,8 @@ class ProblemResult(BaseModel, use_attribute_docstrings=True):
     """How the changed variant did on one problem. Long texts are shortened."""
 
     problem: int
+    from_traffic: bool
+    """Its texts are a customer's, and an erasure could not reach a copy of them."""
     input: str
     expected: str
     output: str
@@ -82,6 +84,7 @@ def _problem_result(pair: ShownPair) -> ProblemResult:
     output, error = (evaluation.output, evaluation.error) if evaluation else ("", "")
     return ProblemResult(
         problem=pair.problem.pk,
+        from_traffic=pair.problem.source_id is not None or pair.problem.origin == Problem.Origin.TRAFFIC,
         input=shorten(pair.problem.input, LONGEST_TEXT),
         expected=shorten(pair.problem.expected, LONGEST_TEXT),
         output=shorten(output, LONGEST_TEXT),

@@ -124,6 +124,16 @@ def test_the_next_push_keeps_a_reviewers_rewording(shop, admin, reviewer):
     assert (proposal.variant.components["rules"], proposal.clashes) == (reworded.replace(*LAST), [])
 
 
+def test_a_report_for_a_pull_request_quotes_no_customer(shop, admin, capsys):
+    commit(edit=("Be calm.", "Know ants."))
+    approve(push(shop), admin)
+    commit(edit=("Know ants.", "Be calm."))
+    for origin, is_quoted in (("file", True), ("traffic", False)):
+        shop.problems.update(origin=origin)
+        assert main(["check", "quiz", "prompts", "--markdown"]) == 1
+        assert ("on ants" in capsys.readouterr().out) == is_quoted
+
+
 def test_the_authors_of_unapproved_commits_cannot_approve(shop, admin):
     people = {name: add_user(name=name, role=Role.REVIEWER) for name in ("puller", "ann", "bob", "cat", "dan")}
     commit("Ann Lee <ann@example.com>", edit=FIRST)
