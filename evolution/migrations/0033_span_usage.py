@@ -1,11 +1,12 @@
 """Gives what a trace's spans have told one form, whichever release took them in."""
 
 from itertools import islice
+from typing import Any
 
 from django.db import migrations
 
 
-def to_one_form(apps, schema_editor):
+def to_one_form(apps: Any, _editor: object) -> None:
     traces = apps.get_model("evolution", "Trace").objects
     ids = iter(list(traces.exclude(trace_id="").filter(digest="").values_list("pk", flat=True)))
     while batch := list(traces.filter(pk__in=list(islice(ids, 500))).only("spans")):

@@ -12,6 +12,7 @@ from evolution.agents import transport as retries
 from evolution.agents.call_log import CallLog
 from evolution.agents.chat import Outage
 from evolution.agents.evaluator import Evaluator, Unanswered
+from evolution.agents.runners.episodes import episode_from
 from evolution.core.content import Content
 from evolution.core.problems import Example
 from evolution.core.settings.scenario import Settings
@@ -55,6 +56,12 @@ def test_messages_are_filled_once_and_never_with_the_answer(tmp_path):
         "In Dutch, at 0.3. {expected}",
         PROBLEM.input + ' as {"a": 1}',
     ]
+
+
+def test_an_agents_tool_calls_are_found_in_any_providers_messages():
+    step = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "find", "input": {"id": 7}}]}
+    episode = episode_from({"output": "Done.", "transcript": ["Starting.", {"step": 1}, step]})
+    assert episode.tool_calls == [[{"name": "find", "arguments": {"id": 7}}]]
 
 
 def test_a_function_gets_the_variant_and_no_answer_and_may_give_a_transcript(tmp_path):

@@ -16,6 +16,7 @@ from evolution.agents.chat import Message, Model, RequestFailed
 from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.transport import with_retries
 from evolution.core.content import Content
+from evolution.core.dialects import MessageReader
 from evolution.core.inputs import calls_in
 from evolution.core.problems import Example
 from evolution.core.settings.models import Endpoint
@@ -104,7 +105,8 @@ def episode_from(answer: object) -> Episode:
         ) from None
     entries = [given.transcript] if isinstance(given.transcript, str) else given.transcript or []
     output = "" if given.output is None else as_text(given.output)
-    calls = [made for entry in entries if isinstance(entry, dict) and (made := calls_in(entry))]
+    messages = MessageReader().messages([entry for entry in entries if isinstance(entry, dict)])
+    calls = [made for message in messages if (made := calls_in(message))]
     usage = given.model_dump(include=set(_Usage.model_fields))
     return Episode(output, list(map(_message, entries)), tool_calls=calls, **usage)
 

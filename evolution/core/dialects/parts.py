@@ -51,7 +51,7 @@ def first(fields: dict[str, Any], *keys: str) -> Any:
 def is_canonical(part: Any) -> bool:
     match part:
         case {"type": "text", "text": str()}:
-            return part.keys() <= {"type", "text", "cache_control"}
+            return set(part) <= {"type", "text", "cache_control"}
         case {"type": "image_url", "image_url": {"url": str(url)}}:
             return url.startswith(("data:", "http"))
         case {"type": "input_audio" | "file" as kind}:

@@ -92,7 +92,9 @@ class TraceReport(Reported):
     @cached_property
     def digest(self) -> str:
         at = self.at.timestamp() if self.at else None
-        return digest(self.model_dump(exclude_defaults=True, exclude=NOT_IN_DIGEST) | {"at": at})
+        # The transcript stands for a text that is left out.
+        ignored = NOT_IN_DIGEST if self.input and self.output else NOT_IN_DIGEST - {"transcript"}
+        return digest(self.model_dump(exclude_defaults=True, exclude=ignored) | {"at": at})
 
     def is_ahead_of(self, now: datetime) -> bool:
         return self.at is not None and self.at > now + CLOCK_SKEW

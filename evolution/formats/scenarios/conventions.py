@@ -22,6 +22,12 @@ ASSERTION = re.compile(
     r"|(is|contains)-(json|sql|xml|html|refusal|valid-[a-z-]+)(:|\Z)|(latency|cost|perplexity)\([\d.]+\)"
     r")|file://\S+\.(js|py)\b"
 )
+SCORER_OF_ASSERTION = {"equals": "exact", "contains": "contains", "icontains": "contains", "regex": "regex"}
+
+
+def scorer_asserted(answer: str) -> str | None:
+    """Names the scorer that does what a promptfoo assertion does. It is empty if none does, and None for plain text."""
+    return SCORER_OF_ASSERTION.get(found[0].rstrip(":"), "") if (found := ASSERTION.match(answer.strip())) else None
 
 
 def assertion_warnings(answers: Iterable[str]) -> list[str]:

@@ -68,13 +68,15 @@ class Reading:
     expects_numbers: bool = False
     advice: str = RENAME_INPUT
     needs_answers: bool = False
+    scorer: str = ""
     notes: list[str] = field(default_factory=list)
     """Collects what was left out, or was not read as it is written."""
     reader: MessageReader = field(default_factory=MessageReader)
 
     @classmethod
     def for_scorer(cls, columns: Columns, scoring: Scoring | Scorings) -> Self:
-        return cls(columns, scoring.why_unscorable, scoring.expects_numbers, needs_answers=not scoring.needs_no_answer)
+        check, needs_answers = scoring.why_unscorable, not scoring.needs_no_answer
+        return cls(columns, check, scoring.expects_numbers, needs_answers=needs_answers, scorer=scoring.name)
 
 
 def read_examples(source: Path | IO[bytes], reading: Reading) -> list[Example]:
@@ -91,6 +93,8 @@ def to_examples(source: Iterable[Row | BadRow], reading: Reading) -> list[Exampl
     for names in (reading.columns.input, reading.columns.expected):
         if rows and isinstance(names, list):
             _require_columns(rows, names)
+    if reading.needs_answers:
+        rows = _without_assertions(rows, reading)
     examples = [_to_example(row, reading) for row in rows]
     if reading.needs_answers:
         examples = _with_plain_answers(examples, rows, reading)
@@ -123,6 +127,25 @@ def usable_rows(source: Iterable[Row | BadRow], notes: list[str]) -> list[Row]:
     if archived:
         notes.append(f"Left out {counted(archived, 'row')} that Langfuse marks as archived.")
     return rows
+
+
+def _without_assertions(rows: list[Row], reading: Reading) -> list[Row]:
+    """Reads a promptfoo assertion as its answer if this scorer checks the same. Under another, right replies fail."""
+    kept = []
+    for row in rows:
+        answer = as_text(row.value.get(conventions.PROMPTFOO_ANSWER, "")) if isinstance(row.value, dict) else ""
+        if (scorer := conventions.scorer_asserted(answer)) is None:
+            kept.append(row)
+        elif scorer == reading.scorer or (scorer == "exact" and reading.scorer != "regex"):
+            kept.append(
+                replace(row, value=row.value | {conventions.PROMPTFOO_ANSWER: answer.partition(":")[2].strip()})
+            )
+    if left_out := len(rows) - len(kept):
+        cause = f"a promptfoo assertion that the {reading.scorer} scorer cannot check. The judge or a hook can."
+        if not kept:
+            raise Invalid(f"{rows[0].place}: Every expected answer is {cause}")
+        reading.notes.append(f"Left out {counted(left_out, 'row')} whose expected answer is {cause}")
+    return kept
 
 
 def _require_columns(rows: list[Row], wanted: list[str]) -> None:

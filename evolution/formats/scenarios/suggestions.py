@@ -145,6 +145,9 @@ def _scorers_for(answers: list[str], columns: Columns) -> list[tuple[str, str]]:
     if not (given := [answer for answer in answers if answer.strip()]):
         return [("judge", "there are no expected answers")]
     judge = ("judge", "no rule could match these answers")
+    if columns.expected == conventions.PROMPTFOO_ANSWER and any(map(conventions.ASSERTION.match, given)):
+        scorer, *others = {conventions.scorer_asserted(answer) for answer in given} - {None}
+        return [(scorer, "the answers are promptfoo's assertions of that"), judge] if scorer and not others else [judge]
     values = [conventions.decoded(answer) for answer in given]
     objects = [value for value in values if isinstance(value, dict)]
     calls = [*objects, *(item for value in values if isinstance(value, list) for item in value)]

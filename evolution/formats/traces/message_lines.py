@@ -92,7 +92,7 @@ class Exchanges:
 
 
 def _id_of(message: dict[str, Any]) -> str | None:
-    return id if isinstance(id := message.get("id"), str) and id else None
+    return str(message["id"]) if message.get("id") else None
 
 
 def _parts(message: dict[str, Any]) -> list[Any]:

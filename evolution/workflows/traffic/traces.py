@@ -133,7 +133,8 @@ def read_reports(
     kind: type[Report], given: Sequence[object], settings: Settings, receipt: Receipt
 ) -> Iterator[tuple[int, Report, Report]]:
     """Each valid report's index, the report as it came, and the report as it may be stored."""
-    redactor, reader = load_redactor(settings), MessageReader(variables_kept(settings))
+    redactor = load_redactor(settings)
+    reader = MessageReader(variables_kept(settings))
     for index, values in enumerate(given):
         try:
             report = kind.model_validate(values)

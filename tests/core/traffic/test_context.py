@@ -26,8 +26,8 @@ def nested(depth):
     return value
 
 
-def test_the_context_is_no_part_of_the_digest():
-    assert read(**CONTEXT).digest == read().digest != read(output="Hi").digest
+def test_the_context_is_no_part_of_the_digest_unless_it_stands_for_a_text():
+    assert read(output="Hi", **CONTEXT).digest == read(output="Hi").digest != read().digest != read(**CONTEXT).digest
 
 
 @pytest.mark.parametrize("name", ["turn", "variables", "transcript", "tags"])

@@ -130,9 +130,14 @@ def test_langfuse_items_lose_their_json_quotes_and_archived_ones_are_left_out():
     assert [each.expected for each in scored("rows.csv", table.getvalue(), "json")[0]] == [rows[0][1], rows[1][1]]
 
 
-def test_promptfoo_assertions_get_a_warning_and_other_colons_do_not():
-    _, [note] = scored("rows.csv", "input,__expected\na,icontains:norway\nb,is-json\nc,Note: x\nd,12:30\ne,python\n")
-    assert note.startswith("In 2 problems, the expected answer looks like a promptfoo assertion")
+def test_a_promptfoo_assertion_is_an_answer_only_for_a_scorer_that_checks_the_same():
+    table = "input,__expected\na,icontains: norway\nb,is-json\nc,Note: x\nd,12:30\ne,python\n"
+    examples, [note] = scored("rows.csv", table, "contains")
+    assert ([each.expected for each in examples], note[:14]) == (
+        ["norway", "Note: x", "12:30", "python"],
+        "Left out 1 row",
+    )
+    assert len(scored("rows.csv", table, "exact")[0]) == 3
 
 
 def read_line(row, **options):
