@@ -90,7 +90,7 @@ def describe_setup(settings: Settings) -> dict[str, Any]:
         "scorer": evolution.evaluate.identity,
     }
     if runner.calls_the_task_model or settings.alternatives:
-        setup["model"] = evolution.require_models().task.identity
+        setup["model"] = settings.model_named(None).identity
     if settings.alternatives:
         setup["alternatives"] = {name: each.identity for name, each in settings.alternatives.items()}
     if runner.identity:
@@ -120,7 +120,10 @@ class Evaluator:
         )
         judging = evolution.require_models().for_judging if self.scoring.uses_judge else None
         self.judge = MeteredModel(connect(judging), Role.JUDGE, judging) if judging else None
-        self.settings, endpoints = settings, [*evolution.endpoints.values(), *settings.alternatives.values()]
+        self.settings, endpoints = (
+            settings,
+            [*evolution.endpoints.values(), *settings.alternatives.values(), *settings.task_models.values()],
+        )
         named = {evolution.runner.api_key_env, *(each.api_key_env for each in endpoints)}
         self.keys = keys_in(os.environ, named=named)
 

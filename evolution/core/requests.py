@@ -65,7 +65,7 @@ class RequestFormat:
             model=task.model if task else None,
             options=task.options if task else {},
             input_columns=settings.input_columns,
-            alternative=str(name) if name in settings.alternatives else None,
+            alternative=str(name) if name in settings.alternatives | settings.task_models else None,
         )
 
     def resolved(self, components: Iterable[str]) -> Self:

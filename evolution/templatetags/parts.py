@@ -15,6 +15,7 @@ from evolution.core.components import STRUCTURED
 from evolution.core.review.diffs import Span, find_passage
 from evolution.core.review.quotes import new_side, quoted_spans
 from evolution.core.roles import Permission
+from evolution.core.settings.editable import TASK
 from evolution.core.text import as_text
 from evolution.models import Deployment, Scenario, Setup, User, Variant
 from evolution.queries.people.access import holds_everywhere
@@ -47,6 +48,9 @@ def request_drift(scenario: Scenario, deployment: Deployment, *, may_propose: bo
     rows = [(name, *(as_text(each) if each else "none" for each in values)) for name, *values in differences]
     is_in_canary = deployment.is_canary and not deployment.differences_from(scenario.settings, deployment.variant)
     shown = {"scenario": scenario, "deployment": deployment, "differences": rows}
+    settings, served = scenario.settings, scenario.settings.task_model(deployment.stable.content)
+    if settings.task_models and served and served.fields != settings.model_named(settings.task_name).fields:
+        shown |= {"served": served, "model_proposal": scenario.proposals.filter(key=TASK).first()}
     return shown | {"is_in_canary": is_in_canary, "may_propose": may_propose}
 
 

@@ -84,11 +84,10 @@ def test_two_reviewers_comment_request_a_change_approve_and_audit(installation, 
 
 
 def test_a_reviewer_settles_a_clash_and_overrides_old_evidence(installation, served_quiz, sign_up, tmp_path):
-    def apply(model):
-        models = {"models": {"task": {"url": served_quiz.url, "model": model}}}
-        installation.run("apply", write_scenario(tmp_path, evolution=models))
+    def apply(scorer):
+        installation.run("apply", write_scenario(tmp_path, url=served_quiz.url, evolution={"evaluate": scorer}))
 
-    apply("quiz")
+    apply("exact")
     installation.serve()
     author, page = sign_up("author"), sign_up("reviewer")
     author.goto("/scenarios/quiz/proposals/new/")
@@ -109,10 +108,10 @@ def test_a_reviewer_settles_a_clash_and_overrides_old_evidence(installation, ser
     page.get_by_role("button", name="Settle").click()
     expect(page.get_by_text("Projection:")).to_be_visible()
     expect(page.get_by_label("Reason to override")).to_have_count(0)
-    apply("another")
+    apply("contains")
     page.reload()
     expect(page.get_by_role("button", name="Score it again")).to_be_visible()
-    page.get_by_label("Reason to override").fill("The model was only renamed.")
+    page.get_by_label("Reason to override").fill("The new scorer is only more lenient.")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("status")).to_contain_text("is live")
     served = installation.call(page.token, "scenarios/quiz/variant")

@@ -34,7 +34,8 @@ class ChatRunner(Runner):
 
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
         super().__init__(settings, connect, stop)
-        self.models, self.connect, self.connecting = settings.evolution.require_models(), connect, Lock()
+        settings.evolution.require_models()
+        self.connect, self.connecting = connect, Lock()
         self.clients: dict[object, Model] = {}
 
     def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
@@ -75,7 +76,7 @@ class ChatRunner(Runner):
 
     def _client_for(self, content: Content) -> tuple[Model, dict[str, Any]]:
         """Returns a client of the variant's own model, and the fields that it adds to each request."""
-        endpoint = self.models.named(name := content.parameters.get(MODEL))
+        endpoint = self.settings.model_named(name := content.parameters.get(MODEL))
         with self.connecting:
             if name not in self.clients:
                 self.clients[name] = self.connect(endpoint)

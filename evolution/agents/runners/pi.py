@@ -35,7 +35,7 @@ OPTIONS_EXTENSION = (
 
 class PiRunner(CommandRunner):
     def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
-        endpoint = self.settings.evolution.require_models().named(content.parameters.get(MODEL))
+        endpoint = self.settings.model_named(content.parameters.get(MODEL))
         key = os.environ.get(endpoint.api_key_env or "", "").strip()
         if endpoint.api_key_env and not key:
             raise Outage(f"The model {endpoint.model} needs a key, and {endpoint.api_key_env} is not set.")

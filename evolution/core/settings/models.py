@@ -150,12 +150,6 @@ class Models(Section):
             raise ValueError(f"{min(taken)} means the task model, so give that alternative another name.")
         return self
 
-    def named(self, name: object) -> Endpoint:
-        """Returns the model that a `model` parameter picks. Any other name is sent to the task's address."""
-        if name is None:
-            return self.task
-        return self.alternatives.get(str(name)) or self.task.with_model(str(name))
-
     @property
     def for_reflection(self) -> Endpoint:
         # A cap that suits a short answer would cut every new prompt off.

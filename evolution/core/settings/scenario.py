@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain, count
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -70,6 +71,8 @@ class Settings(Declared):
     """The file's `columns.input`."""
     request_version: int = 1
     """It is 2 where version 1 sent something else, such as a conversation as JSON, so their scores stay apart."""
+    task_models: dict[str, Endpoint] = {}
+    """Each task model that it has had, if several, as `model` names it. A variant that names none is on the first."""
 
     @property
     def alternatives(self) -> dict[str, Endpoint]:
@@ -81,8 +84,47 @@ class Settings(Declared):
 
     @property
     def model_choices(self) -> list[str]:
-        """The task model and then its alternatives, as the `model` parameter names them. Empty with no alternative."""
-        return [self.evolution.require_models().task.model, *self.alternatives] if self.alternatives else []
+        """The task models and then the alternatives, as the `model` parameter names them. Empty with no alternative."""
+        return list(self._task_models | self.alternatives) if self.alternatives else []
+
+    @property
+    def task_name(self) -> str:
+        """What the `model` parameter calls the task model that the settings give now."""
+        task = self.evolution.require_models().task
+        return next(name for name, each in self._task_models.items() if each.fields == task.fields)
+
+    @property
+    def _task_models(self) -> dict[str, Endpoint]:
+        task = self.evolution.require_models().task
+        return self.task_models or {task.model: task}
+
+    def model_named(self, name: object) -> Endpoint:
+        """Returns the model that a `model` parameter picks. Any other name is sent to the first one's address."""
+        first = next(iter(self._task_models.values()))
+        if name is None:
+            return first
+        return (self._task_models | self.alternatives).get(str(name)) or first.with_model(str(name))
+
+    def after(self, earlier: "Settings") -> "Settings":
+        """Returns these settings with the earlier task models kept, so that no variant moves to another unmeasured.
+
+        What agents are not served, such as an address or a price, changes in place.
+        """
+        before, now = earlier.task_model(Content()), self.evolution.models
+        # No agent calls a simulation, so there is nothing to measure a real model against.
+        if not (before and now and self.task_model(Content())) or before.url == SIMULATED_URL != now.task.url:
+            return self.model_copy(update={"task_models": {}})
+        task, kept = now.task, earlier._task_models
+        taken = {*kept, *self.alternatives, *(self.parameters[MODEL].choices if MODEL in self.parameters else ())}
+        names = chain([task.model], (f"{task.model}@{number}" for number in count(2)))
+        same = (name for name, each in kept.items() if each.fields == task.fields)
+        name = next(chain(same, (name for name in names if name not in taken)))
+        # Only the first is part of the setup, which would otherwise change whenever a model is proposed.
+        has_moved = name in list(kept)[1:] and kept[name].identity != task.identity
+        models = kept | {name: task}
+        return self.model_copy(
+            update={"task_models": models if len(models) > 1 else {}, "generation": self.generation + has_moved}
+        )
 
     @property
     def all_parameters(self) -> dict[str, Parameter]:
@@ -98,7 +140,7 @@ class Settings(Declared):
         models = self.evolution.models
         if models is None or not (self.evolution.runner.calls_the_task_model or models.alternatives):
             return None
-        return models.named(content.parameters.get(MODEL))
+        return self.model_named(content.parameters.get(MODEL))
 
     def on_model(self, content: Content, name: str) -> Content:
         """Moves a variant to an alternative, or back to the task model."""
@@ -106,7 +148,7 @@ class Settings(Declared):
             raise Invalid("This scenario has no other model. Add one under evolution.models.alternatives.")
         if name not in (TASK, *choices):
             raise Invalid(f"There is no alternative {name!r}. Choose from {', '.join(choices)}.")
-        return self.canonical(content.updated(Content(parameters={MODEL: choices[0] if name == TASK else name})))
+        return self.canonical(content.updated(Content(parameters={MODEL: self.task_name if name == TASK else name})))
 
     def with_explicit_model(self, content: Content) -> Content:
         """Names the task model in a variant that leaves `model` out, if there are others to choose from."""
@@ -115,8 +157,9 @@ class Settings(Declared):
         return content.updated(Content(parameters={MODEL: self.model_choices[0]}))
 
     def canonical(self, content: Content) -> Content:
-        """Drops a `model` that only names the task model, so that moving back to it gives the same variant."""
-        if MODEL in self.parameters or content.parameters.get(MODEL) not in self.model_choices[:1]:
+        """Drops a `model` that only names the first task model, so that moving back to it gives the same variant."""
+        names = self.model_choices or list(self.task_models)
+        if MODEL in self.parameters or content.parameters.get(MODEL) not in names[:1]:
             return content
         return Content(content.components, {name: each for name, each in content.parameters.items() if name != MODEL})
 

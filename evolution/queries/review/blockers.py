@@ -13,7 +13,7 @@ from evolution.core.review.concerns import Concern, blocker
 from evolution.core.review.slices import clearly_worse
 from evolution.core.scorers import Scoring
 from evolution.core.search.subsets import MODULUS
-from evolution.core.text import counted, digest, shorten
+from evolution.core.text import as_text, counted, digest, shorten
 from evolution.models import Decision, Proposal, Run
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.models.runs import UNFINISHED
@@ -23,6 +23,7 @@ from evolution.queries.review.copies import copied_traffic
 from evolution.queries.review.evidence import Comparison, evidence_for, evidence_splits, slices_in
 from evolution.queries.review.trades import margin_of
 from evolution.queries.review.versions import earlier_versions
+from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.search.plans import current_setup
 from evolution.queries.traffic.copies import erasures_quoted_by
 
@@ -177,6 +178,22 @@ def _old_evidence(findings: Findings) -> Iterator[Concern]:
         yield blocker("old_evidence", f"Its scores are out of date: the {what} changed after {run} began.")
 
 
+def _other_request(findings: Findings) -> Iterator[Concern]:
+    """Finds settings that an approval would serve too, though both sides of its evidence had them."""
+    scenario = findings.proposal.scenario
+    deployment = current_deployment(scenario)
+    differences = deployment.differences_from(scenario.settings) if deployment.stored_request else []
+    # An agent that is served no model has been calling one of its own choice.
+    has_model = deployment.request_format(deployment.stable).model is not None
+    if changes := [
+        f"{name} from {shorten(as_text(served or 'none'), 100)} to {shorten(as_text(tested or 'none'), 100)}"
+        for name, served, tested in differences
+        if has_model or name not in ("model", "options")
+    ]:
+        text = f"Approving it also changes the request that agents are served: {', '.join(changes)}."
+        yield blocker("changes_request", f"{text} Its scores do not measure that.")
+
+
 def _changed_splits(proposal: Proposal, run: Run) -> list[Split]:
     """Lists the judged splits that now hold other problems. The database sums their ids, so that no row is fetched."""
     # Tuning leaves the test split out on purpose. Any other run would have used one, had there been one.
@@ -284,5 +301,6 @@ CHECKS = [
     Check(_customers_words),
     Check(_erased_words),
     Check(_old_evidence),
+    Check(_other_request),
     Check(_unfinished_scoring),
 ]

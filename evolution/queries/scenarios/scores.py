@@ -12,6 +12,7 @@ import numpy as np
 from django.db.models import Max
 from numpy.typing import NDArray
 
+from evolution.core.content import Content
 from evolution.core.problems import Split
 from evolution.core.statistics import Estimate, mean_score
 from evolution.models import Purpose, Run, Scenario, Scorecard, Setup, Variant
@@ -66,8 +67,8 @@ def latest_setup(scenario: Scenario) -> Setup | None:
 
 
 def is_on_own_model(scenario: Scenario, setup: Setup) -> bool:
-    evolution = scenario.settings.evolution
-    own = evolution.models.task.identity if evolution.models and evolution.runner.calls_the_task_model else None
+    model = scenario.settings.task_model(Content())
+    own = model.identity if model else None
     return not setup.imported_from and setup.description.get("model") == own
 
 

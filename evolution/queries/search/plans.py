@@ -107,7 +107,7 @@ def _resolved_settings(scenario: Scenario, seed: int | None, model: Endpoint | N
     if model:
         if not scenario.settings.evolution.runner.calls_the_task_model:
             raise Invalid("This scenario's agent picks its own model, so it cannot be given another.")
-        evolution["gepa"]["max_cost"] = None
+        evolution["gepa"]["max_cost"], values["task_models"] = None, {}
         # The judge stays, or two models would be held to two standards.
         own = scenario.settings.evolution.models
         evolution["models"] = Models(task=model, judge=own.for_judging if own else None).model_dump()

@@ -19,6 +19,7 @@ from evolution.agents.evaluator import Evaluator, Result, describe_setup
 from evolution.agents.meters import MeteredModel
 from evolution.agents.reflection import Reflector, Rewrite
 from evolution.agents.triage import MOST_PROBES, Triage
+from evolution.core.content import Content
 from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.problems import Example, Split
 from evolution.core.settings.models import TASK, Endpoint
@@ -99,10 +100,13 @@ class _Driver:
 
     def triage_for(self, variant: Variant) -> Triage:
         """Gives each declared model its own triage, since one that answers says nothing of another that is down."""
-        settings, control = self.run.settings, self.run.start.content
-        model = name if (name := variant.parameters.get(MODEL)) in settings.alternatives else TASK
+        settings, control, name = self.run.settings, self.run.start.content, variant.parameters.get(MODEL)
+        declared = settings.task_models | settings.alternatives
+        model = name if name in declared else TASK
         if model not in self.triages:
-            control = settings.on_model(control, model) if settings.alternatives else control
+            if declared:
+                own = settings.model_named(None).model if model == TASK else model
+                control = settings.canonical(control.updated(Content(parameters={MODEL: own})))
             self.triages[model] = Triage(self.evaluator, control, self.probes, self.halted)
         return self.triages[model]
 

@@ -225,7 +225,7 @@ def edited(variant: Variant, changes: Content) -> Content:
         if not variant.scenario.settings.editable([name]):
             raise Forbidden(f"The runner may execute {name}, so it changes only by the scenario's files on the server.")
     declared = variant.scenario.settings.all_parameters
-    for name, value in changes.parameters.items():
+    for name, value in changes.parameters.items() - variant.parameters.items():
         if name not in declared:
             raise Invalid(f"There is no parameter {name!r}. {suggestion(name, declared)}")
         if cause := declared[name].why_invalid(value):

@@ -41,6 +41,7 @@ from evolution.workflows.scenarios.settings import (
     store_settings,
     with_page_settings,
 )
+from evolution.workflows.scenarios.task_model import model_notes, propose_task_model
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.transactions import locked
 
@@ -174,7 +175,11 @@ def _update(
     proposal = None
     if merged.content.digest != live.digest:
         proposal = propose_content(actor, scenario, merged, origin=Variant.Origin.FILE, note=f"Applied {source}")
-    proposal, warnings = proposal or rubric_proposal, warnings + rubric_notes
+    model_proposal = propose_task_model(actor, scenario, earlier=earlier)
+    proposal, warnings = (
+        proposal or model_proposal or rubric_proposal,
+        warnings + model_notes(model_proposal) + rubric_notes,
+    )
     return Applied(scenario, created=False, changed=bool(keys or proposal), proposal=proposal, warnings=warnings)
 
 

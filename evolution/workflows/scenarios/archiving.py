@@ -10,6 +10,7 @@ from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.workflows.audit import record_event, require_reason
+from evolution.workflows.scenarios.named_models import update_named_models
 from evolution.workflows.search.runs import end_run
 from evolution.workflows.transactions import locked
 
@@ -42,6 +43,8 @@ def restore_scenario(*, actor: Actor, scenario: Scenario) -> None:
             each.archived_at = None
             each.save(update_fields=["archived_at"])
             record_event(actor, AuditAction.SCENARIO_RESTORED, each)
+    scenario.refresh_from_db()
+    update_named_models(scenario)
 
 
 def _require_may_archive(actor: Actor, scenario: Scenario) -> None:

@@ -1,7 +1,4 @@
-"""Keeps the models that scenarios chose by name as the operator's models.yaml has them.
-
-Another address, model or option makes another setup, so its scores stay apart. Deployments keep their own requests.
-"""
+"""Keeps the models that scenarios chose by name as the operator's models.yaml has them."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -18,6 +15,7 @@ from evolution.queries.scenarios.settings import model_names, with_named_models
 from evolution.workflows.audit import record_event
 from evolution.workflows.ratings.judges import follow_settings
 from evolution.workflows.scenarios.settings import audited_models, store_settings
+from evolution.workflows.scenarios.task_model import propose_task_model
 from evolution.workflows.transactions import locked
 
 
@@ -39,7 +37,7 @@ def _follow_once(_path: Path, _text: bytes) -> None:
 
 def update_named_models(scenario: Scenario) -> None:
     """Updates a scenario's models. If it cannot follow the file it keeps them, and `model_warnings` says why."""
-    if scenario.parent_id or not model_names(scenario):
+    if scenario.parent_id or scenario.archived_at or not model_names(scenario):
         return
     with suppress(Invalid):
         models = named_models()
@@ -56,3 +54,4 @@ def _update(scenario: Scenario, models: dict[str, Endpoint]) -> None:
             before, after, reason = audited_models(earlier), audited_models(updated), "models.yaml was changed."
             record_event(SYSTEM, AuditAction.MODELS_UPDATED, scenario, reason=reason, before=before, after=after)
             follow_settings(SYSTEM, scenario)
+            propose_task_model(SYSTEM, scenario, earlier=earlier)

@@ -6,6 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
+from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
 from evolution.core.roles import Permission
 from evolution.core.seen import Seen, require_unchanged
@@ -22,6 +23,7 @@ from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.ratings.judges import follow_settings, with_live_rubrics
 from evolution.workflows.rollouts.checkpoints import recount
 from evolution.workflows.rollouts.environments import release_undeclared
+from evolution.workflows.scenarios.task_model import keeping_served_model, model_notes, propose_task_model
 from evolution.workflows.traffic.recount import recount_sessions
 from evolution.workflows.traffic.standards import changing_settings
 from evolution.workflows.transactions import locked
@@ -54,21 +56,22 @@ def change_settings(
         _require_workable(scenario, settings)
         scenario.page_settings = scenario.page_settings | after
         notes = store_settings(scenario, settings)
-        if scenario.settings != settings:
+        if with_live_rubrics(scenario, settings) != settings:
             notes.append("The judge keeps the rubric that is live in its own scenario, since that changes by review.")
         if earlier.evolution.models != settings.evolution.models:
             before, after = before | audited_models(earlier), after | audited_models(settings)
         record_event(actor, AuditAction.SETTINGS_CHANGED, scenario, reason=reason, before=before, after=after)
         follow_settings(actor, scenario)
         release_undeclared(actor, scenario)
-        return notes + _consequences(scenario, earlier) + serving_warnings(scenario)
+        notes += _consequences(scenario, earlier)
+        return notes + model_notes(propose_task_model(actor, scenario, earlier=earlier)) + serving_warnings(scenario)
 
 
 def store_settings(scenario: Scenario, settings: Settings) -> list[str]:
     """Saves the scenario with these settings, and counts its traffic again as they require. Needs its lock."""
     earlier, began = scenario.settings, timezone.now()
     with changing_settings(scenario):
-        scenario.stored_settings = with_live_rubrics(scenario, settings).model_dump()
+        scenario.stored_settings = with_live_rubrics(scenario, keeping_served_model(scenario, settings)).model_dump()
         scenario.save()
         # Sessions are counted again first, since a change of standard edits them as they are counted now.
         notes = recount_sessions(scenario, earlier=earlier.traces.counting)
@@ -139,7 +142,7 @@ def _consequences(scenario: Scenario, earlier: Settings) -> list[str]:
 def _scored_by(settings: Settings) -> list[object]:
     """Returns those parts of a setup that a page can change."""
     evolution = settings.evolution
-    called = [each for role, each in evolution.endpoints.items() if role != "reflection"]
+    called = filter(None, [settings.task_model(Content()), evolution.endpoints.get("judge")])
     return [evolution.evaluate.identity, *(each.identity for each in (*called, *settings.alternatives.values()))]
 
 

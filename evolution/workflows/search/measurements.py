@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 
+from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Example, Split
 from evolution.core.roles import Permission
+from evolution.core.settings.parameters import MODEL
 from evolution.models import SYSTEM, Actor, Problem, Proposal, Purpose, Run, Variant
 from evolution.queries.installation import model_named
 from evolution.queries.people.access import require
@@ -44,11 +46,18 @@ def measure_variant(
         plan = plan_evaluation(scenario, model=model_named(model) if model else None)
         if not plan.splits[split]:
             raise Invalid(f"{scenario} has no {split} problems.")
-        if model and any("model" in each.parameters for each in (variant, beside or variant)):
-            raise Invalid("This variant names its own model, in a parameter. Change that to try another.")
+        if model:
+            variant, beside = _on_any_model(variant), beside and _on_any_model(beside)
         sides, problems = [beside or variant, variant], {split: plan.splits[split]}
         job = ScoringJob.of(Purpose.MEASUREMENT, plan, sides, problems, samples=samples)
         return queue_scoring(actor, job, samples=samples, foreground=foreground)
+
+
+def _on_any_model(variant: Variant) -> Variant:
+    """Returns the variant with no `model` parameter, which would override the model that it is to be run on."""
+    parameters = {name: value for name, value in variant.parameters.items() if name != MODEL}
+    content = Content(variant.components, parameters)
+    return store_variant(variant.scenario, content, origin=Variant.Origin.SUBSET, parent=None)
 
 
 def try_input(*, actor: Actor, proposal: Proposal, example: Example) -> Run:

@@ -75,9 +75,9 @@ def test_a_file_that_names_require_override_is_told_to_delete_it(apply, value):
         apply(review={"require_override": value})
 
 
-def test_another_task_model_outdates_the_evidence_until_it_is_scored_again(apply, pages, api, reviewer):
+def test_another_address_of_the_task_model_outdates_the_evidence_until_it_is_scored_again(apply, pages, api, reviewer):
     proposal = scored(apply().scenario)
-    apply(evolution={"models": {"task": {"url": UNUSED_URL, "model": "another"}}})
+    apply(evolution={"models": {"task": {"url": f"{UNUSED_URL}/moved", "model": "quiz"}}})
     page = pages(reviewer).get(proposal.get_absolute_url())
     assertContains(page, "out of date: the task model changed")
     assertContains(page, "Score it again")

@@ -13,6 +13,7 @@ from evolution.models import SYSTEM, Proposal, Scenario
 from evolution.queries.review.blockers import Findings
 from evolution.views.scenarios.settings_form import SECTIONS
 from evolution.workflows.ratings.judges import prepare_judge
+from evolution.workflows.scenarios.archiving import archive_scenario, restore_scenario
 from evolution.workflows.scenarios.named_models import update_named_models
 from evolution.workflows.scenarios.settings import change_settings
 from evolution.workflows.search.runs import start_search
@@ -172,51 +173,40 @@ def test_a_file_that_was_applied_by_an_earlier_release_owns_what_is_not_the_defa
     assert (BUDGET in form, "evolution.gepa.concurrency" in form, TASK in form) == (True, False, False)
 
 
-def test_a_corrected_model_is_used_at_once_with_its_own_scores_and_served_only_by_approval(
-    made, models_file, api, admin, reviewer
+def test_a_corrected_model_is_proposed_and_served_only_by_its_own_approval(
+    made, models_file, pages, api, admin, reviewer
 ):
     def served():
         return api(admin, "scenarios/quiz/variant").json()["request"]["model"]
 
-    proposal = finish(propose(made).evidence_run).proposal
     models_file(small={"model": "small-2"})
-    api(admin, f"proposals/{proposal.pk}/score", {})
-    run = made.runs.first()
-    assert run.settings.evolution.models.task.model == "small-2"
-    assert finish(run).metric_calls == proposal.evidence_run.metric_calls > 0
+    page, proposal = pages(admin).get(PAGE), Proposal.objects.get()
+    assertContains(page, proposal.get_absolute_url())
     assert served() == "small-1"
     assert made.events.get(action="models.updated").after["evolution.models"]["task"]["model"] == "small-2"
-    approve(proposal, reviewer, override="It is a test.")
+    approve(finish(proposal.evidence_run).proposal, reviewer, override="")
     assert served() == "small-2"
+    assertNotContains(pages(admin).get(PAGE), proposal.get_absolute_url())
 
 
-def test_pages_lead_from_a_corrected_model_to_its_being_served(made, models_file, pages, api, admin, reviewer):
-    client, editor = pages(admin), "/scenarios/quiz/proposals/new/"
-    assertNotContains(client.get(PAGE), editor)
+def test_an_archived_scenario_follows_its_named_model_once_it_is_restored(made, models_file, pages, admin):
+    archive_scenario(actor=admin, scenario=made, reason="Done.")
     models_file(small={"model": "small-2"})
-    for words in ("small-1", "small-2", f'<a href="{editor}">'):
-        assertContains(client.get(PAGE), words)
-    page = client.get(editor)
-    assertContains(page, "however small")
-    form = form_with("note", page) | {"note": "Serve the corrected model."}
-    [text] = [name for name in form if name.startswith("component:")]
-    client.post(editor, form | {text: f"{SEED_PROMPT} Thanks."})
-    approve(finish(Proposal.objects.get().evidence_run).proposal, reviewer, override="Same score.", traffic=10)
-    assertContains(client.get(PAGE), "The canary has the new settings")
-    client.post("/scenarios/quiz/widen/", {"deployment": 2, "traffic": 100})
-    assert api(admin, "scenarios/quiz/variant").json()["request"]["model"] == "small-2"
-    assertNotContains(client.get(PAGE), "Agents are served another request")
+    pages(admin).get(PAGE)
+    assert not Proposal.objects.exists()
+    restore_scenario(actor=admin, scenario=made)
+    assert Proposal.objects.get().variant.parameters["model"] == "small-2"
 
 
 def test_a_change_leaves_a_run_as_it_began_and_blocks_proposals_with_old_scores(made, save):
     finish(propose(made).evidence_run)
     run = start_search(actor=SYSTEM, scenario=made)
-    page = save({TASK: "large"})
-    for words in (f"Run {run.pk} keeps", "Score 1 open proposal again", "until the next approval"):
+    page = save({TASK: "large", SCORER: "contains"})
+    for words in (f"Run {run.pk} keeps", "Score 1 open proposal again", "waits for review as proposal"):
         assertContains(page, words)
     run.refresh_from_db()
     assert run.settings.evolution.models.task.model == "small-1"
-    assert "old_evidence" in [each.kind for each in Findings(Proposal.objects.get()).blockers]
+    assert "old_evidence" in [each.kind for each in Findings(Proposal.objects.earliest("id")).blockers]
 
 
 @pytest.mark.parametrize("is_broken", [False, True])

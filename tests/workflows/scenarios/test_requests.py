@@ -44,14 +44,14 @@ def test_what_is_served_changes_only_by_approval_and_comes_back_with_a_rollback(
         return [each["request"]["model"] for each in (answer, answer["canary"]) if each]
 
     def is_flagged():
-        return b"served another request" in pages(reviewer).get(scenario.get_absolute_url()).content
+        return b"not the task model as it is set now" in pages(reviewer).get(scenario.get_absolute_url()).content
 
     scenario = apply().scenario
     assert not is_flagged()
     applied = apply(evolution=OTHER_MODEL)
     scenario = applied.scenario
-    assert (served(), is_flagged(), "(model)" in applied.warnings[0]) == (["quiz"], True, True)
-    proposal = propose(scenario)
+    assert (served(), is_flagged(), "waits for review" in applied.warnings[0]) == (["quiz"], True, True)
+    proposal = applied.proposal
     assert api(agent, f"scenarios/quiz/variant?id={proposal.variant.name}").json()["request"]["model"] == "other"
     approve(proposal, reviewer, traffic=10, override="A test.")
     assert served() == ["quiz", "other"]

@@ -203,7 +203,7 @@ def test_the_proposal_leads_with_the_trade_and_the_guard_holds_it(priced, quiz, 
     page = pages(reviewer).get(proposal.get_absolute_url()).text
 
     assert page.index("and 95% cheaper: about $85.50 a month") < page.index('aria-label="Decision"')
-    assert Findings(proposal).blockers == []
+    assert [blocker.kind for blocker in Findings(proposal).blockers] == ["partial_loss"]
     rollout = approve(proposal, reviewer).rollout
     assert rollout.terms.floors[Metric.COST] == pytest.approx(0.00055)
     serve(scenario, proposal.variant, 200, 0.8, cost=0.0005)
@@ -219,7 +219,7 @@ def test_a_clear_loss_beyond_the_margin_still_blocks(priced, quiz):
     quiz.too_hard = ("figs",)
     proposal = cheaper(priced(evolution={"test": problems("test", 60)}), within=0.05)
 
-    assert [blocker.kind for blocker in Findings(proposal).blockers] == ["loss"]
+    assert [blocker.kind for blocker in Findings(proposal).blockers] == ["loss", "partial_loss"]
 
 
 def test_problems_that_could_choose_a_variant_make_no_claim(priced):

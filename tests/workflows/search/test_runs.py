@@ -74,7 +74,7 @@ def test_a_scenario_has_one_search_at_a_time(scenario):
     [
         {"tasks": problems("validation", 7)},
         {"evaluate": "contains"},
-        {"models": {"task": {"url": "http://model.invalid/v1", "model": "another"}}},
+        {"models": {"task": {"url": "http://model.invalid/v2", "model": "quiz"}}},
     ],
 )
 def test_old_scores_are_not_passed_off_as_new_after_a_change_during_a_pause(apply, reviewer, change):
