@@ -1,6 +1,7 @@
 """Lets someone hold two roles in one place, dates each role, and records the folder that a proposal was sent from."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import django.utils.timezone
 from django.db import migrations, models
@@ -8,7 +9,7 @@ from django.db import migrations, models
 import evolution.models.fields
 
 
-def date_roles(apps, schema_editor):
+def date_roles(apps: Any, schema_editor: Any) -> None:
     """A role is older than every approval, unless its user was once removed."""
     database = schema_editor.connection.alias
     memberships = apps.get_model("evolution", "Membership").objects.using(database)

@@ -1,9 +1,11 @@
 """Where an open proposal stands, as the inbox shows it to one person."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
 
 from evolution.core.review.concerns import Concern
 from evolution.core.roles import Permission
@@ -12,6 +14,8 @@ from evolution.queries.people.access import permissions_of
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import evidence_splits
+
+STALE_LISTED_FOR = timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,20 @@ def awaiting_review(scenario: Scenario, user: User) -> list[Proposal]:
         for each in proposals.annotate(has_decisions=Exists(Decision.objects.filter(proposal=OuterRef("pk"))))
         if (standing_of(each, user).awaits_user if each.has_decisions else _may_review(each, user))
     ]
+
+
+def left_stale(user: User, scenarios: QuerySet[Scenario]) -> QuerySet[Proposal]:
+    """Selects someone's proposals that went stale lately, and that nobody has reapplied or pushed again."""
+    later = Proposal.objects.filter(scenario=OuterRef("scenario"), key=OuterRef("key"), pk__gt=OuterRef("pk"))
+    stale = Proposal.objects.filter(
+        ~Exists(later.exclude(key="")),
+        scenario__in=scenarios,
+        status=Proposal.Status.STALE,
+        closed_at__gt=timezone.now() - STALE_LISTED_FOR,
+        successors=None,
+    )
+    own = [each.pk for each in stale.only("author", "coauthors") if user.username in each.authors]
+    return Proposal.objects.filter(pk__in=own).select_related("scenario", "variant", "replaces")
 
 
 def _may_review(proposal: Proposal, user: User) -> bool:

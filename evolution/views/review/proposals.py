@@ -17,7 +17,7 @@ from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approval_obstacle, approvers_of, revisable_components, void_approvals
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.discussions import locks_of, series_of, threads_of
-from evolution.queries.review.standing import standing_of
+from evolution.queries.review.standing import left_stale, standing_of
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.scenarios.lineage import steps_leading_to
 from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, valid, wants_fragment
@@ -48,6 +48,7 @@ def inbox(request: PageRequest) -> HttpResponse:
     context = {
         "page": page,
         "rows": rows,
+        "stale": left_stale(request.user, scenarios),
         "scenarios": scenarios,
         "to_rate": scenarios_to_rate(request.user),
     }

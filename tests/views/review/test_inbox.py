@@ -5,7 +5,7 @@ from django.utils.html import strip_tags
 
 from evolution.core.roles import Role
 from evolution.models import SYSTEM, Membership, Run
-from evolution.workflows.review.revisions import request_changes
+from evolution.workflows.review.revisions import propose_again, request_changes
 from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.tuning import start_cycle
 from tests.support.scenarios import approve, finish, propose, search
@@ -99,3 +99,11 @@ def test_proposals_of_every_origin_are_named_for_what_they_change(apply, pages, 
         "Add 1 word to rules",
     ]
     assert all(proposal.title in pages(admin).get("/").text for proposal in made)
+
+
+def test_a_stale_proposal_stays_in_its_authors_inbox_until_it_is_reapplied(scenario, pages, reviewer, admin):
+    stale = propose(scenario, actor=reviewer)
+    approve(propose(scenario, None, temperature=0.5), admin)
+    assert [list(pages(user).get("/").context["stale"]) for user in (reviewer, admin)] == [[stale], []]
+    propose_again(actor=admin, proposal=stale)
+    assert not pages(reviewer).get("/").context["stale"]
