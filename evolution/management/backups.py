@@ -9,12 +9,13 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 from django.apps import apps
 from django.core.management import CommandError, call_command
 from django.core.management.color import no_style
-from django.db import connection, connections, transaction
+from django.db import connection, connections, router, transaction
 from django.db.migrations.executor import MigrationExecutor
 
 from evolution.management.base import pending_migrations
@@ -74,11 +75,23 @@ def _opened(path: Path) -> Iterator[None]:
         "OPTIONS": {},
     }
     try:
-        call_command("migrate", database=FILE, verbosity=0)
+        with _every_query_sent_to(FILE):
+            call_command("migrate", database=FILE, verbosity=0)
         yield
     finally:
         connections[FILE].close()
         del connections[FILE], connections.settings[FILE]
+
+
+@contextmanager
+def _every_query_sent_to(database: str) -> Iterator[None]:
+    """Otherwise a data migration that names no database would read and change the installation's own."""
+    route = SimpleNamespace(db_for_read=lambda *_, **__: database, db_for_write=lambda *_, **__: database)
+    router.routers.insert(0, route)
+    try:
+        yield
+    finally:
+        router.routers.remove(route)
 
 
 def _copy_tables(source: str, destination: str) -> None:

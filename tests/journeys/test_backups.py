@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from django.db import connection
 
 from tests.releases.history import make_history
+from tests.releases.record import HERE
 from tests.support.installation import Installation, spare_database
 
 pytestmark = pytest.mark.slow
@@ -48,3 +50,11 @@ def test_every_row_of_every_table_survives_a_backup_and_a_move(committed, tmp_pa
             source.run("restore", backup)
             restored = rows_of(source)
             assert [table for table in original if restored[table] != original[table]] == []
+
+
+def test_an_earlier_releases_backup_is_migrated_as_its_own_database_would_be(new_installation, tmp_path):
+    recorded, upgraded = HERE / "0.2.0/data", Installation(tmp_path / "upgraded", "")
+    shutil.copytree(recorded, upgraded.folder / "data")
+    upgraded.run("migrate")
+    new_installation.run("restore", recorded / "db.sqlite3")
+    assert new_installation.count_rows() == upgraded.count_rows()
