@@ -89,7 +89,8 @@ class Approval(Body):
     traffic: float | None = None
     """In percent. By default the first of the stages, or else 100."""
     stages: list[float] = []
-    floors: dict[Metric, float] | None = None
+    floors: dict[Metric, float | None] | None = None
+    """Each takes the place of that metric's default floor, and null removes it. An empty object removes them all."""
     """In place of the whole set that the projection gives."""
     margin: float | None = None
     reason: str = ""

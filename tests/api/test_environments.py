@@ -46,3 +46,12 @@ def test_an_environment_that_leaves_the_file_follows_production(proposal, api, r
     assert "declares no environment" in api(reviewer, DEPLOY, {"variant": "baseline-v0"}).json()["detail"]
     with pytest.raises(Invalid, match="cannot name an environment"):
         apply(environments=["a/b"])
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+def test_a_rejected_change_leaves_the_environment_that_served_it(proposal, api, reviewer, is_its_own):
+    staged = proposal if is_its_own else propose(proposal.scenario, "Know about bees.")
+    api(reviewer, DEPLOY, {"variant": staged.variant.name})
+    api(reviewer, f"proposals/{proposal.pk}/reject", {"reason": "It is rude."})
+    served = api(reviewer, FETCH).json()
+    assert (served["id"], served["promoted"]) == ((staged.variant.name, True), ("baseline-v0", False))[is_its_own]

@@ -1,7 +1,7 @@
 """The terms on which a variant is approved, and which sessions its canary takes."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Self
@@ -15,6 +15,7 @@ NOTABLE_RISE = 1.02
 
 Floors = dict[Metric, float]
 """The worst that each metric may be, which is a ceiling where lower is better."""
+FloorChanges = Mapping[Metric, float | None]
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,13 @@ def pessimistic_floors(projection: Projections, metrics: Iterable[Metric]) -> Fl
         if (figure := projection.get(metric))
     }
     return {metric: float(f"{end:.4g}") for metric, end in ends.items() if end is not None}
+
+
+def with_changes(floors: Floors, changes: FloorChanges | None) -> Floors:
+    """Sets the floors that a reviewer gave, and keeps the others. None removes one, and an empty set removes all."""
+    if changes is None:
+        return floors
+    return {metric: floor for metric, floor in {**floors, **changes}.items() if changes and floor is not None}
 
 
 def floors_within(floors: Floors, within: float, *, live: Projections) -> Floors:

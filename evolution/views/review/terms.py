@@ -34,11 +34,10 @@ class TermsForm(forms.Form):
             raise forms.ValidationError("Give percentages, such as 50, 100.") from None
 
     def arguments(self) -> dict[str, Any]:
-        """Returns the rollout terms. An empty field sets no floor; with no floor fields, the projection sets them."""
+        """Returns the rollout terms. An empty field sets no floor, and the projection sets any that has no field."""
         given = valid(self)
-        floors = {metric: given[metric] for metric in Metric if given[metric] is not None}
-        has_floors = any(metric in self.data for metric in Metric)
-        return {name: given[name] for name in self.base_fields} | {"floors": floors if has_floors else None}
+        floors = {metric: given[metric] for metric in Metric if metric in self.data}
+        return {name: given[name] for name in self.base_fields} | {"floors": floors or None}
 
 
 @dataclass(frozen=True)

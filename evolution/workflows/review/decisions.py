@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Stale
-from evolution.core.guard.rollouts import Floors, Terms, most_cautious
+from evolution.core.guard.rollouts import FloorChanges, Terms, most_cautious, with_changes
 from evolution.core.roles import Permission
 from evolution.core.text import storable
 from evolution.models import Decision, Proposal, User
@@ -18,6 +18,7 @@ from evolution.queries.rollouts.deployments import current_deployment, require_c
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.review.proposals import close_proposal
 from evolution.workflows.rollouts.deployments import checked_terms, promote
+from evolution.workflows.rollouts.environments import release_rejected
 from evolution.workflows.transactions import locked
 
 
@@ -29,7 +30,7 @@ def approve_proposal(
     reason: str = "",
     traffic: float | None = None,
     stages: Sequence[float] = (),
-    floors: Floors | None = None,
+    floors: FloorChanges | None = None,
     margin: float | None = None,
     override: str = "",
     blockers_shown: Collection[str] | None = None,
@@ -44,9 +45,9 @@ def approve_proposal(
         seen = require_current(scenario, deployment)
         findings = Findings(proposal)
         projection = live_projection(proposal, findings.evidence)
-        floors = floors_of(proposal, projection) if floors is None else floors
+        limits = with_changes(floors_of(proposal, projection), floors)
         within = margin_of(proposal, findings.evidence) or 0
-        asked = Terms.asked(traffic=traffic, stages=stages, floors=floors, margin=margin, within=within)
+        asked = Terms.asked(traffic=traffic, stages=stages, floors=limits, margin=margin, within=within)
         terms = asdict(checked_terms(scenario, asked))
         override = _answer_for_blockers(actor, findings, storable(override).strip(), shown=blockers_shown)
         passed = {"blockers": [blocker.kind for blocker in findings.blockers]} | findings.blind.audited
@@ -76,6 +77,7 @@ def reject_proposal(*, actor: User, proposal: Proposal, reason: str) -> Proposal
             reviewer=actor.username, verdict=Decision.Verdict.REJECT, reason=reason, deployment=seen
         )
         close_proposal(actor, proposal, Proposal.Status.REJECTED, reason=reason)
+        release_rejected(actor, proposal)
     return proposal
 
 

@@ -6,7 +6,7 @@ from evolution.core.roles import Permission
 from evolution.core.structured import check_structured
 from evolution.core.text import storable
 from evolution.core.traffic.traces import PRODUCTION
-from evolution.models import Actor, Pin, Scenario, Variant
+from evolution.models import Actor, Pin, Proposal, Scenario, Variant
 from evolution.queries.people.access import require, variant_named
 from evolution.queries.rollouts.environments import Environment, pinned_variant
 from evolution.workflows.audit import record_event
@@ -35,6 +35,12 @@ def release_undeclared(actor: Actor, scenario: Scenario) -> None:
     """Returns to production's variant each environment that is no longer declared. Needs the scenario's lock."""
     for pin in scenario.pins.exclude(environment__in=scenario.settings.environments):
         _point(actor, scenario, pin.environment, None, reason="The scenario no longer declares it.")
+
+
+def release_rejected(actor: Actor, proposal: Proposal) -> None:
+    """Returns to production's variant each environment that serves a rejected change. Needs the scenario's lock."""
+    for pin in proposal.scenario.pins.filter(variant=proposal.variant):
+        _point(actor, proposal.scenario, pin.environment, None, reason=f"Proposal {proposal.pk} was rejected.")
 
 
 def _point(actor: Actor, scenario: Scenario, environment: str, variant: Variant | None, *, reason: str) -> None:

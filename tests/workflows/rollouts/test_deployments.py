@@ -111,3 +111,20 @@ def test_a_stale_proposal_is_laid_over_the_new_live_variant(scenario, reviewer):
     again = propose_again(actor=SYSTEM, proposal=loser)
     assert (again.variant.components["rules"], again.variant.parameters["temperature"]) == ("The winner.", 0.7)
     assert (again.replaces, again.decisions.count()) == (live_variant(scenario), 0)
+
+
+@pytest.mark.parametrize(
+    ("sent", "held"),
+    [
+        ({"avg_latency_ms": 900}, {"pass_rate", "avg_latency_ms"}),
+        ({"pass_rate": None, "cost": 1}, {"cost"}),
+        ({}, set()),
+    ],
+)
+def test_a_floor_that_the_api_sends_leaves_the_other_default_floors(scenario, api, reviewer, sent, held):
+    report(scenario, *sessions(100, 0.8))
+    proposal = finish(propose(scenario).evidence_run).proposal
+    defaults = api(reviewer, f"proposals/{proposal.pk}").json()["floors"]
+    body = {"deployment": 1, "floors": sent, "override": "A test."}
+    floors = api(reviewer, f"proposals/{proposal.pk}/approve", body).json()["floors"]
+    assert floors == {metric: (defaults | sent)[metric] for metric in held}
