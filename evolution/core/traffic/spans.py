@@ -60,7 +60,7 @@ class PartialTrace:
     """What each span but the root is `inside`."""
     failed_ids: list[str] = field(default_factory=list)
     replies: dict[str, tuple[str, int, int]] = field(default_factory=dict)
-    """For each model call: its `reply`, its start and its end."""
+    """For each model call that may have a twin: its `reply`, its start and its end."""
     instrumentations: dict[str, str] = field(default_factory=dict)
 
     def as_stored(self) -> dict[str, Any]:
@@ -91,8 +91,9 @@ class PartialTrace:
             self.summed_tokens = max(self.summed_tokens or 0, span.tokens)
         elif span.tokens is not None:
             self.usage[span.span_id] = span.tokens
-            self.replies[span.span_id] = span.reply, span.start_ns, span.end_ns
-            self.instrumentations[span.span_id] = span.instrumentation
+            if span.inside is not None or span.reply:
+                self.replies[span.span_id] = span.reply, span.start_ns, span.end_ns
+                self.instrumentations[span.span_id] = span.instrumentation
         texts: dict[str, Any] = {}
         for name, (rank, value) in span.claims.items():
             if name not in self.ranks or rank > self.ranks[name]:

@@ -117,7 +117,8 @@ def _logged_messages(record: Record) -> dict[str, Any]:
     if not record.has("transcript") and is_messages(messages := decoded(record.get("messages"))):
         known["transcript"] = messages
     if isinstance(usage := record.first(["message.usage"]), dict) and not record.has("tokens"):
-        known["tokens"] = sum(count for name in USAGE_PARTS if isinstance(count := usage.get(name), int))
+        counts = [to_number(usage[name], ".", whole=True) for name in USAGE_PARTS if not is_blank(usage.get(name))]
+        known["tokens"] = sum(counts) if counts and all(isinstance(each, int | float) for each in counts) else None
         known |= _named(record, {"model": ("message.model",)})
     return known
 

@@ -1,10 +1,12 @@
 """What a span says about its trace: in our attributes, or OpenTelemetry's, OpenInference's, LangSmith's or Vercel's."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from evolution.core.dialects import MessageReader, failure_in
+from evolution.core.dialects.bodies import FILTERED
 from evolution.core.inputs import INSTRUCTING, decoded, text_of
 from evolution.core.text import as_text, digest, shorten, storable_json
 from evolution.core.traffic.context import CONTEXT_FIELDS
@@ -31,6 +33,7 @@ STANDARD_NAMES = {
     "environment": ("deployment.environment.name", "deployment.environment"),
     "model": ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "ai.model.id"),
 }
+TEMPLATE_VARIABLES = "llm.prompt_template.variables"
 STANDARD_FIELDS = {key: name for name, keys in STANDARD_NAMES.items() for key in keys}
 # Where a span has two names for one field, the later in this order is taken.
 PREFERENCE = {key: place for place, key in enumerate([*reversed(STANDARD_FIELDS), *OWN_NAMES])}
@@ -53,11 +56,10 @@ ASIDES = {
 # What OpenInference sends in place of a text or an image that it was told to hide.
 HIDDEN = "__REDACTED__"
 HIDDEN_WARNING = f"Texts that the instrumentation hid, as {HIDDEN}, were left out, so those traces cannot be replayed."
-DROPPED_WARNING = (
-    "A span had dropped attributes, so its numbered messages were not read. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
-)
+DROPPED_WARNING = "A span lost attributes, so its trace may lack values. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
 CUT_WARNING = "A span's messages were cut off, and so were not read. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
 MESSAGE_LISTS = ("gen_ai.input.messages", "gen_ai.output.messages", "pydantic_ai.all_messages", "ai.prompt.messages")
+MAY_HAVE_FAILED = re.compile(f'"(?:error|{"|".join(FILTERED)})"')
 LONGEST_ERROR = 500
 
 
@@ -89,7 +91,7 @@ def facts_of(
                 error = _failure(attributes) or None
     elif kind == "prompt" and isinstance(filled := decoded(attributes.get("gen_ai.prompt")), dict):
         found["variables"] = Standing.STANDARD, filled
-    if isinstance(filled := decoded(attributes.get("llm.prompt_template.variables")), dict):
+    if TEMPLATE_VARIABLES in attributes and isinstance(filled := decoded(attributes[TEMPLATE_VARIABLES]), dict):
         found["variables"] = Standing.STANDARD, filled
     if error is not None:
         found["feedback"] = Standing.GUESS, shorten(f"{ENDED_IN_ERROR} {error}".strip(), LONGEST_ERROR)
@@ -130,11 +132,15 @@ def _whole_ones(attributes: dict[str, Any], warnings: list[str], *, has_dropped:
     if has_dropped:
         sides = ("input", "output") if attributes.get("output.value") else ("input",)
         attributes = {key: each for key, each in attributes.items() if not any(FLATTENED[s].match(key) for s in sides)}
-        warnings += [DROPPED_WARNING] * (not attributes.get("input.value"))
-    texts = ((key, text) for key in MESSAGE_LISTS if isinstance(text := attributes.get(key), str))
-    if cut := [key for key, text in texts if text.startswith("[{") and not text.rstrip().endswith("]")]:
-        warnings.append(CUT_WARNING)
-    return {key: each for key, each in attributes.items() if key not in cut} if cut else attributes
+        warnings.append(DROPPED_WARNING)
+        match decoded(attributes.get("output.value")):
+            case {"usage": {"total_tokens": int(tokens)}}:
+                attributes.setdefault("llm.token_count.total", tokens)
+    for key in MESSAGE_LISTS:
+        if isinstance(text := attributes.get(key), str) and text.startswith("[{") and text.rstrip()[-1] != "]":
+            attributes = attributes | {key: None}
+            warnings.append(CUT_WARNING)
+    return attributes
 
 
 def _failure(attributes: dict[str, Any]) -> str:
@@ -142,15 +148,18 @@ def _failure(attributes: dict[str, Any]) -> str:
     match attributes.get("gen_ai.response.finish_reasons") or attributes.get("llm.finish_reason"):
         case [str(reason), *_] | str(reason):
             return failure_in({"role": "assistant", "finish_reason": reason})
-    return failure_in(decoded(attributes.get("gen_ai.output.messages") or attributes.get("output.value")))
+    reply = str(attributes.get("gen_ai.output.messages") or attributes.get("output.value"))
+    # Looking for the words is far quicker than parsing every reply again.
+    return failure_in(decoded(reply)) if MAY_HAVE_FAILED.search(reply) else ""
 
 
 def _own_value(name: str, value: Any, reader: MessageReader) -> Any:
+    if name not in ("input", "output", "transcript"):
+        return value
     with suppress(RecursionError):
-        if name in ("input", "transcript"):
-            return reader.conversation(decoded(value)) or value
-        if name == "output" and (reply := reader.reply(decoded(value))):
-            return answer_in(reply)
+        if name == "output":
+            return answer_in(reply) if (reply := reader.reply(decoded(value))) else value
+        return reader.conversation(decoded(value)) or value
     return value
 
 
@@ -187,7 +196,7 @@ def _texts(
         found["variables"] = Standing.GUESS, asked.state
     elif not encloses and (transcript := _transcript(attributes, reader, asked, answered)):
         found["transcript"] = Standing.STANDARD, transcript
-    if any(HIDDEN in value for value in attributes.values() if isinstance(value, str)):
+    if HIDDEN in "".join([value for value in attributes.values() if isinstance(value, str)]):
         warnings.append(HIDDEN_WARNING)
         return {name: claim for name, claim in found.items() if HIDDEN not in as_text(claim[1])}
     return found

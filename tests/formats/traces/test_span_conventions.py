@@ -174,7 +174,7 @@ def test_an_old_question_is_not_taken_for_the_last_where_attributes_were_dropped
     request = {"model": "m", "messages": [{"role": "user", "content": text} for text in ("Old?", "New?")]}
     attributes = REPLY | flattened("Old?") | ({"input.value": json.dumps(request)} if whole else {})
     facts = facts_of(attributes, trace_id="t", span_id="a", is_root=True, start_ns=1, end_ns=2, has_dropped=True)
-    assert (trace_of(facts).input, bool(facts.warnings)) == (("New?", False) if whole else ("", True))
+    assert (trace_of(facts).input, len(facts.warnings)) == ("New?" if whole else "", 1)
 
 
 def test_a_filtered_reply_is_an_error():
