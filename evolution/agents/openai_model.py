@@ -150,11 +150,10 @@ class OpenAIModel:
     def _attempt(self, request: dict[str, Any]) -> Reply:
         billed: list[Reply] = []
         try:
-            reply = self._send(request, self.adaptations.get(shape := shape_of(request), ()), billed)
+            reply = self._send(request, self.adaptations.get(shape_of(request), ()), billed)
         except Exception:
             charge_failed_attempt(billed[-1] if billed else None)
             raise
-        self.adaptations[shape] = reply.adaptations
         for name in reply.adaptations:
             current_log().warn(f"The model {request['model']} {ADAPTATIONS[name].effect}.")
         return reply
@@ -198,7 +197,8 @@ class OpenAIModel:
                 return replace(reply, latency_ms=(time.monotonic() - started) * 1000, adaptations=adaptations)
             failure, headers = ProviderError.read(inner, headers=response.headers), response.headers
         if (further := adaptation_for(failure.status, failure.words, sent=sent)) and further.name not in adaptations:
-            return self._send(request, (*adaptations, further.name), billed)
+            self.adaptations[shape_of(request)] = adaptations = (*adaptations, further.name)
+            return self._send(request, adaptations, billed)
         raise self._classified(failure, headers)
 
     def _reply(self, document: object, said: str, usage: Reply) -> Reply:

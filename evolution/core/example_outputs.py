@@ -38,7 +38,7 @@ def example_output(answer: str, components: Mapping[str, str], kinds: Mapping[st
     return None
 
 
-def _replies(answer: str, validator: Any) -> Iterator[object]:
+def _replies(answer: str, validator: Any) -> Iterator[Any]:
     """Yields the replies that would give this answer, with the most direct first."""
     fields, required = validator.schema.get("properties", {}), validator.schema.get("required", [])
 
