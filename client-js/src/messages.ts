@@ -11,6 +11,8 @@ const PROSE = ["rules", "skill", "agent_command", "text"];
 export class Messages {
   readonly prose: Map<string, string>;
   readonly fillable: Map<string, string>;
+  /** The variables that the templates name. */
+  readonly used: string[];
   readonly #templates: Template[];
   readonly #examples: string[];
   readonly #isListed: boolean;
@@ -30,8 +32,8 @@ export class Messages {
     this.#isListed = Array.isArray(form.inputColumns);
     this.#isConversation = turnsOf(text).length > 0;
     const sent = form.messages.length ? form.messages.map((each) => each.content) : [...this.prose.values()];
-    const used = sent.flatMap((each) => this.#namesIn(each));
-    this.#turns = inputTurns(text, used, this.#isListed);
+    this.used = sent.flatMap((each) => this.#namesIn(each));
+    this.#turns = inputTurns(text, this.used, this.#isListed);
     this.#last = this.#turns.findLastIndex((each) => each.get("role") === "user");
     const said = textOf(this.#turns[this.#last]?.get("content") ?? null);
     const others = filtered(variables, (name) => name !== "input");

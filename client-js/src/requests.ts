@@ -68,6 +68,15 @@ export function buildRequest(
   request.set("messages", messages.build());
   const tools = [...jsonTexts(form, content, "tools").values()].flatMap(parse);
   if (tools.length) request.set("tools", tools);
+  const offered = others.get("tools");
+  if (!messages.used.includes("tools") && Array.isArray(offered) && offered.some(nameOfTool)) {
+    for (const name of ["tool_choice", "parallel_tool_calls"]) {
+      const value = others.get(name) ?? "";
+      if (value !== "") request.set(name, value);
+    }
+    const byName = new Map([...offered.filter(nameOfTool), ...tools].map((tool) => [nameOfTool(tool), tool]));
+    request.set("tools", [...byName.values()]);
+  }
   for (const [name, text] of jsonTexts(form, content, "response_schema")) {
     if (!request.has("response_format")) request.set("response_format", responseFormat(name, parse(text)));
   }
@@ -75,6 +84,12 @@ export function buildRequest(
   const further = request.get("extra_body");
   request.delete("extra_body");
   return toPlain(further instanceof Map ? merged(request, further, request) : request) as ChatRequest;
+}
+
+function nameOfTool(tool: Json): string | undefined {
+  const definition = tool instanceof Map ? tool.get("function") : undefined;
+  const name = definition instanceof Map ? definition.get("name") : undefined;
+  return typeof name === "string" ? name : undefined;
 }
 
 function responseFormat(name: string, schema: Json): Fields {

@@ -25,6 +25,7 @@ from gepa_web_client.templates import (
 Turn = dict[str, Any]
 
 PROSE = ("rules", "skill", "agent_command", "text")
+TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
 MODEL_OPTIONS = {
     "model",
     "temperature",
@@ -56,6 +57,9 @@ def build_request(
     request["messages"] = messages.build()
     if tools := [tool for each in _json_texts(form, content, "tools").values() for tool in json.loads(each)]:
         request["tools"] = tools
+    if "tools" not in messages.used and (offered := _tools_in(variables)):
+        request |= {name: variables[name] for name in TOOL_OPTIONS if variables.get(name) not in (None, "")}
+        request["tools"] = list({tool["function"]["name"]: tool for tool in [*offered, *tools]}.values())
     for name, each in _json_texts(form, content, "response_schema").items():
         schema = json.loads(each)
         if not ("name" in schema and isinstance(schema.get("schema"), dict) and "type" not in schema):
@@ -63,6 +67,13 @@ def build_request(
         request.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
     further = {name: value for name, value in request.pop("extra_body", {}).items() if name not in request}
     return request | ({"extra_body": further} if further else {})
+
+
+def _tools_in(variables: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns the function tools in the variable `tools`, which a line of a fine-tuning file has."""
+    given = tools if isinstance(tools := variables.get("tools"), list) else []
+    functions = (each for each in given if isinstance(each, dict) and isinstance(each.get("function"), dict))
+    return [each for each in functions if isinstance(each["function"].get("name"), str)]
 
 
 def split_input(form: RequestFormat, given: Any, variables: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
@@ -112,7 +123,8 @@ class _Messages:
         self.examples = _json_texts(form, content, "examples")
         self.is_conversation = bool(turns_of(text))
         sent = [each["content"] for each in self.templates] or self.prose.values()
-        self.turns = _input_turns(text, used=set().union(*map(self.names_in, sent)), is_listed=self.is_listed)
+        self.used: set[str] = set().union(*map(self.names_in, sent))
+        self.turns = _input_turns(text, used=self.used, is_listed=self.is_listed)
         self.last = max((n for n, turn in enumerate(self.turns) if turn["role"] == "user"), default=None)
         said = "" if self.last is None else text_of(self.turns[self.last].get("content"))
         named = fields_of(text) or {}

@@ -12,7 +12,15 @@ from evolution.core.settings.scenario import Settings
 from evolution.core.structured import descriptions_in, is_wrapped_schema, parsed, why_malformed, why_refused
 from evolution.core.templates import is_named, listed, placeholders_in, value_of, variables_in
 from evolution.core.text import as_text, counted
-from evolution.core.variables import TOOL_RESULTS, recorded_results, templates_of, variables_of, variables_wanted
+from evolution.core.variables import (
+    TOOL_OPTIONS,
+    TOOL_RESULTS,
+    recorded_results,
+    templates_of,
+    tools_in,
+    variables_of,
+    variables_wanted,
+)
 
 
 def request_warnings(settings: Settings, content: Content, examples: Iterable[Example]) -> list[str]:
@@ -94,7 +102,9 @@ def _unfilled(settings: Settings, content: Content, problems: list[Example]) -> 
 
 def _unused(settings: Settings, content: Content, problems: list[Example]) -> Iterator[str]:
     wanted, messages = variables_wanted(settings, content), settings.evolution.runner.messages
-    columns = dict.fromkeys(name for problem in problems for name in problem.extra if name != TOOL_RESULTS)
+    columns = dict.fromkeys(
+        name for problem in problems for name in problem.extra if name not in _sent_as_tools(problem)
+    )
     is_listed = isinstance(settings.input_columns, list)
     has_user_message = any(message.role == "user" for message in messages)
     names_input = "input" in wanted or (isinstance(settings.input_columns, str) and settings.input_columns in wanted)
@@ -109,6 +119,10 @@ def _unused(settings: Settings, content: Content, problems: list[Example]) -> It
             f"No template uses the {noun} {', '.join(unused)}, so the task model never sees {them}. "
             f"To send a column, write {listed(unused[:1])} in the prompt, or list it under columns.input."
         )
+
+
+def _sent_as_tools(problem: Example) -> tuple[str, ...]:
+    return (TOOL_RESULTS, *TOOL_OPTIONS) if tools_in(problem.extra) else (TOOL_RESULTS,)
 
 
 def _about_turns(settings: Settings, content: Content, problems: list[Example]) -> Iterator[str]:
@@ -135,6 +149,7 @@ def _about_turns(settings: Settings, content: Content, problems: list[Example]) 
         if not why_malformed(text, ComponentKind.TOOLS)
         for each in parsed(text)
     }
+    tools |= {tool["function"]["name"] for problem in recorded for tool in tools_in(problem.extra)}
     if unknown := {name for problem in recorded for name in recorded_results(problem)} - tools:
         yield f"{TOOL_RESULTS} has results of {', '.join(sorted(unknown))}, which no tools component offers."
 

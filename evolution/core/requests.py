@@ -21,7 +21,7 @@ from evolution.core.settings.scenario import Settings
 from evolution.core.structured import is_wrapped_schema, parsed, worked_examples
 from evolution.core.templates import fill, is_named, placeholders_in, sole_variable
 from evolution.core.text import as_text
-from evolution.core.variables import variables_wanted
+from evolution.core.variables import TOOL_OPTIONS, tools_in, variables_wanted
 
 __all__ = ["request_for", "request_warnings", "variables_wanted"]
 
@@ -135,7 +135,13 @@ def build_request(form: RequestFormat, content: Content, text: str, variables: M
 
     The expected answer is not among its inputs, so no rewrite of a template can leak it.
     """
-    return _without_messages(form, content) | {"messages": _Messages(form, content, text, variables).build()}
+    request, messages = _without_messages(form, content), _Messages(form, content, text, variables)
+    if "tools" not in messages.used and (given := tools_in(variables)):
+        # Where both define a tool, the variant's definition is the one under test.
+        tools = {tool["function"]["name"]: tool for tool in [*given, *request.get("tools", [])]}
+        request |= {name: variables[name] for name in TOOL_OPTIONS if variables.get(name) not in (None, "")}
+        request["tools"] = list(tools.values())
+    return request | {"messages": messages.build()}
 
 
 def _flattened(request: dict[str, Any]) -> dict[str, Any]:
@@ -174,7 +180,8 @@ class _Messages:
         self.examples = _texts(form, content, ComponentKind.EXAMPLES)
         self.is_conversation = bool(turns_of(text))
         sent = [each["content"] for each in self.templates] or self.prose.values()
-        self.turns = _input_turns(text, used=set().union(*map(self.names_in, sent)), is_listed=self.is_listed)
+        self.used: set[str] = set().union(*map(self.names_in, sent))
+        self.turns = _input_turns(text, used=self.used, is_listed=self.is_listed)
         self.last = max((n for n, turn in enumerate(self.turns) if turn["role"] == "user"), default=None)
         said = "" if self.last is None else text_of(self.turns[self.last].get("content"))
         named = fields_of(text) or {}

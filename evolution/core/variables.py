@@ -1,5 +1,6 @@
 """The variables that a problem has, and those that a variant's templates ask for."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from evolution.core.components import PROSE, STRUCTURED
@@ -37,7 +38,7 @@ def variables_kept(settings: Settings, content: Content | None = None) -> set[st
     """Returns the fields that the scenario reads by name, so that none is taken for a part of a provider's request."""
     listed = settings.input_columns if isinstance(settings.input_columns, list) else []
     if settings.evolution.runner.name != "chat":
-        return {*listed, *CONVERSATION_KEYS, *INSTRUCTION_KEYS}
+        return {*listed, *CONVERSATION_KEYS, *INSTRUCTION_KEYS, "tools"}
     return {*listed, *(variables_wanted(settings, content or Content()) - {"input"})}
 
 
@@ -58,8 +59,15 @@ def variables_given(settings: Settings, content: Content, example: Example) -> d
 def with_input_columns(settings: Settings, columns: str | list[str], content: Content) -> Settings:
     """Notes what a data file calls its input. If a template uses that name, version 1 would have left it unfilled."""
     is_used = isinstance(columns, str) and columns != "input" and columns in variables_wanted(settings, content)
-    version = 2 if is_used else settings.request_version
+    version = max(settings.request_version, 2 if is_used else 1)
     return settings.model_copy(update={"input_columns": columns, "request_version": version})
+
+
+def tools_in(variables: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns the function tools in the variable `tools`, which a line of a fine-tuning file has."""
+    given = tools if isinstance(tools := variables.get("tools"), list) else []
+    functions = (each for each in given if isinstance(each, dict) and isinstance(each.get("function"), dict))
+    return [each for each in functions if isinstance(each["function"].get("name"), str)]
 
 
 def recorded_results(example: Example) -> dict[str, str]:

@@ -109,6 +109,15 @@ def to_tool(given: dict[str, Any]) -> dict[str, Any] | None:
     return None
 
 
+def to_tool_choice(given: Any) -> Any:
+    match given:
+        case {"type": "auto" | "none" | "any" as kind}:
+            return "required" if kind == "any" else kind
+        case {"name": str(name)}:
+            return {"type": "function", "function": {"name": name}}
+    return given
+
+
 def _json_schema(schema: Any) -> Any:
     """Gemini writes the names of types in capitals."""
     if not isinstance(schema, dict):

@@ -70,7 +70,7 @@ class Settings(Declared):
     input_columns: str | list[str] = "input"
     """The file's `columns.input`."""
     request_version: int = 1
-    """It is 2 where version 1 sent something else, such as a conversation as JSON, so their scores stay apart."""
+    """It rises where an earlier one sent something else, such as a conversation as JSON, to keep their scores apart."""
     task_models: dict[str, Endpoint] = {}
     """Each task model that it has had, if several, as `model` names it. A variant that names none is on the first."""
 
@@ -171,7 +171,7 @@ class Settings(Declared):
         if runner.calls_the_task_model and self.kinds:
             identity["kinds"] = [[pattern, kind.value] for pattern, kind in self.kinds.items()]
         if runner.name == "chat" and (self.request_version > 1 or isinstance(self.input_columns, list)):
-            identity |= {"request_version": 2, "input_columns": self.input_columns}
+            identity |= {"request_version": max(self.request_version, 2), "input_columns": self.input_columns}
         return identity
 
     def with_search(self, **changes: Any) -> "Settings":

@@ -11,6 +11,7 @@ from pydantic import model_validator
 
 from evolution.core.dialects import MessageReader
 from evolution.core.dialects.bodies import INSTRUCTION_KEYS
+from evolution.core.dialects.parts import to_tool_choice
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.inputs import decoded
 from evolution.core.problems import Example
@@ -21,6 +22,7 @@ from evolution.core.variables import TOOL_OPTIONS
 from evolution.formats.files import UserFile
 from evolution.formats.scenarios import conventions
 from evolution.formats.tabular import read_rows
+from evolution.formats.tabular.cells import TRUTHS
 from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
 
 Check = Callable[[Example], str | None]
@@ -201,9 +203,14 @@ def _with_messages_read(given: str, extra: dict[str, Any], reader: MessageReader
         chats = {name: reader.conversation(decoded(cell)) for name, cell in value.items()}
         converted = {name: chat for name, chat in chats.items() if chat and chat != decoded(value[name])}
         return as_text(value | converted) if converted else given
-    if tools := reader.tools(decoded(extra.get("tools") or extra.get("functions"))):
+    offered = None if "tools" in reader.variables else extra.get("tools") or extra.get("functions")
+    if tools := reader.tools(decoded(offered)):
         extra.pop("functions", None)
         extra["tools"] = tools
+        if isinstance(parallel := extra.get("parallel_tool_calls"), str):
+            extra["parallel_tool_calls"] = TRUTHS.get(parallel.strip().casefold())
+        if "tool_choice" in extra:
+            extra["tool_choice"] = to_tool_choice(decoded(extra["tool_choice"]))
     return as_text(turns) if turns and turns != value else given
 
 

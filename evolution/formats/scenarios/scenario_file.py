@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -22,7 +23,7 @@ from evolution.core.settings.scenario import Declared, Settings
 from evolution.core.structured import check_structured
 from evolution.core.templates import listed, value_of
 from evolution.core.text import storable
-from evolution.core.variables import variables_kept, variables_of, with_input_columns
+from evolution.core.variables import tools_in, variables_kept, variables_of, with_input_columns
 from evolution.formats.files import read_text
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples, to_examples
 from evolution.formats.scenarios.reef import adapt_reef_file
@@ -135,12 +136,16 @@ class _Reader:
         provided = {*components, *variables_of(settings, content, Example(""))}
         self.fields_needed = self.file.evolution.runner.variables - provided
         self.variables = variables_kept(settings, content)
+        splits, unsplit = {split: self.examples(key) for split, key in SPLIT_KEYS.items()}, self.examples("data")
+        if any(tools_in(each.extra) for each in chain(unsplit, *splits.values())):
+            # Earlier versions did not send a problem's tools, so their scores must not be reused.
+            settings = settings.model_copy(update={"request_version": 3})
         return ScenarioFile(
             name=self.file.name,
             content=content,
             settings=settings,
-            splits={split: self.examples(key) for split, key in SPLIT_KEYS.items()},
-            unsplit=self.examples("data"),
+            splits=splits,
+            unsplit=unsplit,
             keys=self.keys,
             error=self.document.error,
             notes=self.notes,

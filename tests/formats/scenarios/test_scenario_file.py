@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 from evolution.core.content import Content
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Split
+from evolution.core.requests import request_for, request_warnings
 from evolution.core.settings.scenario import Settings
 from evolution.formats.scenarios.scenario_file import read_scenario_file
 
@@ -106,3 +109,17 @@ def test_a_key_in_the_file_is_refused_and_not_repeated(read, monkeypatch, key):
 def test_a_prompt_in_another_encoding_is_refused_with_the_cure(read):
     with pytest.raises(Invalid, match=r"seed\.txt, line 1: This is not UTF-8"):
         read(HEAD, {"seed.txt": "Café".encode("cp1252")})
+
+
+def test_a_fine_tuning_lines_tools_are_sent_and_scores_without_them_are_not_reused(tmp_path):
+    line = {"messages": [{"role": "user", "content": "Find it."}, {"role": "assistant", "content": "No."}]}
+    tools = {"tools": [{"type": "function", "function": {"name": "find"}}], "parallel_tool_calls": False}
+    (tmp_path / "rules.txt").write_text("Help.")
+    (tmp_path / "s.yaml").write_text("name: s\ncomponents: {rules: rules.txt}\nevolution: {data: lines.jsonl}")
+    files = []
+    for row in (line, line | tools):
+        (tmp_path / "lines.jsonl").write_text(json.dumps(row))
+        files.append(file := read_scenario_file(tmp_path / "s.yaml"))
+    assert request_for(file.settings, file.content, file.unsplit[0]).items() >= tools.items()
+    assert request_warnings(file.settings, file.content, file.unsplit) == []
+    assert files[0].settings.request_identity != file.settings.request_identity
