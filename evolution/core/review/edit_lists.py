@@ -9,7 +9,7 @@ from evolution.core.components import DESCRIBED, PROSE, ComponentKind, split_fro
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Stale
 from evolution.core.review.diffs import Span, word_diff
-from evolution.core.search.edits import Edit, apply_edits, edits_between
+from evolution.core.search.edits import Edit, apply_edits, edits_between, is_blank
 from evolution.core.structured import descriptions_in, parsed, with_descriptions
 from evolution.core.text import digest, shorten
 
@@ -45,7 +45,7 @@ class ContentEdit:
     @property
     def action(self) -> Literal["add", "remove", "change"]:
         has_old, has_new = (
-            value is not None and (self.passage is None or bool(str(value).strip())) for value in (self.old, self.new)
+            value is not None and (self.passage is None or not is_blank(str(value))) for value in (self.old, self.new)
         )
         return "change" if has_old == has_new else "add" if has_new else "remove"
 

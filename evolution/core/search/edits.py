@@ -54,7 +54,7 @@ class Edit:
 
     @property
     def is_removal(self) -> bool:
-        return not self.new.strip()
+        return is_blank(self.new)
 
     @property
     def changes_words(self) -> bool:
@@ -65,6 +65,11 @@ class Passage(NamedTuple):
     start: int
     end: int
     text: str
+
+
+def is_blank(text: str) -> bool:
+    """Says whether a text holds only white space and a list's marker."""
+    return LIST_MARKER.fullmatch(text.lstrip()) is not None
 
 
 def passages_in(text: str, kind: ComponentKind = ComponentKind.RULES) -> list[Passage]:
@@ -87,6 +92,10 @@ def edits_between(component: str, old: str, new: str, kind: ComponentKind = Comp
         return [Edit(component, 0, old, new)]
     before, after = passages_in(old, kind), passages_in(new, kind)
     anchors = [(-1, -1), *_counterparts(before, after, may_reword=kind in PROSE), (len(before), len(after))]
+    for i, j in ((i, j) for i, j in anchors[1:-1] if before[i].text != after[j].text):
+        # A sentence that is put first in a list item takes over its bullet, which is no edit to the next one.
+        was, now = _marker_before(old, before[i]), _marker_before(new, after[j])
+        before[i], after[j] = _unmarked(before[i], now), _unmarked(after[j], was)
     edits: list[Edit] = []
     for (i, j), (next_i, next_j) in pairwise(anchors):
         if i >= 0 and before[i].text != after[j].text:
@@ -188,6 +197,11 @@ class _Gap(NamedTuple):
 def _marker_before(text: str, passage: Passage) -> str:
     marker = LIST_MARKER.match(text[text.rfind("\n", 0, passage.start) + 1 : passage.start].lstrip())
     return marker[0] if marker else ""
+
+
+def _unmarked(passage: Passage, marker: str) -> Passage:
+    text = passage.text.removeprefix(marker)
+    return Passage(passage.end - len(text), passage.end, text)
 
 
 @dataclass(frozen=True, eq=False)

@@ -131,6 +131,11 @@ def test_leaving_out_near_identical_sentences_keeps_each_other_one_in_its_own_li
     assert all(len(set(re.findall(r"Rule (\d)", row))) == 1 for row in rows)
 
 
+def test_a_sentence_that_is_put_first_in_a_list_item_is_one_edit():
+    short, long = {"rules": "Rules:\n- Be kind."}, {"rules": "Rules:\n- Be brief. Be kind."}
+    assert [edit.action for edit in listed(short, long).edits + listed(long, short).edits] == ["add", "remove"]
+
+
 def test_a_component_with_too_many_edits_to_tick_is_taken_whole():
     many = "".join(f"\nRule {number}." for number in range(MOST_EDITS))
     listing = listed({"rules": "A.", "notes": "B."}, {"rules": f"A.{many}", "notes": "B. C."})

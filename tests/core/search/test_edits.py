@@ -51,6 +51,9 @@ def test_each_sentence_that_is_added_dropped_or_reworded_is_an_edit():
         ("# Rules", "# Rules\n- B. C.", {"# Rules", "# Rules\n- B.", "# Rules\n- C.", "# Rules\n- B. C."}),
         ("# Rules", "B. C.\n# Rules", {"# Rules", "B.\n# Rules", "C.\n# Rules", "B. C.\n# Rules"}),
         ("A.\r\n  1. B. C.", "A.", {"A.", "A.\r\n  1. B.", "A.\r\n  1. C.", "A.\r\n  1. B. C."}),
+        ("A.\n- C.", "A.\n- B. C.", {"A.\n- C.", "A.\n- B. C."}),
+        ("- B. C.", "- C.", {"- B. C.", "- C."}),
+        ("- D.", "- B. C. D.", {"- D.", "- B. D.", "- C. D.", "- B. C. D."}),
         ("A.", "B.\nC.", {"A.", "B.", "A.\nC.", "B.\nC."}),
     ],
 )
