@@ -1,12 +1,17 @@
+import json
+from collections.abc import Iterator
 from typing import Annotated, Any
 
+from django.http import StreamingHttpResponse
 from ninja import Query, Router
+from ninja.responses import NinjaJSONEncoder
 from pydantic import BaseModel, SkipValidation
 
 from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
 from evolution.core.errors import TooLarge
 from evolution.core.roles import Permission
 from evolution.core.traffic.traces import PRODUCTION, ScoreReport, TraceReport
+from evolution.models import Trace
 from evolution.queries.people.access import scenario_for
 from evolution.queries.ratings.outputs import sealed_behind
 from evolution.queries.scenarios.listing import TraceFilter
@@ -49,13 +54,25 @@ def report_traces(request: ApiRequest, name: str, body: Traces) -> Receipt:
 
 
 @router.get("/scenarios/{name}/traces", response=TraceList)
-def list_traces(request: ApiRequest, name: str, filters: Query[TraceFilter], paging: Query[Paging]) -> TraceList:
+def list_traces(
+    request: ApiRequest, name: str, filters: Query[TraceFilter], paging: Query[Paging]
+) -> TraceList | StreamingHttpResponse:
     """Lists traces, the last to arrive first. One whose input is a test problem's counts as a look at that problem."""
     scenario = scenario_for(request.auth, name)
     refuse_unknown_filters(request, TraceFilter.model_fields)
     traces, next_page = paging.of(filters.traces(scenario))
     record_test_exposure(request.auth, sealed_behind(scenario, traces))
+    if any(trace.is_abridged for trace in traces):
+        return StreamingHttpResponse(_one_at_a_time(traces, next_page), content_type="application/json; charset=utf-8")
     return TraceList(traces=list(map(trace_document, traces)), next_page=next_page)
+
+
+def _one_at_a_time(traces: list[Trace], next_page: int | None) -> Iterator[str]:
+    """Writes a TraceList in parts. Each turn of a chat repeats its history, so the whole may not fit in memory."""
+    yield '{"traces": ['
+    for place, trace in enumerate(traces):
+        yield ", " * bool(place) + json.dumps(trace_document(trace).model_dump(), cls=NinjaJSONEncoder)
+    yield f'], "next_page": {json.dumps(next_page)}}}'
 
 
 @router.post("/scenarios/{name}/scores", response=Receipt)

@@ -6,10 +6,11 @@ from django.db.models import Q
 from django.db.models.base import ModelState
 from django.urls import reverse
 
-from evolution.core.inputs import Turn, turns_of
+from evolution.core.inputs import Turn, fields_of, turns_of
 from evolution.core.text import as_text
 from evolution.core.traffic.metrics import Iteration, Metric, Tally
-from evolution.models.fields import OrderedJSONField
+from evolution.core.traffic.passages import Abridged
+from evolution.models.fields import AbridgedTextField, OrderedJSONField
 
 LABEL_LENGTH = 200
 # Several times quicker than calling the enum, which a recount would do a million times.
@@ -120,17 +121,18 @@ class Trace(Labelled):
     issue_count = models.PositiveIntegerField(null=True)
     phases = OrderedJSONField(default=dict)
     issues = OrderedJSONField(default=dict, help_text="Texts by kind.")
-    input = models.TextField(blank=True)
+    input = AbridgedTextField(blank=True)
     output = models.TextField(blank=True)
     expected = models.TextField(blank=True)
     feedback = models.TextField(blank=True)
     variables = OrderedJSONField(default=dict)
-    transcript = models.TextField(blank=True, help_text="The JSON of its messages.")
+    transcript = AbridgedTextField(blank=True, help_text="The JSON of its messages.")
     user = models.TextField(blank=True)
     tags = models.TextField(blank=True, help_text="One to a line.")
     spans = OrderedJSONField(default=dict, help_text="What its OpenTelemetry spans have told, its texts aside.")
 
     BODY = ("issues", "input", "output", "expected", "feedback", "variables", "transcript", "user", "tags")
+    ABRIDGED = ("input", "transcript")
     FAILED_BY_ERROR = Q(has_error=True, passed=False, score=None, scored_at=None)
 
     class Meta:
@@ -147,6 +149,10 @@ class Trace(Labelled):
     @property
     def variable_texts(self) -> list[tuple[str, str]]:
         return [(name, as_text(value)) for name, value in self.variables.items()]
+
+    @property
+    def input_fields(self) -> dict[str, Any] | None:
+        return fields_of(self.input)
 
     @property
     def messages(self) -> list[Turn]:
@@ -171,9 +177,37 @@ class Trace(Labelled):
             self.is_turn_fixed,
         )
 
+    @property
+    def is_abridged(self) -> bool:
+        return any(isinstance(vars(self).get(name), Abridged) for name in self.ABRIDGED)
+
+    def expanded(self, text: Abridged) -> str:
+        numbers = [number for each in text.ranges for number in each]
+        span = min(numbers, default=0), max(numbers, default=0)
+        stored = dict(Passage.objects.filter(session=self.session_id, number__range=span).values_list("number", "text"))
+        try:
+            return "".join([*(stored[number] for number in numbers), text.end])
+        except KeyError:
+            # It has been erased since this trace was read.
+            return ""
+
     @classmethod
     def no_body(cls) -> dict[str, object]:
         return {name: cls._meta.get_field(name).get_default() for name in cls.BODY}  # type: ignore[union-attr]
+
+
+class Passage(models.Model):
+    """A part of a long text, such as one message, which is stored once for all of a session's traces."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="passages", db_index=False)
+    number = models.PositiveIntegerField()
+    text = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "number"], name="passage_is_unique")]
+
+    def __str__(self) -> str:
+        return f"passage {self.number}"
 
 
 class TraceUse(models.Model):

@@ -50,6 +50,7 @@ def trace_document(trace: Trace) -> TraceDocument:
     derived = {
         "session": trace.session.key,
         "judged": any(judgement.is_its_outcome for judgement in trace.judgements.all()),
+        "input": trace.input,
         "transcript": trace.messages,
         "tags": trace.tags.splitlines(),
     }

@@ -125,6 +125,7 @@ def _conversations_and_checks(reviewer, admin):
     _set_on_a_page(admin, scenario, {"evolution.gepa.max_chars": 4321})
     turn = {"session": "talk", "variables": {"shop": "Corner Shop"}, "user": "u-7", "tags": ["web"], "cost": 0.01}
     transcript = [{"role": "user", "content": "Where is A-7?"}, {"role": "assistant", "content": "In transit."}]
+    transcript.insert(0, {"role": "system", "content": "Be brief. " * 200})
     _report(
         scenario,
         [

@@ -25,9 +25,11 @@ def test_a_session_of_long_texts_is_small_and_each_text_can_be_read_whole(scenar
     page = client.get(session.get_absolute_url()).text
     links = links_to_whole_texts(page)
     assert len(page) < 400_000
-    assert (len(set(links)), page.count("THE END")) == (5 * 6, 0)
-    for link in [*links[:6], links[-1]]:
+    assert (len(set(links)), page.count("THE END")) == (5 * 4, 0)
+    for link in [*links[1:4], links[-1]]:
         assert client.get(link).text.count("THE END") == 1
+
+    assert client.get(links[0]).text.count("THE END") == 2
 
     erase_session(actor=admin, session=session, reason="Asked to.")
     assert "THE END" not in client.get(links[1]).text

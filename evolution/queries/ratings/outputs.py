@@ -87,7 +87,7 @@ def _with_history(trace: Trace, asked: list[Line], recorded: list[Line]) -> list
     if recorded and (not asked or recorded[-1] == asked[-1]):
         return recorded
     earlier = trace.session.traces.filter(turn__lt=trace.turn).order_by("-turn", "-iteration")[:MOST_EARLIER_TURNS]
-    last_attempts = {turn: texts for turn, *texts in reversed(earlier.values_list("turn", "input", "output"))}
+    last_attempts = {each.turn: (each.input, each.output) for each in reversed(earlier)}
     said = (line for texts in last_attempts.values() for line in zip(("user", "assistant"), texts, strict=True))
     return [*(line for line in said if line[1]), *asked]
 

@@ -3,12 +3,27 @@
 from collections.abc import Collection, Iterator
 
 from django.db.models import QuerySet
+from django.db.models.functions import Length
 
 from evolution.core.audit import AuditAction
 from evolution.core.inputs import turns_of, words_of
+from evolution.core.problems import input_key
 from evolution.core.traffic.context import texts_in
+from evolution.core.traffic.passages import OPEN, SHORTEST_ABRIDGED, Abridged, divided
 from evolution.core.traffic.quotations import Quotations, fingerprint, fingerprints_in
-from evolution.models import AuditEvent, Session, Variant
+from evolution.models import AuditEvent, Problem, Session, Variant
+from evolution.queries.search.replay import example_of
+
+
+def sharing_an_input(session: Session, problems: QuerySet[Problem]) -> set[int]:
+    """Finds those of these problems that have one of the session's inputs. No abridged input is expanded for it."""
+    traces, settings = session.traces.exclude(input="").exclude(input__startswith=OPEN), session.scenario.settings
+    keys = {key for each in traces.iterator() for key in (input_key(each.input), example_of(each, settings).key)}
+    found = set(problems.filter(input_key__in=keys).values_list("pk", flat=True))
+    if passages := set(session.passages.values_list("text", flat=True)):
+        long = problems.alias(length=Length("input")).filter(length__gte=SHORTEST_ABRIDGED).values_list("pk", "input")
+        found |= {pk for pk, text in long.iterator(20) if (own := divided(text)[0]) and passages.issuperset(own)}
+    return found
 
 
 def quotations_of(session: Session, problems: Collection[int]) -> Quotations:
@@ -43,12 +58,19 @@ def erasures_quoted_by(variant: Variant) -> list[AuditEvent]:
 def _texts_of(session: Session, problems: Collection[int]) -> Iterator[str]:
     # A rater's comment is left out: a prompt that follows their advice quotes no customer.
     # An expected answer is often a label, which a prompt may name without quoting anyone.
-    for trace in session.traces.iterator():
-        yield from (*_said_in(trace.input), *_said_in(trace.transcript), trace.output, trace.feedback, trace.user)
-        yield from texts_in([trace.variables, trace.tags.splitlines(), trace.issues])
+    traces = session.traces.values_list(
+        "input", "transcript", "output", "feedback", "user", "variables", "issues", "tags"
+    )
+    for asked, transcript, *others, tags in traces.iterator():
+        yield from (*_said_in(asked), *_said_in(transcript), *texts_in(others), *tags.splitlines())
+    for passage in session.passages.values_list("text", flat=True).iterator():
+        yield from _said_in(passage)
     for text, extra in session.scenario.problems.filter(pk__in=problems).values_list("input", "extra").iterator():
         yield from (*_said_in(text), *texts_in(extra))
 
 
 def _said_in(text: str) -> list[str]:
-    return [words_of(turn) for turn in turns_of(text) or ()] or [text]
+    """Returns the words of each message in a conversation, or in a passage of one. Any other text is taken whole."""
+    text = text.end if isinstance(text, Abridged) else text
+    turns = turns_of(f"[{text.strip('[], ')}]")
+    return [words_of(turn) for turn in turns] if turns else [text.replace("\\n", " ")]

@@ -9,13 +9,12 @@ from typing import Any
 
 from django.db.models import Case, Model, Q, QuerySet, TextField, Value, When
 
-from evolution.core.problems import input_key
 from evolution.models import Call, Evaluation, Judgement, Problem, Rating, Run, Session, Step, Trace
 from evolution.models.history import ERASED
 from evolution.models.ratings import NO_TEXTS, Draw
 from evolution.models.runs import UNFINISHED
 from evolution.queries.ratings.judges import with_judges
-from evolution.queries.search.replay import example_of
+from evolution.queries.traffic.copies import sharing_an_input
 
 NO_ERROR_TEXT = {"error": Case(When(error="", then=Value("")), default=Value(ERASED), output_field=TextField())}
 # A step of this strategy keeps what it found in its state, and tells the later steps. The others keep only numbers.
@@ -64,9 +63,9 @@ DERIVED = [
 def problems_from(session: Session) -> set[int]:
     """Finds the problems that were made from a session, and those that were made from these in turn."""
     # What a person pasted into a trial has no link, and belongs to no data set.
-    pasted = problems_alike(session).filter(origin=Problem.Origin.TRIAL, is_curated=False, source=None)
+    trials = session.scenario.problems.filter(origin=Problem.Origin.TRIAL, is_curated=False, source=None)
     judged = Problem.objects.filter(rated_cases__trace__session=session)
-    found = latest = _ids(pasted, judged, Problem.objects.filter(source__session=session))
+    found = latest = _ids(judged, Problem.objects.filter(source__session=session)) | sharing_an_input(session, trials)
     while latest := _made_from(latest) - found:
         found = found | latest
     return found
@@ -75,13 +74,6 @@ def problems_from(session: Session) -> set[int]:
 def _made_from(problems: Collection[int]) -> set[int]:
     judged = Problem.objects.filter(rated_cases__evaluation__problem__in=problems)
     return _ids(judged, Problem.objects.filter(corrects__in=problems))
-
-
-def problems_alike(session: Session) -> QuerySet[Problem]:
-    """Selects the problems that share an input with the session, wherever they came from."""
-    traces, settings = session.traces.exclude(input="").iterator(), session.scenario.settings
-    keys = {key for each in traces for key in (input_key(each.input), example_of(each, settings).key)}
-    return session.scenario.problems.filter(input_key__in=keys)
 
 
 def steps_from(session: Session, problems: set[int]) -> set[int]:

@@ -25,6 +25,7 @@ from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.ratings.outputs import sealed_behind
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
 from evolution.queries.scenarios.listing import OUTCOMES
+from evolution.queries.traffic.chat import new_messages
 from evolution.queries.traffic.search import is_tagged, mentions
 from evolution.views.base import (
     PageRequest,
@@ -180,9 +181,10 @@ def session_detail(request: PageRequest, pk: int) -> HttpResponse:
     page = Paginator(traces, TRACES_ON_A_PAGE).get_page(request.GET.get("page") or _page_with(request, traces))
     scenario = session.scenario
     record_test_exposure(request.user, sealed_behind(scenario, list(page)))
+    said = new_messages(page, after=traces[page.start_index() - 2] if page.has_previous() else None)
     rows = [
-        (panel, scorer_verdict(panel.output, scenario.settings), customer_verdict(panel.output))
-        for panel in panels_for(request, scenario, page)
+        (panel, added, scorer_verdict(panel.output, scenario.settings), customer_verdict(panel.output))
+        for panel, added in zip(panels_for(request, scenario, page), said, strict=True)
     ]
     erasure: dict[str, Any] = {
         "erasure": last_erasure(session),

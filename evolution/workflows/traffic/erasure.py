@@ -33,11 +33,12 @@ from evolution.models.problems import SPLIT_FIELDS
 from evolution.queries.people.access import require
 from evolution.queries.ratings.judges import with_judges
 from evolution.queries.scenarios.exports import archive_copy_path, archive_of
-from evolution.queries.traffic.copies import quotations_of, variants_quoting
-from evolution.queries.traffic.derived import DERIVED, Derived, problems_alike, problems_from, runs_from, steps_from
+from evolution.queries.traffic.copies import quotations_of, sharing_an_input, variants_quoting
+from evolution.queries.traffic.derived import DERIVED, Derived, problems_from, runs_from, steps_from
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.form_records import drop_drafts
 from evolution.workflows.search.runs import end_run, queue_evaluation
+from evolution.workflows.traffic.passages import drop_unused_passages
 from evolution.workflows.transactions import locked
 
 
@@ -87,11 +88,11 @@ class Remains:
     @classmethod
     def after(cls, erasure: Erasure) -> "Remains":
         session, scenario = erasure.session, erasure.session.scenario
-        alike = problems_alike(session).filter(erasure=None).exclude(pk__in=erasure.problems)
+        alike = sharing_an_input(session, scenario.problems.filter(erasure=None).exclude(pk__in=erasure.problems))
         unlinked = scenario.problems.filter(origin=Problem.Origin.TRAFFIC, source=None, erasure=None)
         count = unlinked.count() if session.is_trimmed or session.erased_at else 0
         quotations = quotations_of(session, erasure.problems)
-        return cls(scenario, quotations, {}, 0, list(alike.values_list("pk", flat=True)), count).with_new_variants()
+        return cls(scenario, quotations, {}, 0, sorted(alike), count).with_new_variants()
 
     def with_new_variants(self) -> "Remains":
         variants = Variant.objects.filter(scenario__in=with_judges(self.scenario))
@@ -146,6 +147,7 @@ def _erase(actor: Actor, erasure: Erasure, event: AuditEvent) -> None:
     Problem.objects.filter(pk__in=erasure.problems).update(erasure=event, is_curated=True, **retired)
     for derived in DERIVED:
         derived.remove_from(erasure.rows(derived))
+    drop_unused_passages([session.pk])
     drop_drafts(_pages_showing(session, erasure.problems))
     # An apply that is under way planned on these problems as they were.
     Scenario.objects.filter(pk=session.scenario_id).update(data_revision=F("data_revision") + 1)

@@ -8,6 +8,7 @@ from evolution.core.audit import AuditAction
 from evolution.models import SYSTEM, Scenario, Session, Trace
 from evolution.queries.traffic.derived import DERIVED
 from evolution.workflows.audit import record_event
+from evolution.workflows.traffic.passages import drop_unused_passages
 from evolution.workflows.transactions import locked
 
 SESSIONS_AT_ONCE = 2000
@@ -30,6 +31,7 @@ def drop_old_texts(scenario: Scenario) -> int:
             traces = traces.exclude(passed=False, session__rollout__in=rolled_back)
             counts = {each.name: each.remove_from(each.rows(traces=traces)) for each in DERIVED if each.trace}
             dropped += counts["traces"]
+            drop_unused_passages(ids)
             Session.objects.filter(pk__in=ids).update(is_trimmed=True)
     if dropped:
         with locked(scenario):

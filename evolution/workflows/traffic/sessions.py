@@ -20,6 +20,7 @@ from evolution.queries.rollouts.sessions import SessionPlace
 from evolution.queries.traffic.attribution import Timeline
 from evolution.queries.traffic.parts import Labels, Part, hourly_sums, labels_of, parts_of
 from evolution.workflows.rollouts.checkpoints import note_changed_sessions
+from evolution.workflows.traffic.passages import abridge, drop_unused_passages
 
 SUMMARY = [
     *("variant", "environment", "segment", "model", "rollout", "traffic", "started_at", "received_at"),
@@ -117,8 +118,6 @@ class SessionBatch:
         insert_rows(new)
         for key, pk in self.scenario.sessions.filter(key__in=[each.key for each in new]).values_list("key", "pk"):
             self.entries[key].session.pk = pk
-        for session, trace in self.added:
-            trace.session_id = session.pk
         self._save_traces()
         if emptied := [entry.session.pk for entry in self.touched.values() if not entry.traces]:
             Session.objects.filter(pk__in=emptied).delete()
@@ -129,6 +128,12 @@ class SessionBatch:
         note_changed_sessions(self.scenario, list(zip(before, after, strict=True)))
 
     def _save_traces(self) -> None:
+        by_session = defaultdict(list)
+        for session, trace in self.added:
+            trace.session_id = session.pk
+            by_session[session.key].append(trace)
+        for key, traces in by_session.items():
+            abridge(self.entries[key].session, traces)
         replaced = [trace for _, trace in self.added if trace.pk]
         if self.counting.has_turns:
             # Those that move first step aside, since no two may share a place even for a moment.
@@ -136,6 +141,8 @@ class SessionBatch:
         update_rows(replaced)
         update_rows(self.renumbered, ["turn", "iteration"])
         insert_rows([trace for _, trace in self.added if not trace.pk])
+        if replaced:
+            drop_unused_passages([entry.session.pk for entry in self.touched.values()])
 
     def _summarise(self, entry: Entry) -> list[Part]:
         session, traces = entry.session, _in_order(entry.traces)

@@ -1,0 +1,66 @@
+"""A session as one chat. A trace may repeat all that was said before it, and only what it adds is shown."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from evolution.core.inputs import INSTRUCTING, Turn, fields_of, turns_of, words_of
+from evolution.models import Trace
+
+Line = tuple[str, str]
+"""A role, and what it said."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    turn: int
+    before: list[Line]
+    """All that the trace holds before its reply."""
+    reply: list[Line]
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Exchange":
+        text, recorded = trace.input, _lines(trace.messages)
+        # An input of named fields is no message, and is shown apart.
+        asked = _lines(turns_of(text) or ([] if fields_of(text) else [{"role": "user", "content": text}]))
+        reply = _lines(turns_of(f"[{trace.output}]") or [{"role": "assistant", "content": trace.output}])
+        for lines in (asked, recorded):
+            if reply and lines[-1:] == reply:
+                lines.pop()
+        prompt = next((place for place, (role, _) in enumerate(recorded) if role not in INSTRUCTING), len(recorded))
+        return cls(trace.turn, [*recorded[:prompt], *_without(asked, recorded), *recorded[prompt:]], reply)
+
+    @property
+    def last_question(self) -> int:
+        return max((place for place, (role, _) in enumerate(self.before) if role == "user"), default=0)
+
+    def added_to(self, previous: "Exchange") -> list[Line]:
+        """Returns the messages that are new. A question that is asked again in a later turn is one of them."""
+        said, own = previous.before + previous.reply, self.before[self.last_question :]
+        is_same_question = own[:1] == previous.before[previous.last_question :][:1]
+        is_tool_loop = any(line in own for line in previous.reply) and own[-1][0] == "tool"
+        if self.turn == previous.turn or (is_same_question and is_tool_loop):
+            return _without(self.before, said) + self.reply
+        return _without(self.before[: self.last_question], said) + own + self.reply
+
+
+def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[list[Turn]]:
+    """Yields what each of a session's traces adds to the chat, given the trace that comes before them."""
+    previous = Exchange.of(after) if after else Exchange(0, [], [])
+    for exchange in map(Exchange.of, traces):
+        yield [{"role": role, "content": words} for role, words in exchange.added_to(previous)]
+        previous = exchange
+
+
+def _lines(turns: list[Turn]) -> list[Line]:
+    return [(turn["role"], words) for turn in turns if (words := words_of(turn))]
+
+
+def _without(lines: list[Line], known: list[Line]) -> list[Line]:
+    """Leaves out each known line as many times as it is known."""
+    counts, new = Counter(known), []
+    for line in lines:
+        counts[line] -= 1
+        if counts[line] < 0:
+            new.append(line)
+    return new
