@@ -221,8 +221,15 @@ def test_what_has_no_chat_form_is_left_out_and_named():
     reader = MessageReader()
     stored = {"type": "image", "source": {"type": "file", "file_id": "f"}}
     messages = [user([text("Hi"), stored, {"executableCode": {}}]), {"type": "web_search_call", "id": "w"}]
+    messages.append(assistant([{"type": "tool-approval-request", "toolCallId": "c"}]))
     assert reader.conversation(messages) == [user("Hi")]
-    assert reader.unread == {"image", "executableCode", "web_search_call"}
+    assert reader.unread == {"image", "executableCode", "web_search_call", "tool-approval-request"}
+
+
+def test_a_text_beside_a_tools_result_answers_the_waiting_call():
+    result = {"type": "tool-result", "toolCallId": "c1", "output": "late"}
+    messages = MessageReader().conversation([CHAT[1], {"role": "tool", "content": [result, text("lost")]}])
+    assert messages[1:] == CHAT[2:4]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ Piece = dict[str, Any]
 TEXTS = ("text", "input_text", "output_text", "refusal", "text-plain")
 CALLS = ("tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call", "function", "custom")
 RESULTS = (
-    *("tool_result", "tool-result", "tool_call_response"),
+    *("tool_result", "tool-result", "tool-error", "tool_call_response"),
     *("function_response", "function_call_output", "custom_tool_call_output"),
 )
 ATTACHMENTS = (
@@ -83,7 +83,7 @@ def to_call(given: dict[str, Any]) -> Piece:
 
 
 def to_result(given: dict[str, Any], unread: Callable[[str], None]) -> Piece:
-    result = first(given, "result", "response", "output", "content", "errorText")
+    result = first(given, "result", "response", "output", "content", "errorText", "error")
     match result:
         case {"type": "text" | "json" | "error-text" | "error-json" | "content", "value": value} | [{"json": value}]:
             result = value
@@ -157,7 +157,7 @@ def _pieces(kind: str, part: dict[str, Any], unread: Callable[[str], None]) -> I
         yield to_call(part)
     elif kind in RESULTS:
         yield to_result(part, unread)
-    elif kind.startswith("tool-") or kind == "dynamic-tool":
+    elif "toolInvocation" in part or (kind.startswith(("tool-", "dynamic-tool")) and part.keys() & {"input", "state"}):
         # In Vercel's UI messages, one part holds a call and its result.
         call = inner if isinstance(inner := part.get("toolInvocation"), dict) else part
         yield to_call({"toolName": kind.removeprefix("tool-")} | call)

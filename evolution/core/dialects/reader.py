@@ -210,6 +210,6 @@ def _with_ids(messages: list[Turn]) -> list[Turn]:
             waiting = {call["id"]: call["function"]["name"] for call in calls}
         if message["role"] == "tool":
             fitting = (id for id, name in waiting.items() if message.get("name") in (name, None))
-            message["tool_call_id"] = message["tool_call_id"] or next(fitting, "")
+            message["tool_call_id"] = message.get("tool_call_id") or next(fitting, "")
             waiting.pop(str(message["tool_call_id"]), None)
     return messages
