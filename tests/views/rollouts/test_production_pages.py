@@ -70,6 +70,6 @@ def test_the_reviewer_sees_the_floors_and_can_change_them(scenario, pages, revie
     assert abs(float(shown) - proposal.projection["pass_rate"]["low"]) < 1e-4
 
     form = {"deployment": 1, "traffic": 10, "stages": "50%, 100%", "pass_rate": "0.55", "avg_latency_ms": ""}
-    client.post(f"{proposal.get_absolute_url()}approve/", form)
+    client.post(f"{proposal.get_absolute_url()}approve/", form | {"retries": ""})
     terms = proposal.rollout.terms
     assert (terms.traffic, terms.stages, terms.floors) == (10, [50, 100], {"pass_rate": 0.55})
