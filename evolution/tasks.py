@@ -12,6 +12,7 @@ from django.conf import settings
 from django.db import connection
 
 from evolution.models import Scenario
+from evolution.workflows.budget import resume_if_funded
 from evolution.workflows.engine.leases import break_dead_leases
 from evolution.workflows.engine.scheduler import RunScheduler
 from evolution.workflows.form_records import drop_old_records
@@ -56,7 +57,7 @@ def send_notices() -> None:
 
 @shared_task(name="evolution.tune")
 def tune() -> None:
-    _for_each_scenario(tuning, update_named_models, tune_if_due, search_if_due)
+    _for_each_scenario(tuning, update_named_models, resume_if_funded, tune_if_due, search_if_due)
 
 
 @shared_task(name="evolution.judge")

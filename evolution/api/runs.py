@@ -3,10 +3,13 @@ from ninja import Router
 from pydantic import Field
 
 from evolution.api.base import ApiRequest, Body
+from evolution.core.spending import CostEstimate
 from evolution.models import Run
+from evolution.queries.estimates import Estimates
 from evolution.queries.people.access import readable, scenario_for
 from evolution.schemas.proposals import ProposalDocument, proposal_document
 from evolution.schemas.runs import RunDocument, run_document
+from evolution.schemas.spending import SpendDocument, spend_document
 from evolution.workflows.search.generations import Generation, start_generation
 from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.points import propose_point
@@ -37,6 +40,18 @@ class Rescore(Body):
     reason: str
     generation: int | None = None
     """The generation to set aside. If another has begun since, the request is refused."""
+
+
+@router.get("/scenarios/{name}/spend", response=SpendDocument)
+def spend(request: ApiRequest, name: str) -> SpendDocument:
+    """What the scenario's calls to models cost, by month and purpose."""
+    return spend_document(scenario_for(request.auth, name))
+
+
+@router.get("/scenarios/{name}/rescore", response=CostEstimate)
+def estimate_rescoring(request: ApiRequest, name: str) -> CostEstimate:
+    """Says what scoring the open proposals again would cost, and changes nothing."""
+    return Estimates(scenario_for(request.auth, name)).rescoring
 
 
 @router.post("/scenarios/{name}/rescore", response=Generation)

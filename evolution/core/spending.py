@@ -1,7 +1,12 @@
-"""What the ledger records of a call to a model."""
+"""Money: what a call to a model cost, what work would cost, and what a month's budget leaves."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from datetime import date
 from enum import StrEnum
+from typing import Self
+
+from evolution.core.text import counted
 
 CHARACTERS_IN_A_TOKEN = 4
 
@@ -27,3 +32,70 @@ class Charge:
     assumed_cost: float | None = None
     """A guess from the length of the texts, for a reply that reports no usage."""
     has_failed: bool = False
+
+
+def money(amount: float, currency: str) -> str:
+    """Writes an amount with its currency. One below ten cents keeps two digits, so that it never reads as nothing."""
+    decimals = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.095 else 2
+    figure = f"{amount:,.{decimals}f}"
+    return f"{currency}{' ' if currency[-1:].isalpha() else ''}{figure.rstrip('0') if decimals > 2 else figure}"
+
+
+@dataclass(frozen=True)
+class MonthlyBudget:
+    limit: float
+    spent: float
+    currency: str
+    renews_on: date
+
+    @property
+    def left(self) -> float:
+        # Sums of floats miss a round limit by a hair.
+        return max(round(self.limit - self.spent, 9), 0)
+
+    def __str__(self) -> str:
+        limit, renewal = money(self.limit, self.currency), f"1 {self.renews_on:%B}"
+        if self.left:
+            return f"{money(self.spent, self.currency)} of this month's budget of {limit} is spent."
+        return f"This month's budget of {limit} is used up. Work waits for {renewal}, or a higher budget.monthly."
+
+
+@dataclass(frozen=True)
+class CostEstimate:
+    """What some work would cost if none of its scores were stored."""
+
+    calls: int
+    reflections: int
+    cost: float | None
+    """None if a model has no price, or the agent has reported no cost."""
+    currency: str
+    is_guess: bool
+    """Whether it rests on the length of texts, for want of earlier calls."""
+    budget_left: float | None
+
+    def __add__(self, other: Self) -> Self:
+        return replace(
+            self,
+            calls=self.calls + other.calls,
+            reflections=self.reflections + other.reflections,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
+            is_guess=self.is_guess or other.is_guess,
+        )
+
+    @property
+    def amount(self) -> str:
+        if self.cost is None:
+            return "an unknown cost"
+        return f"{'very roughly' if self.is_guess else 'about'} {money(self.cost, self.currency)}"
+
+    def __str__(self) -> str:
+        if not (self.calls or self.reflections):
+            return "It calls no model."
+        counts = {"call": self.calls, "reflection": self.reflections}
+        work = " and ".join(counted(number, noun) for noun, number in counts.items() if number)
+        if self.cost is None:
+            return f"Up to {work}. Their cost is unknown, since a model has no price."
+        if self.budget_left is None or self.cost <= self.budget_left:
+            return f"Up to {work}, for {self.amount}."
+        left = money(self.budget_left, self.currency)
+        return f"Up to {work}, for {self.amount}. Only {left} is left of this month's budget, so it may pause."

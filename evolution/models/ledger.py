@@ -1,6 +1,6 @@
 """The one record of calls to models, from which every total and cap is taken."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, Self
 
 from django.db import models
@@ -41,6 +41,10 @@ class Spent:
     def money(self) -> float | None:
         """What counts against a cap."""
         return (self.cost or 0) + self.assumed_cost if self.assumed_cost else self.cost
+
+    def __add__(self, other: "Spent") -> "Spent":
+        sums: list[Any] = [b if a is None else a + (b or 0) for a, b in zip(astuple(self), astuple(other), strict=True)]
+        return Spent(*sums)
 
     @staticmethod
     def sums() -> dict[str, Any]:

@@ -1,4 +1,3 @@
-from enum import nonmember
 from functools import cached_property
 from typing import Any
 
@@ -49,7 +48,6 @@ class Run(Configured):
         REFLECT = "reflect", "search"
         TUNE = "tune", "tuning"
         SCORE = "score", "scoring"
-        MEASURE = nonmember("score")
         REVISE = "revise", "revision"
         IMPORT = "import", "import"
 

@@ -1,17 +1,23 @@
 """What a scenario has spent on models, and what its limits leave."""
 
 import math
-from datetime import timedelta
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import reduce
 from itertools import accumulate
+from operator import add
 
 from django.db.models import F
+from django.db.models.functions import TruncMonth
 from django.utils import timezone
 
 from evolution.core.errors import TooFast
 from evolution.core.roles import Permission
-from evolution.core.spending import Role
+from evolution.core.settings.traces import TrafficJudging
+from evolution.core.spending import MonthlyBudget, Role
 from evolution.models import Actor, LedgerEntry, Purpose, Scenario
-from evolution.models.ledger import LedgerEntries
+from evolution.models.ledger import LedgerEntries, Spent
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import permissions_of
 
@@ -20,15 +26,83 @@ DAY = timedelta(days=1)
 SECONDS_WHILE_RESERVED = 60
 
 
+@dataclass(frozen=True)
+class Month:
+    began_at: datetime
+    currency: str
+    purposes: list[tuple[Purpose, Spent]]
+
+    @property
+    def total(self) -> Spent:
+        return reduce(add, (spent for _, spent in self.purposes))
+
+    @property
+    def rows(self) -> list[tuple[Purpose | None, Spent]]:
+        return [(None, self.total), *self.purposes]
+
+
+def spending_by_month(scenario: Scenario) -> list[Month]:
+    """Lists the latest month first, and in each the dearest purpose. Currencies are never added together."""
+    entries = LedgerEntry.objects.of(scenario)
+    entries = entries.filter(run__scenario=scenario) if scenario.parent_id else entries
+    groups = entries.values_list(TruncMonth("last_call_at"), "currency", "purpose").annotate(**Spent.sums())
+    months = defaultdict(list)
+    for began_at, currency, purpose, *sums in groups:
+        months[began_at, currency].append((Purpose(purpose), Spent(*sums)))
+    return [
+        Month(*key, sorted(months[key], key=lambda row: (-(row[1].money or 0), row[0])))
+        for key in sorted(months, reverse=True)
+    ]
+
+
+def month_began_at() -> datetime:
+    return timezone.localtime().replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+
+
+def this_month(scenario: Scenario) -> LedgerEntries:
+    return LedgerEntry.objects.of(scenario).filter(last_call_at__gte=month_began_at())
+
+
+def monthly_budget(scenario: Scenario) -> MonthlyBudget | None:
+    settings = (scenario.parent or scenario).settings
+    if settings.budget.monthly is None:
+        return None
+    renews_on = (month_began_at().date() + timedelta(days=31)).replace(day=1)
+    return MonthlyBudget(settings.budget.monthly, this_month(scenario).spent().money or 0, settings.currency, renews_on)
+
+
+def is_out_of_money(scenario: Scenario) -> bool:
+    budget = monthly_budget(scenario)
+    return budget is not None and not budget.left
+
+
+def affordable_calls(left: float, *, spent: float | None, calls: int) -> float:
+    """Returns how many calls may be in flight, so that only the last can pass a cap at the mean so far."""
+    if left <= 0:
+        return 0
+    if not calls:
+        return 1
+    return math.ceil(round(left / spent * calls, 6)) or 1 if spent else math.inf
+
+
 def last_day(scenario: Scenario) -> LedgerEntries:
     """Returns the entries that a daily limit counts. An hour's calls leave it together, with the last of them."""
     return LedgerEntry.objects.of(scenario).filter(last_call_at__gt=timezone.now() - DAY)
 
 
-def traffic_calls_today(scenario: Scenario) -> int:
-    """Counts the judge's calls on traffic in the last day, with those that a worker is still making."""
+def traffic_calls_left(scenario: Scenario, wanted: TrafficJudging) -> int:
+    """Returns how many calls the judge may start on traffic, by its daily limit and the month's budget."""
+    # Another worker may still be making these.
     unanswered = scenario.judgements.filter(created_at__gt=timezone.now() - DAY, passed=None, error="")
-    return last_day(scenario).filter(purpose=Purpose.TRAFFIC).spent().calls + unanswered.count()
+    left: float = wanted.daily_calls - traffic_today(scenario).calls - unanswered.count()
+    if budget := monthly_budget(scenario):
+        so_far = this_month(scenario).filter(purpose=Purpose.TRAFFIC).spent()
+        left = min(left, affordable_calls(budget.left, spent=so_far.money, calls=so_far.calls - so_far.failed_calls))
+    return max(int(left), 0)
+
+
+def traffic_today(scenario: Scenario) -> Spent:
+    return last_day(scenario).filter(purpose=Purpose.TRAFFIC).spent()
 
 
 def continuous_calls_today(scenario: Scenario) -> int:

@@ -86,6 +86,7 @@ class AblationPlanDocument(BaseModel, use_attribute_docstrings=True):
     problems: int
     calls: int
     cost: float | None
+    currency: str
     """An estimate, from the proposal's own calls so far."""
 
 
@@ -113,7 +114,8 @@ def plan_document(plan: AblationPlan) -> AblationPlanDocument:
         split=plan.split,
         problems=len(plan.problems),
         calls=plan.calls,
-        cost=plan.cost,
+        cost=plan.estimate.cost,
+        currency=plan.estimate.currency,
     )
 
 

@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from evolution.core.settings.editable import ALTERNATIVES, BUDGET, KEYS, REFLECTION, TASK
+from evolution.core.settings.editable import ALTERNATIVES, BUDGET, KEYS, MONTHLY_BUDGET, REFLECTION, TASK
 
 register = template.Library()
 
@@ -16,6 +16,7 @@ KEYS_BY_WORDS = {
     TASK: TASK,
     ALTERNATIVES: ALTERNATIVES,
     "models.alternatives": ALTERNATIVES,
+    MONTHLY_BUDGET: MONTHLY_BUDGET,
     "models.yaml": TASK,
     "reflection model": REFLECTION,
     "stronger model": REFLECTION,

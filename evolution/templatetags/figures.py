@@ -6,6 +6,7 @@ from typing import Any
 
 from django import template
 
+from evolution.core import spending
 from evolution.core.statistics import Estimate
 from evolution.core.text import as_text
 from evolution.core.traffic.metrics import Metric
@@ -76,6 +77,11 @@ def at(mapping: Mapping[Any, Any], key: object) -> Any:
 @register.filter
 def shown(value: float | None, metric: str) -> str:
     return Metric(metric).shown(value) if isinstance(value, int | float) else MISSING
+
+
+@register.filter
+def money(amount: float | None, currency: str) -> str:
+    return spending.money(amount, currency) if isinstance(amount, int | float) else MISSING
 
 
 @register.filter

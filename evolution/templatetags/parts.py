@@ -16,8 +16,10 @@ from evolution.core.review.diffs import Span, find_passage
 from evolution.core.review.quotes import new_side, quoted_spans
 from evolution.core.roles import Permission
 from evolution.core.settings.editable import TASK
+from evolution.core.spending import MonthlyBudget
 from evolution.core.text import as_text
 from evolution.models import Deployment, Scenario, Setup, User, Variant
+from evolution.queries.ledger import spending_by_month
 from evolution.queries.people.access import holds_everywhere
 
 register = template.Library()
@@ -117,3 +119,8 @@ def variant_link(context: template.RequestContext, variant: Variant) -> str:
     """Links to a variant. Uses the page's scenario, which saves a query for each link."""
     url = reverse("variant", args=[context["scenario"].name, variant.name])
     return format_html('<a class="id" href="{}">{}</a>', url, variant.name)
+
+
+@register.inclusion_tag("runs/_spending.html")
+def spending(scenario: Scenario, budget: MonthlyBudget | None) -> dict[str, Any]:
+    return {"scenario": scenario, "budget": budget, "months": spending_by_month(scenario)}

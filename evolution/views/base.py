@@ -16,6 +16,7 @@ from django_htmx.middleware import HtmxDetails
 from evolution.core.errors import Invalid, Stale
 from evolution.core.seen import Seen
 from evolution.models import Notice, Proposal, Scenario, User
+from evolution.queries.estimates import Estimates
 from evolution.queries.paging import OpenPage, open_page
 from evolution.queries.people.access import permissions_of
 from evolution.queries.rollouts.guard import is_unguarded
@@ -39,6 +40,7 @@ def scenario_page(
         "scenario": scenario,
         "may": may,
         "waiting": waiting,
+        "estimates": Estimates(scenario),
         "is_unguarded": is_unguarded(scenario),
         "mutes_in_force": mutes_in_force(scenario),
         "failed_notices": scenario.notices.filter(status=Notice.Status.FAILED).count(),

@@ -15,7 +15,7 @@ SUMS = ("last_call_at", "calls", "failed_calls", "unpriced_calls", "tokens", "co
 
 def record_charges(scenario: Scenario, charges: Iterable[Charge], *, purpose: Purpose, run: Run | None = None) -> None:
     """Adds calls to this hour's entries. Needs the scenario's lock."""
-    now, settings = timezone.now(), (run or scenario).settings
+    now, settings = timezone.localtime(), (run or scenario).settings
     shared = {
         "scenario_id": scenario.parent_id or scenario.pk,
         "run_id": run.pk if run else None,

@@ -12,6 +12,7 @@ TASK, REFLECTION, JUDGE, ALTERNATIVES = (
     f"evolution.models.{role}" for role in ("task", "reflection", "judge", "alternatives")
 )
 STRATEGY, BUDGET = "evolution.gepa.strategy", "evolution.gepa.max_metric_calls"
+MONTHLY_BUDGET = "budget.monthly"
 SCORER, RUBRIC = "evolution.evaluate.name", "evolution.evaluate.rubric"
 
 # A page gives these as names from the operator's models.yaml.
@@ -24,6 +25,7 @@ KEYS = (
     "description",
     *MODEL_KEYS,
     *SCORER_KEYS,
+    MONTHLY_BUDGET,
     BUDGET,
     "evolution.gepa.max_reflection_calls",
     "evolution.gepa.max_run_tokens",
@@ -93,11 +95,13 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
             raise Invalid("Choose the model that answers too.")
         evolution["models"] = None
     try:
-        return Settings.model_validate(document)
+        changed = Settings.model_validate(document)
     except ValidationError as error:
         fault = error.errors()[0]
         place, cause = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
         raise Invalid(f"{place}: {cause}" if place in KEYS else cause) from None
+    changed.require_prices()
+    return changed
 
 
 def _opened(document: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The `evolution` block of a scenario: how a variant is run, scored and rewritten."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from evolution.core.errors import Invalid
 from evolution.core.scorers import Scoring, Scorings
@@ -63,21 +63,12 @@ class Evolution(Section):
         # Left to the union, each mistake would be reported once for each form.
         return (Scorings if isinstance(given, list | Scorings) else Scoring).model_validate(given)
 
-    @model_validator(mode="after")
-    def _cap_on_money_has_prices(self) -> Self:
-        if self.gepa.max_cost and (unpriced := [role for role, each in self.endpoints.items() if each.price is None]):
-            raise ValueError(f"gepa.max_cost needs a price for the {unpriced[0]} model.")
-        others = self.models.alternatives if self.models and self.runner.calls_the_task_model else {}
-        if self.gepa.max_cost and (unpriced := [name for name, each in others.items() if each.price is None]):
-            raise ValueError(f"gepa.max_cost needs a price for the alternative {unpriced[0]}.")
-        return self
-
     @property
     def endpoints(self) -> dict[str, Endpoint]:
         """The models that a search calls, by role."""
         if self.models is None:
             return {}
-        task = {"task": self.models.task} if self.runner.calls_the_task_model else {}
+        task = {"task": self.models.priced(self.models.task)} if self.runner.calls_the_task_model else {}
         judging = {"judge": self.models.for_judging} if self.evaluate.uses_judge else {}
         return task | {"reflection": self.models.for_reflection} | judging
 

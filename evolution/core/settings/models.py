@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from evolution.core.prices import DOLLARS, list_price
 from evolution.core.settings.base import Count, Section, VariableName
 from evolution.core.text import digest
 
@@ -150,13 +151,19 @@ class Models(Section):
             raise ValueError(f"{min(taken)} means the task model, so give that alternative another name.")
         return self
 
+    def priced(self, endpoint: Endpoint) -> Endpoint:
+        """Gives a model with no price its provider's list price, which is in dollars."""
+        if endpoint.price is None and self.currency in DOLLARS and (rates := list_price(endpoint.url, endpoint.model)):
+            return endpoint.model_copy(update={"price": Price(**rates)})
+        return endpoint
+
     @property
     def for_reflection(self) -> Endpoint:
         # A cap that suits a short answer would cut every new prompt off.
         body = {name: value for name, value in self.task.extra_body.items() if not ANSWER_FIELD.fullmatch(name)}
         unbounded = {"temperature": None, "max_tokens": None, "extra_body": body}
-        return self.reflection or self.task.model_copy(update=unbounded)
+        return self.priced(self.reflection or self.task.model_copy(update=unbounded))
 
     @property
     def for_judging(self) -> Endpoint:
-        return self.judge or self.for_reflection
+        return self.priced(self.judge) if self.judge else self.for_reflection

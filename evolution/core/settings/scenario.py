@@ -45,6 +45,11 @@ class Review(Section):
         return given
 
 
+class Budget(Section):
+    monthly: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Money for all calls to models in a calendar month."""
+
+
 class Declared(Section):
     """The keys that are stored as the file gives them."""
 
@@ -54,6 +59,7 @@ class Declared(Section):
     kinds: dict[str, Annotated[ComponentKind, BeforeValidator(lambda word: KINDS_BY_WORD.get(str(word), word))]] = {}
     environments: Annotated[list[str], AfterValidator(_checked_environments)] = []
     review: Review = Review()
+    budget: Budget = Budget()
     pass_threshold: float = 1
     settle_seconds: Annotated[float, Field(ge=0, le=10**6)] = 60
     traces: TraceSettings = TraceSettings()
@@ -74,9 +80,24 @@ class Settings(Declared):
     task_models: dict[str, Endpoint] = {}
     """Each task model that it has had, if several, as `model` names it. A variant that names none is on the first."""
 
+    def require_prices(self) -> None:
+        """Refuses a cap on money that some calls would escape. Stored settings must load if a list price is gone."""
+        evolution = self.evolution
+        if not (self.budget.monthly or evolution.gepa.max_cost) or evolution.models is None:
+            return
+        models = {f"{role} model": each for role, each in evolution.endpoints.items()}
+        if evolution.runner.calls_the_task_model:
+            models |= {f"alternative {name}": each for name, each in self.alternatives.items()}
+        if self.budget.monthly and self.traces.judge:
+            models["judge model"] = evolution.models.for_judging
+        if unpriced := [name for name, each in models.items() if each.price is None]:
+            cap = "budget.monthly" if self.budget.monthly else "gepa.max_cost"
+            raise Invalid(f"{cap} needs a price for the {unpriced[0]}. Give it as price: {{input: …, output: …}}.")
+
     @property
     def alternatives(self) -> dict[str, Endpoint]:
-        return self.evolution.models.alternatives if self.evolution.models else {}
+        models = self.evolution.models
+        return {name: models.priced(each) for name, each in models.alternatives.items()} if models else {}
 
     @property
     def currency(self) -> str:
@@ -101,9 +122,8 @@ class Settings(Declared):
     def model_named(self, name: object) -> Endpoint:
         """Returns the model that a `model` parameter picks. Any other name is sent to the first one's address."""
         first = next(iter(self._task_models.values()))
-        if name is None:
-            return first
-        return (self._task_models | self.alternatives).get(str(name)) or first.with_model(str(name))
+        declared = first if name is None else (self._task_models | self.alternatives).get(str(name))
+        return self.evolution.require_models().priced(declared or first.with_model(str(name)))
 
     def after(self, earlier: "Settings") -> "Settings":
         """Returns these settings with the earlier task models kept, so that no variant moves to another unmeasured.

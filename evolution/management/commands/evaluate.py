@@ -1,15 +1,17 @@
-import math
 from argparse import ArgumentParser
+from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
+from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import carry_out
 from evolution.models import SYSTEM, Run
+from evolution.queries.estimates import Estimates
 from evolution.queries.people.access import scenario_for
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.measurements import Measurement, measurement_of
@@ -25,9 +27,10 @@ class Command(ProductCommand):
         parser.add_argument("name", help="The scenario.")
         parser.add_argument("--variant", metavar="ID", help="By default the live one.")
         parser.add_argument("--split", choices=[split.value for split in Split], default=Split.VALIDATION.value)
+        parser.add_argument("--dry-run", action="store_true", help="Say what it would cost, and call no model.")
         parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
-    def handle(self, *, name: str, variant: str | None, split: str, json: bool, **_: Any) -> None:
+    def handle(self, *, name: str, variant: str | None, split: str, dry_run: bool, json: bool, **_: Any) -> None:
         scenario = scenario_for(SYSTEM, name)
         chosen = scenario.variants.filter(name=variant).first() if variant else live_variant(scenario)
         if chosen is None:
@@ -35,6 +38,12 @@ class Command(ProductCommand):
         if not scenario.settings.evolution.can_evaluate:
             scenario.settings.evolution.require_models()
         self.warn(data_warnings(scenario.settings, chosen))
+        estimate = Estimates(scenario, chosen).of(scenario.problems.in_split(Split(split)).count())
+        (self.say if dry_run and not json else self.note)(str(estimate))
+        if dry_run:
+            if json:
+                self.say_json(asdict(estimate))
+            return
         run = carry_out(measure_variant(actor=SYSTEM, variant=chosen, split=Split(split), foreground=True), self.note)
         if run.status != Run.Status.SUCCEEDED:
             cause = f"Run {run.pk} did not finish. {run.cause} What it scored is kept for the next time."
@@ -60,6 +69,7 @@ def _document(run: Run, result: Measurement) -> dict[str, Any]:
         "scores": result.scores,
         "cost": result.cost,
         "agent_cost": result.agent_cost,
+        "currency": run.settings.currency,
         "model": run.setup.model_of(run.best) if run.setup else None,
         "variant": run.best.name,
         "split": result.split,
@@ -85,7 +95,8 @@ def _report(run: Run, result: Measurement) -> list[str]:
         lines.append(f"The live variant has a score on {result.own_errors:,} of them, which count as the lowest.")
     if result.seen:
         lines.append(f"A search has seen {result.seen:,} of these, so a variant that it found may score too high.")
-    cost = "" if result.cost is None else f" These evaluations cost {result.cost:.4g} in all."
-    if result.cost and result.agent_cost and not math.isclose(result.cost, result.agent_cost):
-        cost += f" Of that, the agent's own calls cost {result.agent_cost:.4g}."
+    currency, has_judge = run.settings.currency, run.settings.evolution.evaluate.uses_judge
+    cost = "" if result.cost is None else f" These evaluations cost {money(result.cost, currency)} in all."
+    if has_judge and result.cost and result.agent_cost:
+        cost += f" Of that, the agent's own calls cost {money(result.agent_cost, currency)}."
     return [*lines, f"Run {run.pk} made {counted(run.metric_calls, 'new metric call')}.{cost}"]

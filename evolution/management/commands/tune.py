@@ -3,12 +3,14 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning import Point
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import tune_in_foreground
 from evolution.models import SYSTEM, Run
+from evolution.queries.estimates import Estimates
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
 from evolution.queries.search.tradeoffs import Tradeoff
@@ -24,7 +26,10 @@ class Command(ProductCommand):
         parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
     def handle(self, *, name: str, json: bool, **_: Any) -> None:
-        run = tune_in_foreground(scenario_for(SYSTEM, name), note=self.note)
+        scenario = scenario_for(SYSTEM, name)
+        if scenario.settings.tuning.measure_offline:
+            self.note(str(Estimates(scenario).tuning))
+        run = tune_in_foreground(scenario, note=self.note)
         self.warn(run.warnings)
         if json:
             self.say_json(cycle_document(run).model_dump(mode="json"))
@@ -32,7 +37,7 @@ class Command(ProductCommand):
             raise CommandError(printable(f"Run {run.pk}, {run.status}: {run.cause} Run the same command to go on."))
         cycle = cycle_of(run)
         lines = [_describe(point, cycle.metrics, on_front=point.id in cycle.front) for point in cycle.points]
-        lines += _offline_lines(cycle.offline)
+        lines += _offline_lines(cycle.offline, run.settings.currency)
         lines += ["These figures are simulated."] if run.settings.is_simulated else []
         lines += ["", cycle.reason]
         if run.proposal:
@@ -50,7 +55,7 @@ def _describe(point: Point, metrics: list[Metric], *, on_front: bool) -> str:
     return "\n".join(lines)
 
 
-def _offline_lines(points: list[Tradeoff]) -> list[str]:
+def _offline_lines(points: list[Tradeoff], currency: str) -> list[str]:
     lines = ["", f"Measured offline, on {counted(points[0].score.n, 'validation problem')}:"] if points else []
     for point in points:
         parts, change = [f"score {point.score.value:.3f}"], point.change
@@ -58,7 +63,7 @@ def _offline_lines(points: list[Tradeoff]) -> list[str]:
             ends = "" if change.low is None else f" ({change.low:+.3f} to {change.high:+.3f})"
             parts.append(f"change {change.value:+.3f}{ends}")
         if point.cost is not None:
-            parts.append(f"{Metric.COST.shown(1000 * point.cost)} for 1,000 calls")
+            parts.append(f"{money(1000 * point.cost, currency)} for 1,000 calls")
         if point.tokens is not None:
             parts.append(f"{Metric.TOKENS.shown(point.tokens)} tokens a call")
         lines.append(f"  {point.variant}: {', '.join(parts)}")

@@ -14,7 +14,7 @@ from evolution.core.review.slices import clearly_worse
 from evolution.core.scorers import Scoring
 from evolution.core.search.subsets import MODULUS
 from evolution.core.text import as_text, counted, digest, shorten
-from evolution.models import Decision, Proposal, Run
+from evolution.models import Decision, Proposal, Purpose, Run
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.models.runs import UNFINISHED
 from evolution.queries.ratings.pairs import BlindReview, Sample
@@ -217,7 +217,7 @@ def _unfinished_scoring(findings: Findings) -> Iterator[Concern]:
     proposal = findings.proposal
     run = proposal.evidence_run
     if findings.must_pass.unscored and (run is None or run.is_finished):
-        run = proposal.runs.filter(kind=Run.Kind.MEASURE, status__in=UNFINISHED).first() or run
+        run = proposal.runs.filter(purpose=Purpose.MUST_PASS, status__in=UNFINISHED).first() or run
     if run is None or proposal.is_imported:
         return
     if run.is_active:

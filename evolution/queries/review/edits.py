@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
-from django.db.models import Avg
 
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Refusal
@@ -14,9 +14,11 @@ from evolution.core.problems import Split
 from evolution.core.review.ablation import Verdict, reach_of, verdict_on
 from evolution.core.review.edit_lists import ContentEdit, EditList, list_edits
 from evolution.core.settings.parameters import MODEL
+from evolution.core.spending import CostEstimate
 from evolution.core.statistics import PairedChange, paired_change
 from evolution.core.text import digest
 from evolution.models import Proposal, Purpose, Run, Scorecard, Setup, Variant
+from evolution.queries.estimates import Estimates
 from evolution.queries.review.blame import Source, sources_of
 from evolution.queries.search.archive import score_table
 from evolution.queries.search.plans import current_setup
@@ -68,7 +70,7 @@ class AblationPlan:
     problems: list[int]
     has_every_problem: bool
     calls: int
-    cost: float | None
+    estimate: CostEstimate
     """An estimate, from each model's calls so far."""
 
 
@@ -188,20 +190,16 @@ class EditReview:
             problems=problems[: reach.problems],
             has_every_problem=reach.problems == len(problems),
             calls=reach.calls,
-            cost=self._cost(zip([self.proposal.variant.content, *contents.values()], calls, strict=False), setup or 0),
+            estimate=self._estimate(zip([self.proposal.variant.content, *contents.values()], calls, strict=False)),
         )
 
-    def _cost(self, calls: Iterable[tuple[Content, int]], setup: int) -> float | None:
+    def _estimate(self, calls: Iterable[tuple[Content, int]]) -> CostEstimate:
         """Estimates the cost of each content's calls. One that leaves out a change of model costs what live does."""
-        proposal, counts, cost = self.proposal, Counter[Variant](), 0.0
+        proposal, counts = self.proposal, Counter[Variant]()
         for content, count in calls:
             is_on_its_model = content.parameters.get(MODEL) == proposal.variant.parameters.get(MODEL)
             counts[proposal.variant if is_on_its_model else proposal.replaces] += count
-        for variant, count in counts.items():
-            if (price := variant.evaluations.filter(setup=setup).aggregate(mean=Avg("cost"))["mean"]) is None:
-                return None
-            cost += price * count
-        return cost
+        return reduce(add, (Estimates(self.scenario, variant).of(count) for variant, count in counts.items()))
 
     def _problems(self) -> tuple[Split, list[int]]:
         """Lists problems in a fixed order that ignores their scores. Those that searches held back come first."""

@@ -52,7 +52,7 @@ class Report(Figures):
     behind: int = 0
     """The new or changed sessions that it has yet to read."""
     unjudged: int = 0
-    """The sampled sessions that have no outcome while the judge is failing, or is at its daily cap."""
+    """The sampled sessions that have no outcome while the judge is failing, or has no calls or money left."""
     unproven: list[Metric] = []
     """The metrics that keep a staged rollout from widening."""
     last_session_at: datetime | None = None

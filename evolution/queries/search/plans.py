@@ -107,10 +107,12 @@ def _resolved_settings(scenario: Scenario, seed: int | None, model: Endpoint | N
     if model:
         if not scenario.settings.evolution.runner.calls_the_task_model:
             raise Invalid("This scenario's agent picks its own model, so it cannot be given another.")
-        evolution["gepa"]["max_cost"], values["task_models"] = None, {}
         # The judge stays, or two models would be held to two standards.
         own = scenario.settings.evolution.models
-        evolution["models"] = Models(task=model, judge=own.for_judging if own else None).model_dump()
+        models = Models(task=model, judge=own.for_judging if own else None, currency=scenario.settings.currency)
+        if scenario.settings.budget.monthly and models.priced(model).price is None:
+            raise Invalid(f"{model.model} has no price, so it cannot be held to the monthly budget.")
+        evolution["models"], evolution["gepa"]["max_cost"], values["task_models"] = models.model_dump(), None, {}
     if seed is not None:
         evolution["gepa"]["seed"] = seed
     if (scoring := scenario.settings.evolution.evaluate).lacks_labels:

@@ -25,6 +25,7 @@ from evolution.core.traffic.metrics import (
     tally,
 )
 from evolution.models import Judgement, Rollout, Scenario, Totals, Trace
+from evolution.queries.ledger import traffic_calls_left, traffic_today
 from evolution.queries.ratings.draws import unrated_skips
 from evolution.queries.ratings.judges import outputs_fitted_to, scenario_of_judge
 from evolution.queries.ratings.settled import OutputId, random_sample
@@ -157,17 +158,21 @@ class JudgedTraffic:
 def judging_today(scenario: Scenario) -> dict[str, Any]:
     today = scenario.judgements.filter(created_at__gt=timezone.now() - timedelta(days=1)).order_by("created_at")
     failed = today.exclude(error="")
-    return {"asked": today.count(), "failed": failed.count(), "error": failed.values_list("error", flat=True).last()}
+    return {
+        "asked": traffic_today(scenario).calls,
+        "failed": failed.count(),
+        "error": failed.values_list("error", flat=True).last(),
+    }
 
 
 def unjudged_sessions(rollout: Rollout) -> int:
-    """Counts a rollout's sampled sessions that lack a verdict, if the judge is failing or is at its daily cap."""
+    """Counts a rollout's sampled sessions that lack a verdict, if the judge is failing or has no calls left."""
     if (wanted := rollout.scenario.settings.traces.judge) is None:
         return 0
     since = timezone.now() - timedelta(days=1)
     today = rollout.scenario.judgements.filter(created_at__gt=since).order_by("-created_at", "-id")
     latest = list(today.values_list("error", flat=True)[:FAILURES_IN_A_ROW])
-    if not (latest and all(latest)) and today.count() < wanted.daily_calls:
+    if not (latest and all(latest)) and traffic_calls_left(rollout.scenario, wanted):
         return 0
     sampled = rollout.sessions.filter(passed=None, started_at__gt=since, tiebreaker__lte=wanted.last_sampled)
     return sampled.count()

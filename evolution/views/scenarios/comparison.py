@@ -11,7 +11,8 @@ from django.views.decorators.http import require_POST
 from evolution.core.errors import Invalid, NotFound
 from evolution.core.problems import Example, Split
 from evolution.core.roles import Permission
-from evolution.models import Problem, Proposal, Scenario, Scorecard, Setup
+from evolution.models import Problem, Proposal, Scenario, Scorecard, Setup, Variant
+from evolution.queries.estimates import Estimates
 from evolution.queries.installation import named_models
 from evolution.queries.people.access import readable, require, scenario_for, variant_named
 from evolution.queries.review.evidence import compare_variants
@@ -62,7 +63,7 @@ def compare(request: PageRequest, name: str) -> HttpResponse:
         setups=[*setups, setup] if setup and setup not in setups else setups,
         setup=setup,
         is_own_model=setup is None or is_on_own_model(scenario, setup),
-        **measure_context(scenario),
+        **measure_context(scenario, after),
         **changes_context(request, before, after, evidence),
         **evidence_context(request, evidence),
     )
@@ -108,14 +109,15 @@ def trial(request: PageRequest, pk: int) -> HttpResponse:
     return redirect(try_input(actor=request.user, proposal=proposal, example=ExampleForm(request.POST).example()))
 
 
-def measure_context(scenario: Scenario) -> dict[str, Any]:
+def measure_context(scenario: Scenario, variant: Variant) -> dict[str, Any]:
     sizes = {split.value: scenario.problems.in_split(split).count() for split in Split}
     try:
-        models, fault = list(named_models()), ""
+        models, fault = named_models(), ""
     except Invalid as refusal:
-        models, fault = [], str(refusal)
+        models, fault = {}, str(refusal)
     return {
         "split_sizes": {split: size for split, size in sizes.items() if size},
-        "models": models,
+        "models": list(models),
+        "rates": lambda: Estimates(scenario, variant).by_model(100, models),
         "models_fault": fault,
     }

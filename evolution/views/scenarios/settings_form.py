@@ -72,6 +72,13 @@ SECTIONS: dict[str, dict[str, forms.Field]] = {
         editable.RUBRIC: TextArea(rows=3, label="Rubric, for the judge", required=False),
         "pass_threshold": _number("Least score that passes", "Traces that are already stored keep their outcomes."),
     },
+    "Budget for each month": {
+        editable.MONTHLY_BUDGET: _number(
+            "Money for all calls to models",
+            "Work pauses when it is used up. Each model needs a price.",
+            blank="No limit",
+        ),
+    },
     "Budget for each run": {
         editable.BUDGET: _count("Metric calls", "It also limits the scoring of a proposal."),
         "evolution.gepa.max_reflection_calls": _count("Reflections", least=0),

@@ -61,7 +61,7 @@ def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpRe
         proposals=variant.proposals.select_related("variant", "replaces", "scenario"),
         page=page_of(request, evaluations, size=20),
         locks=locks_of(scenario),
-        **measure_context(scenario),
+        **measure_context(scenario, variant),
     )
 
 

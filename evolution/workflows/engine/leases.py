@@ -1,6 +1,5 @@
 """Hands a run's calls to the processes that make them, and takes their results back."""
 
-import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,8 +18,11 @@ from evolution.agents.call_log import Incidents
 from evolution.agents.evaluator import Result
 from evolution.agents.reflection import Rewrite
 from evolution.core.settings.models import Endpoint
+from evolution.core.spending import MonthlyBudget
 from evolution.models import Call, Evaluation, Lease, Run
 from evolution.models.runs import ACTIVE
+from evolution.queries.ledger import affordable_calls, monthly_budget
+from evolution.workflows.budget import pause_for_money
 from evolution.workflows.engine.rate_limits import admit
 from evolution.workflows.ledger import record_charges
 from evolution.workflows.scenarios.variants import store_adaptations, store_evaluations
@@ -71,11 +73,13 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     """Takes waiting calls, up to the run's concurrency across all holders. Needs the scenario's lock."""
     if run.is_spent:
         run.calls.filter(lease=None).delete()
+    budget = monthly_budget(run.scenario)
+    if budget and not budget.left and run.is_active and run.calls.exists():
+        pause_for_money(run, budget)
     if not run.is_active or most <= 0:
         return []
     taken = _calls_of(run.scenario_id, waiting=False)
-    at_once = min([run.search.concurrency, *(_affordable(run, spent, cap) for spent, cap in run.caps.values())])
-    room = min(at_once - sum(each.run_id == run.pk for each in taken), most)
+    room = min(_room(run, taken, budget), most)
     # Another run may be paying for the same evaluation at this moment.
     elsewhere = {each.subject for each in taken if each.run_id != run.pk and each.setup_id == run.setup_id}
     waiting = run.calls.filter(lease=None).select_related("variant", "problem", "step")[: max(room, 0) + len(elsewhere)]
@@ -99,11 +103,14 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     return claimed
 
 
-def _affordable(run: Run, spent: float | None, cap: float) -> int:
-    """Returns how many calls may be in flight under a cap, so that only the last can pass it at the mean so far."""
-    if not (made := run.metric_calls + run.test_calls + run.reflection_calls):
-        return 1
-    return math.ceil((cap - spent) / spent * made) if spent else run.search.concurrency
+def _room(run: Run, taken: Sequence["_CallRow"], budget: MonthlyBudget | None) -> int:
+    """Returns how many more calls the run's concurrency, its caps and the month's budget allow at once."""
+    own, made = sum(each.run_id == run.pk for each in taken), run.metric_calls + run.test_calls + run.reflection_calls
+    rooms = [affordable_calls(cap - (spent or 0), spent=spent, calls=made) - own for spent, cap in run.caps.values()]
+    if budget:
+        # Until its first call shows what one costs, a run cannot tell what other runs' calls leave for it.
+        rooms.append(affordable_calls(budget.left, spent=run.spent.money, calls=made) - (len(taken) if made else own))
+    return int(min([run.search.concurrency - own, *rooms]))
 
 
 def _endpoints_of(run: Run, call: Call) -> list[Endpoint]:

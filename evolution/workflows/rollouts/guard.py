@@ -13,6 +13,7 @@ from evolution.core.guard.samples import ENOUGH
 from evolution.core.settings.notices import Occasion
 from evolution.core.settings.parameters import names_a_model
 from evolution.models import SYSTEM, Heartbeat, Rollout
+from evolution.queries.ledger import is_out_of_money
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.rollouts.guard import Report, blind_spots
 from evolution.queries.rollouts.mutes import mute_in_force, muted_sessions
@@ -35,6 +36,7 @@ HEARTBEAT = timedelta(seconds=5)
 COSTLY_SESSIONS, SHORTEST_WAIT = 1000, timedelta(seconds=5)
 BLIND = "Many sessions cannot be counted for this rollout, so a regression could go unseen."
 JUDGE_STOPPED = "The judge is failing or has reached its daily cap, so a regression could go unseen."
+OUT_OF_MONEY = "This month's budget is used up, so the judge scores no traffic and a regression could go unseen."
 UNDER_REPORTING = "The canary reports far fewer sessions than its share. It may be crashing before it reports."
 UNEXPLAINED = (
     "Its figures are clearly worse than the old variant's, but the guard cannot tell whether it is the cause, "
@@ -109,7 +111,7 @@ def _report(
     if assessment.is_unexplained:
         report.warnings.append(UNEXPLAINED)
     if report.lacks_verdicts:
-        report.warnings.append(JUDGE_STOPPED)
+        report.warnings.append(OUT_OF_MONEY if is_out_of_money(rollout.scenario) else JUDGE_STOPPED)
     report.warnings += _model_change(rollout, progress.models_seen) + standard_warnings(rollout)
     if not report.alarms and (waits := blind_spots(report, backlog)):
         report.state, report.waiting = State.COLLECTING, " ".join([report.waiting, *waits]).strip()

@@ -65,6 +65,7 @@ class Applied:
 def apply_file(*, actor: Actor, path: Path) -> Applied:
     file = read_scenario_file(path)
     try:
+        file.settings.require_prices()
         load_hooks(file.settings)
     except Invalid as error:
         raise file.error(["evolution"], error) from None

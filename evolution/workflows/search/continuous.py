@@ -11,7 +11,7 @@ from evolution.core.settings.evolution import Continuous
 from evolution.core.text import counted
 from evolution.models import SYSTEM, Proposal, Run, Scenario
 from evolution.models.runs import UNFINISHED
-from evolution.queries.ledger import continuous_calls_today
+from evolution.queries.ledger import continuous_calls_today, is_out_of_money
 from evolution.queries.review.cautions import must_pass_ids
 from evolution.queries.review.discussions import series_of
 from evolution.queries.search.replay import scored_reports
@@ -39,6 +39,8 @@ def round_obstacle(scenario: Scenario) -> str:
     continuous, rounds = _continuous(scenario), _rounds(scenario)
     if scenario.archived_at:
         return "It waits for the scenario to be restored."
+    if is_out_of_money(scenario):
+        return "It waits for next month's budget."
     if under_way := scenario.runs.filter(kind=Run.Kind.REFLECT, status__in=UNFINISHED).first():
         return f"It waits for {under_way} to end."
     own = set(rounds.values_list("proposal", flat=True))

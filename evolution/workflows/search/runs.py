@@ -16,7 +16,7 @@ from evolution.core.search.subsets import Fingerprint
 from evolution.core.text import digest
 from evolution.models import Actor, Problem, Proposal, Run, Scenario, Setup, Step, Variant
 from evolution.models.runs import UNFINISHED
-from evolution.queries.ledger import require_allowance
+from evolution.queries.ledger import monthly_budget, require_allowance
 from evolution.queries.people.access import require, require_unarchived
 from evolution.queries.search.jobs import ScoringJob, evidence_job
 from evolution.queries.search.plans import (
@@ -129,6 +129,8 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False, new_budget: 
     with locked(run.scenario, run):
         if run.is_finished or (run.is_active and not foreground):
             raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
+        if (budget := monthly_budget(run.scenario)) and not budget.left:
+            raise Stale(str(budget))
         if not run.is_as_ordered:
             plan = _current_plan(run)
             if _is_outdated(run, plan):

@@ -24,9 +24,10 @@ from evolution.core.text import storable
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import Judgement, Purpose, Scenario, Trace
 from evolution.models.history import ERASED
-from evolution.queries.ledger import traffic_calls_today
+from evolution.queries.ledger import monthly_budget, traffic_calls_left
 from evolution.queries.rollouts.sessions import awaiting_a_new_verdict, history_of
 from evolution.queries.search.replay import example_of
+from evolution.workflows.budget import announce_used_up
 from evolution.workflows.engine.rate_limits import reserve_calls
 from evolution.workflows.ledger import record_charges
 from evolution.workflows.traffic.scores import read_scores
@@ -90,6 +91,8 @@ def _record(scenario: Scenario, claims: list[Judgement], standard: str, charges:
     redacted = read_scores(scenario, reports, Receipt())
     with locked(scenario):
         record_charges(scenario, charges, purpose=Purpose.TRAFFIC)
+        if (budget := monthly_budget(scenario)) and not budget.left:
+            announce_used_up(scenario, budget)
         # A session may have been erased or trimmed while the judge was asked.
         blank = set(Trace.objects.filter(judgements__in=claims, output="").values_list("pk", flat=True))
         for index, claim in enumerate(claims):
@@ -108,7 +111,7 @@ def _due(scenario: Scenario, wanted: TrafficJudging, standard: str) -> list[Trac
     is_failing = latest is not None and bool(latest.error)
     if latest and is_failing and now - latest.created_at < timedelta(minutes=1):
         return []
-    room = min(max(wanted.daily_calls - traffic_calls_today(scenario), 0), 1 if is_failing else TRACES_AT_ONCE)
+    room = min(traffic_calls_left(scenario, wanted), 1 if is_failing else TRACES_AT_ONCE)
     # A session's own outcome has had time to arrive once it has been quiet.
     quiet = Trace.objects.filter(session__received_at__lte=now - timedelta(seconds=scenario.settings.settle_seconds))
     ready = quiet.exclude(input="").exclude(output="").exclude(judgements__standard=standard).select_related("session")

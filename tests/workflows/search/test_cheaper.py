@@ -177,7 +177,7 @@ def test_the_guard_expects_the_task_model_from_a_variant_that_goes_back_to_it(pr
 def test_measuring_edits_prices_each_subset_as_its_own_model(priced):
     proposal = finish(propose(priced(), KNOWS_ALL["rules"] + "\nBe brief.", model="small").evidence_run).proposal
     proposal.refresh_from_db()
-    planned = EditReview(proposal).plan(budget=100).cost
+    planned = EditReview(proposal).plan(budget=100).estimate.cost
 
     assert planned == pytest.approx(6 * LARGE_CALL + 6 * SMALL_CALL)
     assert finish(measure_edits(actor=SYSTEM, proposal=proposal, budget=100)).cost == pytest.approx(planned)

@@ -1,0 +1,175 @@
+"""What work would cost in money, worked out without calling a model."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+from django.db.models import Avg, Count, F, Q, Sum
+from django.db.models.functions import Length
+
+from evolution.core.content import Content
+from evolution.core.search.subsets import size_for_comparison, size_for_test
+from evolution.core.settings.models import Endpoint, Models
+from evolution.core.spending import CHARACTERS_IN_A_TOKEN, CostEstimate, MonthlyBudget, Role
+from evolution.models import LedgerEntry, Proposal, Scenario, Variant
+from evolution.queries.ledger import monthly_budget
+from evolution.queries.rollouts.deployments import live_variant
+
+EVALUATIONS_READ = 100
+# Guesses in tokens, for a model that the scenario has not called yet.
+REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY = 200, 400, 1500
+MOST_CASES_REFLECTED_ON, JUDGE_SEARCH_REFLECTIONS = 100, 10
+
+
+class Rate(NamedTuple):
+    """The cost of one call, if it is known."""
+
+    cost: float | None
+    is_guess: bool = False
+
+
+class Estimates:
+    """Estimates from a variant's earlier calls at today's prices, or else from the length of its texts.
+
+    The variant is by default the live one, and `model` by default its own. Nothing is read until it is asked for.
+    """
+
+    def __init__(self, scenario: Scenario, variant: Variant | None = None, *, model: Endpoint | None = None) -> None:
+        self.scenario, self.settings, self._variant, self._model = scenario, scenario.settings, variant, model
+        self.search = self.settings.evolution.gepa
+
+    def of(self, calls: int, *, reflections: int = 0) -> CostEstimate:
+        """Estimates this many metric calls, each with its judges, and reflections."""
+        judges = sum(each.uses_judge for each in self.settings.evolution.evaluate.scorers)
+        return self._estimate(calls, reflections, {Role.AGENT: calls, Role.JUDGE: calls * judges})
+
+    @cached_property
+    def budget(self) -> MonthlyBudget | None:
+        return monthly_budget(self.scenario)
+
+    @property
+    def scoring(self) -> CostEstimate:
+        return self.of_scoring(1)
+
+    @property
+    def trial(self) -> CostEstimate:
+        return self.of(2)
+
+    @property
+    def revision(self) -> CostEstimate:
+        return self.of(self.scoring.calls, reflections=1)
+
+    @property
+    def tuning(self) -> CostEstimate:
+        return self.of(self.search.max_metric_calls + self._problems["must_pass"])
+
+    @property
+    def judge_search(self) -> CostEstimate:
+        calls = self.search.max_metric_calls
+        reflections = min(self.search.max_reflection_calls, JUDGE_SEARCH_REFLECTIONS)
+        return self._estimate(calls, reflections, {Role.JUDGE: calls})
+
+    @cached_property
+    def open_proposals(self) -> int:
+        return self.scenario.proposals.filter(status=Proposal.Status.OPEN).count()
+
+    @property
+    def rescoring(self) -> CostEstimate:
+        return self.of_scoring(self.open_proposals)
+
+    def of_scoring(self, proposals: int) -> CostEstimate:
+        """Estimates the scoring of this many proposals, which share the live variant's scores."""
+        if not (proposals and self.settings.evolution.can_evaluate):
+            return self.of(0)
+        sizes, budget, passes = self._problems, self.search.max_metric_calls, self.search.test_passes
+        compared = sizes["validation"] or (0 if sizes["test"] else sizes["train"])
+        each = size_for_comparison(compared, calls=budget)
+        each += passes * size_for_test(sizes["test"], calls=budget, passes=passes)
+        return self.of((proposals + 1) * each + proposals * sizes["must_pass"])
+
+    def by_model(self, calls: int, others: Mapping[str, Endpoint]) -> dict[str, CostEstimate]:
+        """Estimates these calls on the variant's own model, which has no name here, and on each of the others."""
+        models = self.settings.evolution.models
+        found = {"": self.of(calls)} if self.settings.evolution.can_evaluate else {}
+        for name, model in others.items():
+            priced = (models or Models(task=model)).priced(model)
+            found[name] = Estimates(self.scenario, self.variant, model=priced).of(calls)
+        return found
+
+    def _estimate(self, calls: int, reflections: int, by_role: dict[Role, int]) -> CostEstimate:
+        counts = by_role | {Role.REFLECTION: reflections}
+        parts = [(self._rate(role), number) for role, number in counts.items() if number]
+        costs = [rate.cost * number for rate, number in parts if rate.cost is not None]
+        return CostEstimate(
+            calls=calls,
+            reflections=reflections,
+            cost=sum(costs) if len(costs) == len(parts) else None,
+            currency=self.settings.currency,
+            is_guess=any(rate.is_guess for rate, _ in parts),
+            budget_left=self.budget.left if self.budget else None,
+        )
+
+    def _rate(self, role: Role) -> Rate:
+        if role == Role.AGENT:
+            return self._agent
+        if (models := self.settings.evolution.models) is None:
+            return Rate(None)
+        model = models.for_judging if role == Role.JUDGE else models.for_reflection
+        if model.price is None:
+            return Rate(None)
+        if mean := self._mean_costs.get((role, model.model)):
+            return Rate(mean)
+        case = self._input_tokens + REPLY
+        if role == Role.JUDGE:
+            return Rate(model.price.of(read=JUDGES_INSTRUCTIONS + case, written=REPLY), is_guess=True)
+        read = _tokens_in(self.variant.content) + case * min(self._problems["train"], MOST_CASES_REFLECTED_ON)
+        return Rate(model.price.of(read=read, written=REFLECTIONS_REPLY), is_guess=True)
+
+    @cached_property
+    def variant(self) -> Variant:
+        return self._variant or live_variant(self.scenario)
+
+    @cached_property
+    def _agent(self) -> Rate:
+        model = self._model or self.settings.task_model(self.variant.content)
+        price = model.price if model else None
+        if not self.settings.evolution.runner.calls_the_task_model:
+            used = self._used_by(self.variant) or self._used_by(live_variant(self.scenario))
+            costs = [cost for cost, *_ in used if cost is not None]
+            return Rate(fmean(costs) if costs else None)
+        if model is None or price is None:
+            return Rate(None)
+        used = self._used_by(self.variant)
+        if costs := [price.of_call(total, read=read, cached=cached) for _, total, read, cached in used if total]:
+            return Rate(fmean(costs))
+        read = _tokens_in(self.variant.content) + self._input_tokens
+        return Rate(price.of(read=read, written=min(model.max_tokens or REPLY, REPLY)), is_guess=True)
+
+    def _used_by(self, variant: Variant) -> list[tuple[float | None, int | None, int | None, int | None]]:
+        latest = variant.evaluations.exclude(agent_cost=None, agent_tokens=None).order_by("-id")
+        return list(
+            latest.values_list("agent_cost", "agent_tokens", "input_tokens", "cached_tokens")[:EVALUATIONS_READ]
+        )
+
+    @cached_property
+    def _mean_costs(self) -> dict[tuple[str, str], float]:
+        priced = LedgerEntry.objects.of(self.scenario).filter(currency=self.settings.currency, unpriced_calls=0)
+        answered = priced.exclude(cost=None).filter(calls__gt=F("failed_calls")).values_list("role", "model")
+        means = answered.annotate(mean=Sum("cost") / Sum(F("calls") - F("failed_calls")))
+        return {(role, model): mean for role, model, mean in means}
+
+    @cached_property
+    def _problems(self) -> dict[str, int]:
+        flags = {"train": "in_train", "validation": "in_validation", "test": "in_test", "must_pass": "must_pass"}
+        counts = {f"of_{name}": Count("pk", filter=Q(**{flag: True})) for name, flag in flags.items()}
+        return dict(zip(flags, self.scenario.problems.in_use().aggregate(**counts).values(), strict=True))
+
+    @cached_property
+    def _input_tokens(self) -> int:
+        some = self.scenario.problems.in_use()[:EVALUATIONS_READ]
+        return round((some.aggregate(mean=Avg(Length("input")))["mean"] or 0) / CHARACTERS_IN_A_TOKEN)
+
+
+def _tokens_in(content: Content) -> int:
+    return sum(map(len, content.components.values())) // CHARACTERS_IN_A_TOKEN
