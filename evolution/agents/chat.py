@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
+from evolution.core.inputs import Message as Message
 from evolution.core.inputs import text_of as text_of
 from evolution.core.text import shorten
 
-Message = dict[str, Any]
 Amount = TypeVar("Amount", int, float)
 
 SCHEMA_REFUSED = re.compile(r"answered (400|422|501)\b|response.format|json.schema|structured.output", re.IGNORECASE)

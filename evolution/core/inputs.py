@@ -6,13 +6,13 @@ from typing import Any
 
 from evolution.core.text import as_text
 
-Turn = dict[str, Any]
+Message = dict[str, Any]
 """A message in OpenAI's chat form. `core.dialects` turns every other form into this one."""
 
 INSTRUCTING = ("system", "developer")
 
 
-def turns_of(text: str) -> list[Turn] | None:
+def turns_of(text: str) -> list[Message] | None:
     """Returns the turns of an input that is a conversation: a list of objects that each have a role."""
     turns = _parsed(text, opening="[")
     is_conversation = turns and all(isinstance(turn, dict) and isinstance(turn.get("role"), str) for turn in turns)
@@ -51,7 +51,7 @@ def text_of(content: Any) -> str:
     return "" if content is None else as_text(content)
 
 
-def calls_in(turn: Turn) -> list[dict[str, Any]]:
+def calls_in(turn: Message) -> list[dict[str, Any]]:
     """Returns a turn's tool calls, each as {name, arguments}. Arguments that are not a JSON object stay as text."""
     calls = []
     for call in given if isinstance(given := turn.get("tool_calls"), list) else []:
@@ -63,7 +63,7 @@ def calls_in(turn: Turn) -> list[dict[str, Any]]:
     return calls
 
 
-def words_of(turn: Turn) -> str:
+def words_of(turn: Message) -> str:
     """Returns a turn as a reader should see it: its text, a note of each other part, and its tool calls."""
     content, calls = turn.get("content"), calls_in(turn)
     kinds = [part.get("type") for part in content if isinstance(part, dict)] if isinstance(content, list) else []

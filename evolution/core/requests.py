@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from evolution.core.components import PROSE, ComponentKind, kind_of
 from evolution.core.content import Content, ParameterValue
-from evolution.core.inputs import Turn, fields_of, text_of, turns_of, under_names
+from evolution.core.inputs import Message, fields_of, text_of, turns_of, under_names
 from evolution.core.problems import Example
 from evolution.core.quirks import Adaptations, adapted, shape_of
 from evolution.core.request_warnings import request_warnings
@@ -191,7 +191,7 @@ class _Messages:
         values = content.parameters | dict.fromkeys(self.input_names, said) | self.given
         self.values = values | content.components | {name: fill(each, values) for name, each in self.fillable.items()}
 
-    def build(self) -> list[Turn]:
+    def build(self) -> list[Message]:
         before, turns = self.from_templates() if self.templates else (self.system(), self.turns)
         # Worked examples go before the input, though after any system message that it opens with.
         start = next((n for n, turn in enumerate(turns) if turn["role"] not in ("system", "developer")), len(turns))
@@ -201,17 +201,17 @@ class _Messages:
         own = placeholders_in(template)
         return own.union(*(placeholders_in(self.fillable[name]) for name in own & self.fillable.keys()))
 
-    def system(self) -> list[Turn]:
+    def system(self) -> list[Message]:
         text = "\n\n".join(self.values[name] for name in self.prose)
         return [{"role": "system", "content": text}] if text else []
 
-    def shots(self) -> Iterator[Turn]:
+    def shots(self) -> Iterator[Message]:
         for text in self.examples.values():
             for example in worked_examples(text):
                 yield from _input_turns(as_text(example["input"]), used=set(), is_listed=self.is_listed)
                 yield {"role": "assistant", "content": as_text(example["output"])}
 
-    def from_templates(self) -> tuple[list[Turn], list[Turn]]:
+    def from_templates(self) -> tuple[list[Message], list[Message]]:
         """Returns the turns before the input, and those from the input on."""
         asking = {n: self.names_in(each["content"]) for n, each in enumerate(self.templates) if each["role"] == "user"}
         blocks = [self.filled(each, may_vanish=n < max(asking, default=0)) for n, each in enumerate(self.templates)]
@@ -225,14 +225,14 @@ class _Messages:
         start = min(varying if carrying is None else [*varying, carrying], default=max(asking, default=len(blocks)))
         return list(chain(*blocks[:start])), list(chain(*blocks[start:]))
 
-    def filled(self, template: Mapping[str, str], *, may_vanish: bool) -> list[Turn]:
+    def filled(self, template: Mapping[str, str], *, may_vanish: bool) -> list[Message]:
         """Fills a message. One that is only a variable, such as {history}, gives way to the turns that it holds."""
         text = fill(template["content"], self.values)
         if sole_variable(template["content"]) in self.given and (turns_of(text) or (text == "[]" and may_vanish)):
             return turns_of(text) or []
         return [{"role": template["role"], "content": text}]
 
-    def around(self, block: list[Turn], template: str) -> list[Turn]:
+    def around(self, block: list[Message], template: str) -> list[Message]:
         """Puts the input's other turns round the message that words its last user turn."""
         if self.last is None or sole_variable(template) in self.input_names:
             return self.turns
@@ -240,7 +240,7 @@ class _Messages:
         return [*self.turns[: self.last], worded, *self.turns[self.last + 1 :]]
 
 
-def _input_turns(text: str, *, used: set[str], is_listed: bool) -> list[Turn]:
+def _input_turns(text: str, *, used: set[str], is_listed: bool) -> list[Message]:
     """Returns the turns that an input makes. An object's are made of the fields that no template has `used`."""
     if turns := turns_of(text):
         return turns
@@ -256,7 +256,7 @@ def _input_turns(text: str, *, used: set[str], is_listed: bool) -> list[Turn]:
     return [*history, *([{"role": "user", "content": under_names(plain)}] if plain else [])]
 
 
-def _reworded(turn: Turn, text: str) -> Turn:
+def _reworded(turn: Message, text: str) -> Message:
     """Replaces a turn's text, and keeps any other parts, such as images."""
     if not isinstance(parts := turn.get("content"), list):
         return turn | {"content": text}

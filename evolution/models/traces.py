@@ -6,7 +6,7 @@ from django.db.models import Q
 from django.db.models.base import ModelState
 from django.urls import reverse
 
-from evolution.core.inputs import Turn, fields_of, turns_of
+from evolution.core.inputs import Message, fields_of, turns_of
 from evolution.core.text import as_text
 from evolution.core.traffic.metrics import Iteration, Metric, Tally
 from evolution.core.traffic.passages import Abridged
@@ -155,7 +155,7 @@ class Trace(Labelled):
         return fields_of(self.input)
 
     @property
-    def messages(self) -> list[Turn]:
+    def messages(self) -> list[Message]:
         return turns_of(self.transcript) or []
 
     @property

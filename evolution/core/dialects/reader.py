@@ -6,7 +6,7 @@ from typing import Any
 
 from evolution.core.dialects.bodies import CONTENT_KEYS, is_messages, reply_in, request_in, role_of, unwrapped
 from evolution.core.dialects.parts import Piece, first, is_canonical, pieces_of, to_call, to_result, to_tool
-from evolution.core.inputs import Turn, text_of
+from evolution.core.inputs import Message, text_of
 from evolution.core.text import as_text, shorten, storable
 
 # A provider needs these back, or a data set says something with them.
@@ -31,16 +31,16 @@ class MessageReader:
         names = ", ".join(sorted(self.unread))
         return [f"These parts of messages have no form in a chat request, and were left out: {names}."]
 
-    def conversation(self, given: Any) -> list[Turn] | None:
+    def conversation(self, given: Any) -> list[Message] | None:
         """Reads a value that may be a list of messages. Returns None if it is anything else."""
         return self.messages(given) if isinstance(given, list) and is_messages(given) else None
 
-    def request(self, given: Any) -> list[Turn] | None:
+    def request(self, given: Any) -> list[Message] | None:
         """Reads a value that may be the body of a request, with its instructions as a system message."""
         items = request_in(given)
         return self.messages(items) if items and given.keys().isdisjoint(self.variables) else None
 
-    def reply(self, given: Any) -> list[Turn] | None:
+    def reply(self, given: Any) -> list[Message] | None:
         """Reads a value that may be what a model said: its reply's body, its messages or its parts."""
         if (items := reply_in(given)) is not None:
             return self.messages(items, "assistant")
@@ -48,7 +48,7 @@ class MessageReader:
         is_reply = messages and messages[-1]["role"] == "assistant" and all(each["role"] != "user" for each in messages)
         return messages if is_reply else None
 
-    def messages(self, given: Any, role: str = "user") -> list[Turn]:
+    def messages(self, given: Any, role: str = "user") -> list[Message]:
         """Reads a value that must be messages, or one. A message that names no role has this one."""
         if (messages := _plain_texts(given)) is not None:
             return messages
@@ -73,7 +73,7 @@ class MessageReader:
                 self._leave_out(f"the tool {first(each, 'type') or next(iter(each), '')}")
         return list(filter(None, tools))
 
-    def _converted(self, item: Any, role: str) -> Iterator[Turn]:
+    def _converted(self, item: Any, role: str) -> Iterator[Message]:
         if not isinstance(item, dict | list):
             item = {"role": role, "content": item}
         if (found := unwrapped(item)) is None and isinstance(item, dict) and item.keys() & {"content", "text"}:
@@ -111,7 +111,7 @@ class MessageReader:
             self.unread.add(shorten(storable(kind), 60))
 
 
-def _plain_texts(given: Any) -> list[Turn] | None:
+def _plain_texts(given: Any) -> list[Message] | None:
     """Reads what most spans hold, messages of one text each, in a fifth of the time that the general way takes."""
     if not isinstance(given, list):
         return None
@@ -166,7 +166,7 @@ def _holds_results(content: Any) -> bool:
     return any("role" in piece for piece in pieces)
 
 
-def _assembled(role: str, pieces: list[Piece]) -> Iterator[Turn]:
+def _assembled(role: str, pieces: list[Piece]) -> Iterator[Message]:
     """Makes messages of one message's pieces, with each tool's result straight after the message that called it."""
     said: list[Piece] = []
     results: list[Piece] = []
@@ -178,7 +178,7 @@ def _assembled(role: str, pieces: list[Piece]) -> Iterator[Turn]:
     yield from [*_message(role, said), *results] if role == "assistant" else [*results, *_message(role, said)]
 
 
-def _message(role: str, pieces: list[Piece]) -> list[Turn]:
+def _message(role: str, pieces: list[Piece]) -> list[Message]:
     parts, calls = [each for each in pieces if "function" not in each], [each for each in pieces if "function" in each]
     # A reply is cut into parts at each citation, in the middle of a sentence.
     text = ("" if role == "assistant" else "\n").join(part.get("text", "") for part in parts)
@@ -188,19 +188,19 @@ def _message(role: str, pieces: list[Piece]) -> list[Turn]:
     return [{"role": role, "content": content}] if parts else []
 
 
-def _continues(earlier: Turn, message: Turn, *, is_kept: bool) -> bool:
+def _continues(earlier: Message, message: Message, *, is_kept: bool) -> bool:
     """Says whether two messages are one reply. Providers refuse calls that another reply parts from their results."""
     is_bare_call = not is_kept and "tool_calls" in message and not message["content"]
     return earlier["role"] == message["role"] == "assistant" and (bool(earlier.get("tool_calls")) or is_bare_call)
 
 
-def _joined(earlier: Turn, message: Turn) -> Turn:
+def _joined(earlier: Message, message: Message) -> Message:
     text = "\n".join(filter(None, (text_of(each.get("content")) for each in (earlier, message))))
     calls = [call for each in (earlier, message) for call in each.get("tool_calls") or []]
     return earlier | {"content": text or None, "tool_calls": calls}
 
 
-def _with_ids(messages: list[Turn]) -> list[Turn]:
+def _with_ids(messages: list[Message]) -> list[Message]:
     """Numbers the calls that have no id, as Gemini's do not, and gives each result that of its tool's next call."""
     numbers, waiting = count(1), dict[str, str]()
     for message in messages:

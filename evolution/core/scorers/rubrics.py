@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from evolution.core.inputs import Turn, fields_of, readable, turns_of
+from evolution.core.inputs import Message, fields_of, readable, turns_of
 from evolution.core.problems import Example
 from evolution.core.replies import fenced, without_reasoning
 from evolution.core.scorers.base import Grade, ScorerOptions
@@ -46,7 +46,7 @@ Material = Mapping[str, str]
 """All that a judge is shown of one reply, by heading."""
 
 
-def material_for(example: Example, reply: str, transcript: Sequence[Turn] = ()) -> Material:
+def material_for(example: Example, reply: str, transcript: Sequence[Message] = ()) -> Material:
     answer = without_reasoning(reply) or reply
     parts = [*_evidence(example, transcript), ("Reference answer", example.expected), ("Reply", answer)]
     if attached := _attachments(example):
@@ -77,7 +77,7 @@ def _attachments(example: Example) -> list[dict[str, Any]]:
     return [part for part in parts if part.get("type") in ATTACHED and part.get(part["type"])]
 
 
-def _evidence(example: Example, transcript: Sequence[Turn]) -> Iterator[tuple[str, str]]:
+def _evidence(example: Example, transcript: Sequence[Message]) -> Iterator[tuple[str, str]]:
     """Yields what the reply was based on, each part with a heading."""
     fields = fields_of(example.input) or {}
     if not fields:

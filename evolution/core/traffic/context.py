@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from evolution.core.inputs import Turn, text_of
+from evolution.core.inputs import Message, text_of
 from evolution.core.text import as_text, storable
 
 CONTEXT_FIELDS = ("variables", "transcript", "user", "tags")
@@ -82,7 +82,7 @@ def texts_in(value: Any) -> Iterator[str]:
         yield as_text(value)
 
 
-def tool_results(transcript: list[Turn]) -> dict[str, Any]:
+def tool_results(transcript: list[Message]) -> dict[str, Any]:
     """Finds what each tool last returned, in messages of OpenAI's form."""
     names: dict[str, Any] = {}
     results = {}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evolution.core.dialects import MessageReader, failure_in
-from evolution.core.inputs import INSTRUCTING, Turn, decoded, text_of
+from evolution.core.inputs import INSTRUCTING, Message, decoded, text_of
 from evolution.core.text import as_text
 from evolution.core.traffic.traces import TraceReport
 
@@ -30,7 +30,7 @@ def with_messages_read(report: TraceReport, reader: MessageReader) -> TraceRepor
     return report.model_copy(update=read | {"transcript": transcript or None})
 
 
-def question_in(messages: list[Turn]) -> str:
+def question_in(messages: list[Message]) -> str:
     """Returns the conversation up to the user's last message, without the prompt, so that it can run under another."""
     turns = [each for each in messages if each["role"] not in INSTRUCTING]
     while turns and turns[-1]["role"] != "user":
@@ -40,7 +40,7 @@ def question_in(messages: list[Turn]) -> str:
     return as_text(turns) if turns else ""
 
 
-def answer_in(messages: list[Turn]) -> str:
+def answer_in(messages: list[Message]) -> str:
     """Returns the last message's text, or the whole of it if it calls tools. It is empty unless the assistant's."""
     if not messages or (last := messages[-1])["role"] != "assistant":
         return ""
@@ -50,5 +50,5 @@ def answer_in(messages: list[Turn]) -> str:
     return text
 
 
-def has_attachments(message: Turn) -> bool:
+def has_attachments(message: Message) -> bool:
     return isinstance(parts := message.get("content"), list) and any(part["type"] != "text" for part in parts)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from evolution.core.inputs import Turn, calls_in, text_of, turns_of
+from evolution.core.inputs import Message, calls_in, text_of, turns_of
 from evolution.core.text import as_text, counted, shorten
 from evolution.formats.tabular.rows import column_key
 
@@ -52,7 +52,7 @@ def split_off_answer(text: str) -> tuple[str, str] | None:
     return as_text(asked), as_expected(turns[-1])
 
 
-def as_expected(turn: Turn) -> str:
+def as_expected(turn: Message) -> str:
     """Writes the assistant's turn as an expected answer: its call, the list of its calls, or else its text."""
     if calls := calls_in(turn):
         return as_text(calls if len(calls) > 1 else calls[0])

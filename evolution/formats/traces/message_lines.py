@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evolution.core.dialects import MessageReader, is_messages
-from evolution.core.inputs import Turn, text_of
+from evolution.core.inputs import Message, text_of
 from evolution.core.traffic.traces import TraceReport
 
 MOST_OPEN_SESSIONS = 10_000
@@ -28,7 +28,7 @@ def message_of(row: dict[str, Any], *, may_be_flat: bool) -> dict[str, Any] | No
 class Exchange:
     place: str
     number: int
-    earlier: list[Turn]
+    earlier: list[Message]
     """The session's earlier questions and answers, without which a later question cannot be replayed."""
     is_asked: bool
     is_answered: bool = False
@@ -62,7 +62,7 @@ class Exchange:
             fields["output"] = None
         return TraceReport.model_validate(fields | {"transcript": [*self.earlier, *self.messages]})
 
-    def history(self) -> list[Turn]:
+    def history(self) -> list[Message]:
         turns = [each for each in MessageReader().messages(self.messages) if each["role"] in ("user", "assistant")]
         said = ({"role": each["role"], "content": text_of(each.get("content"))} for each in turns)
         return [*self.earlier, *(each for each in said if each["content"])] if self.is_asked else self.earlier

@@ -7,7 +7,7 @@ from typing import Any
 
 from evolution.core.dialects import MessageReader, is_messages
 from evolution.core.dialects.bodies import conversation_key, reply_in
-from evolution.core.inputs import Turn, calls_in, decoded, text_of
+from evolution.core.inputs import Message, calls_in, decoded, text_of
 from evolution.core.text import as_text
 from evolution.core.traffic.exchanges import has_attachments
 from evolution.core.traffic.spans import Standing
@@ -32,7 +32,7 @@ class Said:
     """One side of a span."""
 
     text: Any = None
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[Message] = field(default_factory=list)
     state: dict[str, Any] = field(default_factory=dict)
     """An input's named values."""
     standing: Standing = Standing.STANDARD

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from evolution.core.inputs import Turn, turns_of, words_of
+from evolution.core.inputs import Message, turns_of, words_of
 from evolution.core.problems import Example
 from evolution.core.ratings.judges import overall_pass_mark
 from evolution.core.variables import TOOL_RESULTS, variables_given
@@ -92,7 +92,7 @@ def _with_history(trace: Trace, asked: list[Line], recorded: list[Line]) -> list
     return [*(line for line in said if line[1]), *asked]
 
 
-def _lines(turns: Iterable[Turn]) -> list[Line]:
+def _lines(turns: Iterable[Message]) -> list[Line]:
     lines = ((turn["role"], words_of(turn)) for turn in turns if turn["role"] not in ("system", "developer"))
     return [line for line in lines if line[1]]
 

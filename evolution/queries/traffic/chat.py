@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from evolution.core.inputs import INSTRUCTING, Turn, fields_of, turns_of, words_of
+from evolution.core.inputs import INSTRUCTING, Message, fields_of, turns_of, words_of
 from evolution.models import Trace
 
 Line = tuple[str, str]
@@ -44,7 +44,7 @@ class Exchange:
         return _without(self.before[: self.last_question], said) + own + self.reply
 
 
-def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[list[Turn]]:
+def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[list[Message]]:
     """Yields what each of a session's traces adds to the chat, given the trace that comes before them."""
     previous = Exchange.of(after) if after else Exchange(0, [], [])
     for exchange in map(Exchange.of, traces):
@@ -52,7 +52,7 @@ def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[li
         previous = exchange
 
 
-def _lines(turns: list[Turn]) -> list[Line]:
+def _lines(turns: list[Message]) -> list[Line]:
     return [(turn["role"], words) for turn in turns if (words := words_of(turn))]
 
 
