@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import urllib3
@@ -38,7 +40,9 @@ def shop(apply, tmp_path, monkeypatch):
     for name, value in {"GEPA_URL": "http://testserver", "GEPA_TOKEN": token, "GITHUB_ACTOR": ""}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("gepa_web_client.server._pool", lambda proxy: DjangoPool())
-    monkeypatch.setattr(checks.time, "sleep", lambda _: finish(Check.objects.latest("id").run))
+    # The run is driven while the command waits for it.
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: finish(Check.objects.latest("id").run))
+    monkeypatch.setattr(checks, "time", clock)
     (tmp_path / "repository").mkdir()
     monkeypatch.chdir(tmp_path / "repository")
     git("init")
