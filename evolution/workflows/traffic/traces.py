@@ -134,7 +134,7 @@ def read_reports(
 ) -> Iterator[tuple[int, Report, Report]]:
     """Each valid report's index, the report as it came, and the report as it may be stored."""
     redactor = load_redactor(settings)
-    reader = MessageReader(variables_kept(settings))
+    reader: MessageReader = MessageReader(variables_kept(settings))
     for index, values in enumerate(given):
         try:
             report = kind.model_validate(values)
