@@ -31,7 +31,6 @@ SIDES: dict[str, dict[str, Any]] = {
     "upstream tuned, 500": TUNED | {"max_metric_calls": 500},
     "upstream tuned, 2,000": TUNED | {"max_metric_calls": 2000},
     "classic, 500": OURS | {"strategy": "classic"},
-    "lean, 500": OURS | {"strategy": "lean"},
     "auto, 500": OURS | {"strategy": "auto"},
 }
 CHEAPER, MARGIN, HARM = "auto --cheaper, 500", 0.02, 0.02

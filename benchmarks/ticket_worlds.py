@@ -13,7 +13,7 @@ from functools import cached_property
 from importlib.resources import files
 from statistics import fmean
 
-from evolution.agents.simulated import quoted_text, worded
+from evolution.agents.simulated import quoted_text, rewritten
 from evolution.agents.simulated_tickets import (
     GUESSES,
     QUEUES,
@@ -29,7 +29,9 @@ TICKETS = [row["input"] for row in csv.DictReader((DEMO / "tickets.csv").read_te
 SIZES = {"train": 100, "val": 100, "test": 100}
 HOUSE_RULES = 8
 # A ticket and the feedback on it, as upstream or this product lays them out. A miss's feedback ends with the label.
-CASE = re.compile(r"^(?:Input: )?(.* Order A-\d+\.)$(?s:.*?)Feedback(?: \(score \d\): |\n)(.*)", re.MULTILINE)
+CASE = re.compile(
+    r"^(?:Input: )?(.* Order A-\d+\.)$(?s:(?!## Case|Input: ).)*?Feedback(?: \(score \d\): |\n)(.*)", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class World:
 
     def reflect(self, request: str, rng: random.Random) -> str:
         misses = [(ticket, said.split()[-1]) for ticket, said in CASE.findall(request) if said.startswith("Wrong")]
-        return worded(edits_for(quoted_text(request), misses, rng), request=request)
+        return rewritten(request, edits_for(quoted_text(request), misses, rng))
 
     def accuracy(self, prompt: str) -> float:
         """Computes the chance that a new ticket goes to its true queue. A slip picks any queue."""

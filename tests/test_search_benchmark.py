@@ -7,8 +7,7 @@ import pytest
 
 from benchmarks import search
 from benchmarks.ticket_worlds import World
-from evolution.agents.reflection_edits import edits_in
-from evolution.agents.reflection_prompts import EDITS_PROMPT, Case, RewriteTarget, write_request
+from evolution.agents.reflection_prompts import Case, RewriteTarget, write_request
 from evolution.core.problems import Example
 from evolution.core.scorers import SCORERS, Scoring
 
@@ -31,10 +30,9 @@ def test_the_stand_in_learns_from_this_products_requests_too():
         reply = world.answer(world.seed_prompt, row["input"])
         grade = SCORERS[Scoring().name].grade(Example(row["input"], row["expected"]), reply, Scoring())
         cases.append(Case(row["input"], reply, grade.score, grade.feedback))
-    request = write_request(RewriteTarget("rules", world.seed_prompt), cases=cases, prompt=EDITS_PROMPT)
+    request = write_request(RewriteTarget("rules", world.seed_prompt), cases=cases)
 
-    rules = [edit.new for edit in edits_in(world.reflect(request, random.Random(0)))]
-    assert world.accuracy("\n".join([world.seed_prompt, *rules])) > world.accuracy(world.seed_prompt)
+    assert world.accuracy(world.reflect(request, random.Random(0))) > world.accuracy(world.seed_prompt)
 
 
 def test_true_accuracy_is_what_many_tickets_would_show():

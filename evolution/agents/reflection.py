@@ -1,22 +1,26 @@
-"""Asks a model to rewrite one component, and takes the new text from its reply."""
+"""Asks the reflection model for a component's new text, or for a diagnosis."""
 
 from dataclasses import dataclass, replace
 
 from evolution.agents.call_log import current_log
-from evolution.agents.chat import MaybeOutage, Model, Outage, Overflow, Refused, Reply, RequestFailed
-from evolution.agents.reflection_edits import AskedEdit, edits_in, with_edit
-from evolution.agents.reflection_prompts import RewriteTarget, asks_for_edits, smaller_requests, without_cases
+from evolution.agents.chat import MaybeOutage, Model, Outage, Overflow, Refused, Reply, RequestFailed, ask_with_schema
+from evolution.agents.reflection_prompts import RewriteTarget, smaller_requests, without_cases
 from evolution.agents.reflection_replies import answer_in, new_text
 from evolution.agents.transport import single_attempts
 from evolution.core.components import DESCRIBED, ComponentKind, split_front_matter
-from evolution.core.replies import SPOKEN_REFUSAL, final_json
+from evolution.core.replies import SPOKEN_REFUSAL, after_reasoning, final_json
+from evolution.core.search.diagnosis import Diagnosis
 from evolution.core.structured import descriptions_in, parsed, why_malformed, with_descriptions
 from evolution.core.text import shorten
 
 # This many failed reflections in a row pause the run. A model that has answered before gets more chances.
 FAILURES_AT_FIRST, FAILURES_LATER = 3, 5
-# A few words with no fence may replace a short text, but are no new version of a longer one.
-LONG_TEXT = 500
+EMPTY = "(empty)"
+DIAGNOSIS_FORMAT = {
+    "type": "json_schema",
+    "json_schema": {"name": "diagnosis", "strict": True, "schema": Diagnosis.model_json_schema()},
+}
+CUT_OFF = "The reply was cut off. Raise the reflection model's max_tokens."
 SHRUNK = "The reflection model could not take some requests, so they were sent with their cases shortened or left out."
 NEVER_FITS = (
     "The request does not fit the reflection model's context, even at its smallest. "
@@ -26,13 +30,11 @@ NEVER_FITS = (
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A usable `text`, or the `defect` that rules the reply out. It has both if only some edits could be made."""
+    """A usable `text`, or the `defect` that rules the reply out. A diagnosis is read later, from `reply`."""
 
     reply: str
     text: str = ""
     defect: str = ""
-    tokens: int | None = None
-    cost: float | None = None
     request: str = ""
     """The request that was answered, if it had to be made smaller."""
     is_unanswered: bool = False
@@ -48,7 +50,34 @@ class Reflector:
         self.overflows_at = float("inf")
 
     def reflect(self, request: str, target: RewriteTarget) -> Rewrite:
-        rewrite = self._fitted(request, target)
+        return self._counted(self._fitted(request, target))
+
+    def diagnose(self, request: str) -> Rewrite:
+        """Sends a request for a diagnosis. If the model cannot take it, the result has no reply."""
+        try:
+            reply = ask_with_schema(self.model, [{"role": "user", "content": request}], DIAGNOSIS_FORMAT)
+        except Overflow as error:
+            return Rewrite("", defect=f"{NEVER_FITS} {error}")
+        except (Refused, RequestFailed) as error:
+            return self._counted(Rewrite("", defect=str(error), is_unanswered=True))
+        except MaybeOutage as error:
+            # It may be an overflow in unfamiliar words, or a case that the provider cannot take.
+            if not self._answers("Reply with the word OK."):
+                raise
+            return Rewrite("", defect=str(error))
+        if reply.refusal or SPOKEN_REFUSAL.match(reply.text):
+            return self._counted(_refusal(reply, reply.text))
+        return self._counted(Rewrite(reply.text or EMPTY, defect=CUT_OFF if reply.cut_off else ""))
+
+    def summarise(self, request: str) -> Rewrite:
+        """Sends a request for a case's summary. A case that gets none is shown shortened, so it stops nothing."""
+        try:
+            reply = self.model.ask([{"role": "user", "content": request}])
+        except (MaybeOutage, RequestFailed) as error:
+            return Rewrite("", defect=str(error))
+        return Rewrite("" if reply.refusal else after_reasoning(reply.text).strip())
+
+    def _counted(self, rewrite: Rewrite) -> Rewrite:
         if not rewrite.is_unanswered:
             self.failures, self.most_failures = 0, FAILURES_LATER
             return rewrite
@@ -71,7 +100,7 @@ class Reflector:
                 defect = str(error)
                 if is_checked and error.was_retried:
                     break
-                if not (is_checked := is_checked or self._answers_without_cases(request, target)):
+                if not (is_checked := is_checked or self._answers(without_cases(request, target, prompt=self.prompt))):
                     raise
             else:
                 if version == request:
@@ -80,8 +109,8 @@ class Reflector:
                 return replace(rewrite, request=version)
         return Rewrite(reply="", defect=defect, is_unanswered=True)
 
-    def _answers_without_cases(self, request: str, target: RewriteTarget) -> bool:
-        if (probe := without_cases(request, target, prompt=self.prompt)) is None:
+    def _answers(self, probe: str | None) -> bool:
+        if probe is None:
             return False
         try:
             with single_attempts():
@@ -99,64 +128,31 @@ def reflect(model: Model, request: str, target: RewriteTarget) -> Rewrite:
         raise
     except (Refused, RequestFailed) as error:
         return Rewrite(reply="", defect=str(error), is_unanswered=True)
-    if not asks_for_edits(request):
-        return _rewrite_in(reply, target)
-    answer = answer_in(reply.text, target.text)
-    # A whole text may have lines of its own that look like edits.
-    own = edits_in(target.text)
-    if edits := [edit for edit in edits_in(answer, is_cut_off=reply.cut_off) if edit not in own]:
-        return _edited(reply, edits, target)
-    rewrite = _rewrite_in(reply, target)
-    is_chatter = "```" not in answer and len(target.text) > max(2 * len(answer), LONG_TEXT)
-    if rewrite.text and is_chatter and target.kind not in DESCRIBED:
-        return replace(rewrite, text="", defect="The reply held neither edits nor a whole text.")
-    return rewrite
+    return rewrite_in(reply, target)
 
 
-def _edited(reply: Reply, edits: list[AskedEdit], target: RewriteTarget) -> Rewrite:
-    """Makes each edit that can be made. One that has no place, or that breaks a limit, does not spoil the rest."""
-    is_described = target.kind in DESCRIBED and not why_malformed(target.text, target.kind)
-    places = descriptions_in(parsed(target.text)) if is_described else {}
-    texts, text, defects = list(places.values()) if is_described else [target.text], target.text, []
-    # What shortens the text goes first, to make room under max_chars.
-    for edit in sorted(edits, key=lambda edit: len(edit.new) > len(edit.old)):
-        if (changed := with_edit(texts, edit)) is None:
-            defects.append("An edit quoted words that are not in the text just once, or changed nothing.")
-            continue
-        whole = with_descriptions(target.text, dict(zip(places, changed, strict=True))) if is_described else changed[0]
-        if defect := target.defect_in(whole) or ("" if whole.strip() else "The edits left no text."):
-            defects.append(defect)
-        else:
-            texts, text = changed, whole
-    if text == target.text:
-        return Rewrite(
-            reply.text,
-            defect=defects[0] if defects else "The edits undid each other.",
-            tokens=reply.tokens,
-            cost=reply.cost,
-        )
-    note = f"{len(defects)} of the reply's {len(edits)} edits could not be made. {defects[0]}" if defects else ""
-    return Rewrite(reply.text, text=target.front_matter + text, defect=note, tokens=reply.tokens, cost=reply.cost)
-
-
-def _rewrite_in(reply: Reply, target: RewriteTarget) -> Rewrite:
+def rewrite_in(reply: Reply, target: RewriteTarget) -> Rewrite:
     text = new_text(reply.text, target.text.replace("\r\n", "\n"))
     text = split_front_matter(text)[1] if target.front_matter else text
     if reply.refusal or (SPOKEN_REFUSAL.match(text) and not SPOKEN_REFUSAL.match(target.text)):
-        defect = f"The reflection model refused: {shorten(reply.refusal or text, 300)}"
-        return Rewrite(reply.text, defect=defect, tokens=reply.tokens, cost=reply.cost, is_unanswered=True)
+        return _refusal(reply, text)
     unusable = ""
     if text and target.kind in DESCRIBED:
         text, unusable = _with_new_descriptions(text, target)
     if reply.cut_off:
-        defect = "The reply was cut off. Raise the reflection model's max_tokens."
+        defect = CUT_OFF
     elif reply.text.strip() and not answer_in(reply.text, target.text):
         defect = "The reply held reasoning and no answer."
     elif not text:
         defect = unusable or "The reply held no new text."
     elif not (defect := target.defect_in(text)):
-        return Rewrite(reply.text, text=target.front_matter + text, tokens=reply.tokens, cost=reply.cost)
-    return Rewrite(reply.text, defect=defect, tokens=reply.tokens, cost=reply.cost)
+        return Rewrite(reply.text, text=target.front_matter + text)
+    return Rewrite(reply.text, defect=defect)
+
+
+def _refusal(reply: Reply, text: str) -> Rewrite:
+    defect = f"The reflection model refused: {shorten(reply.refusal or text, 300)}"
+    return Rewrite(reply.text or EMPTY, defect=defect, is_unanswered=True)
 
 
 def _with_new_descriptions(text: str, target: RewriteTarget) -> tuple[str, str]:

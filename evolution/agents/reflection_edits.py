@@ -1,84 +1,56 @@
-"""Reads the edits in a reflection model's reply, and makes them. Slips of form and quoting are forgiven."""
+"""Makes the edits that a diagnosis asks for. Slips in its quotations are forgiven."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from rapidfuzz import fuzz
 
+from evolution.agents.reflection_prompts import RewriteTarget
+from evolution.core.components import DESCRIBED
 from evolution.core.review.diffs import find_passage
+from evolution.core.search.diagnosis import AskedEdit
 from evolution.core.search.edits import passages_in
+from evolution.core.structured import descriptions_in, parsed, why_malformed, with_descriptions
 
-KEYWORD = re.compile(
-    r"^[ \t>*_#-]*(?:\d+[.)][ \t*_]*)?"
-    r"(?P<word>ADD|AFTER|REPLACE|WITH|REMOVE|Add|After|Replace|With|Remove)[*_]*:[*_]*[ \t]*"
-    r"|(?<=\S)[ \t]+(?P<inline>WITH|AFTER):[ \t]*",
-    re.MULTILINE,
-)
-END_OF_VALUE = re.compile(r"\n[ \t]*(?:\n|```|~~~)")
-FENCED = re.compile(r"\s*(```+)[\w-]*\n(.*?)\n\1", re.DOTALL)
-QUOTED = re.compile(r'"([^"]*)"|“([^”]*)”|`([^`]*)`')
-# What the request shows in place of real words. A weak model may send it back.
-BLANK = re.compile(r"<[^<>]* [^<>]*>")
 # A quotation must be this like a sentence, out of 100, to be taken for it.
 NEAR_ENOUGH = 85
 
 
-@dataclass(frozen=True)
-class AskedEdit:
-    """An edit as a model words it: by quoting the `old` text, or the text that an addition comes `after`."""
-
-    old: str = ""
-    new: str = ""
-    after: str = ""
-
-
-def edits_in(answer: str, *, is_cut_off: bool = False) -> list[AskedEdit]:
-    """Lists the edits that a reply asks for. If it was cut off, those before the last are still whole."""
-    marks = list(KEYWORD.finditer(answer))
-    ends = [*(mark.start() for mark in marks[1:]), len(answer)]
-    parts = [
-        ((mark["word"] or mark["inline"]).upper(), _value(answer[mark.end() : end]))
-        for mark, end in zip(marks, ends, strict=False)
-    ]
-    if is_cut_off and marks and not END_OF_VALUE.search(answer[marks[-1].end() :].lstrip()):
-        parts.pop()
-    edits = []
-    for (word, value), (next_word, next_value) in zip(parts, [*parts[1:], ("", "")], strict=False):
-        if word == "ADD":
-            edits.append(AskedEdit(new=value, after=next_value if next_word == "AFTER" else ""))
-        elif word == "REMOVE":
-            edits.append(AskedEdit(old=value))
-        elif word == "REPLACE" and next_word == "WITH" and value:
-            edits.append(AskedEdit(old=value, new=next_value))
-    real = (edit for edit in edits if (edit.old or edit.new) and not any(map(BLANK.fullmatch, (edit.old, edit.new))))
-    return list(dict.fromkeys(real))
+def with_edits(target: RewriteTarget, text: str, edits: Sequence[AskedEdit]) -> tuple[str, list[str]]:
+    """Makes each edit that can be made, and says why any other could not. Of JSON, only descriptions change."""
+    is_described = target.kind in DESCRIBED and not why_malformed(text, target.kind)
+    places = descriptions_in(parsed(text)) if is_described else {}
+    original, texts, defects = text, list(places.values()) if is_described else [text], []
+    # What shortens the text goes first, to make room under max_chars.
+    for edit in sorted(edits, key=lambda edit: edit.action == "add" or len(edit.text) > len(edit.quote)):
+        if (changed := _with_edit(texts, edit)) is None:
+            defects.append("An edit quoted words that are not in the text just once, or changed nothing.")
+            continue
+        whole = with_descriptions(original, dict(zip(places, changed, strict=True))) if is_described else changed[0]
+        if defect := target.defect_in(whole) or ("" if whole.strip() else "The edits left no text."):
+            defects.append(defect)
+        else:
+            texts, text = changed, whole
+    return text, defects
 
 
-def with_edit(texts: Sequence[str], edit: AskedEdit) -> list[str] | None:
+def _with_edit(texts: Sequence[str], edit: AskedEdit) -> list[str] | None:
     """Makes an edit in the text that holds what it quotes. Returns None if none does, or if it would change nothing.
 
     An addition with no such place goes at the end, provided that there is only one text.
     """
-    places = ((number, _place_of(edit.old or edit.after, text)) for number, text in enumerate(texts))
+    places = ((number, _place_of(edit.quote, text)) for number, text in enumerate(texts))
     number, place = next(((number, place) for number, place in places if place), (0, None))
-    if place is None and (edit.old or len(texts) != 1):
+    if place is None and (edit.action != "add" or len(texts) != 1):
         return None
-    text = texts[number]
-    if edit.old and place:
-        new = _replaced(text, *place, edit.new)
-    elif find_passage(text, edit.new):
+    text, words = texts[number], "" if edit.action == "remove" else edit.text.strip()
+    if place and edit.action != "add":
+        new = _replaced(text, *place, words)
+    elif not words or find_passage(text, words):
         return None
     else:
-        new = _added(text, edit.new, after=place[1] if place else len(text.rstrip()))
+        new = _added(text, words, after=place[1] if place else len(text.rstrip()))
     return None if new == text else [*texts[:number], new, *texts[number + 1 :]]
-
-
-def _value(text: str) -> str:
-    if block := FENCED.match(text):
-        return block[2].strip()
-    value = END_OF_VALUE.split(text.lstrip(), maxsplit=1)[0].strip()
-    return next(filter(None, quoted.groups()), "") if (quoted := QUOTED.fullmatch(value)) else value
 
 
 def _place_of(quotation: str, text: str) -> tuple[int, int] | None:
@@ -96,9 +68,12 @@ def _place_of(quotation: str, text: str) -> tuple[int, int] | None:
 
 def _replaced(text: str, start: int, end: int, new: str) -> str:
     before, after = text[:start], text[end:]
-    if new:
-        return before + new + after
     lead, _, rest_of_line = before.rpartition("\n")
+    if new:
+        # A model may quote an item without its bullet, and give the new one with it.
+        return (
+            before + (new.removeprefix(rest_of_line.lstrip()) if rest_of_line.strip() in tuple("-*•") else new) + after
+        )
     if not rest_of_line.strip("-*• \t") and not after.partition("\n")[0].strip():
         return lead + after if lead else after.lstrip("\n")
     return before + after.lstrip(" ") if before.endswith((" ", "\n")) or not before else before + after

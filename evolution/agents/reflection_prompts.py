@@ -29,30 +29,6 @@ Work out what the instructions fail to tell it, then write a better version.
 - Keep whatever already works, and keep any placeholders as they are.
 {limit}
 Reply with the complete new instructions in one fenced block, and put nothing else in that block."""
-EDITS_PROMPT = """\
-You are improving the instructions that an assistant works from. This part of them is called "{component}":
-
-{text}
-
-The assistant was just tried on these cases:
-
-{examples}
-
-Work out what the instructions fail to tell it, then fix that with one to three small edits.
-- State general rules that will hold for cases you have not seen. Do not copy these cases or their answers.
-- Say what form an answer must take, and which answers are allowed, where the feedback shows it.
-- Each edit is tested alone, so make each complete in itself. Keep any placeholders as they are.
-{limit}
-Write each edit in one of these three forms:
-
-ADD: <a new sentence>
-
-REPLACE: <a sentence copied from the instructions>
-WITH: <a better sentence>
-
-REMOVE: <a sentence copied from the instructions>
-
-Do not repeat the instructions or the cases. Reply with the edits alone, beginning with ADD:, REPLACE: or REMOVE:"""
 REVISION_PROMPT = """\
 You are revising the instructions that an assistant works from. This part of them is called "{component}":
 
@@ -73,15 +49,13 @@ FORMS = {
     ComponentKind.EXAMPLES: '- This part holds worked examples, each one line of {"input": ..., "output": ...}.\n',
 }
 EDITS_TO_DESCRIPTIONS = (
-    '- This part is JSON. Only its "description" strings can change, so use REPLACE, and quote one.\n'
+    '- This part is JSON. Only its "description" strings can change, so quote one, and replace it.\n'
 )
 PLACEHOLDER = re.compile(r"\{(component|text|examples|limit)\}")
 LONGEST_QUOTE = 6000
 LONGEST_CHANGE = 1000
-SHORTEST_QUOTE = 200
-SECTION = re.compile(
-    r"\n\n(?=## (?:Case \d+|A reply that a person rated|What fails most|An earlier change, not to be repeated)\n)"
-)
+SHORTEST_QUOTE, BESIDE_A_SUMMARY = 200, 1000
+SECTION = re.compile(r"\n\n(?=## (?:Case \d+|A reply that a person rated|An earlier change, not to be repeated)\n)")
 FIELD = re.compile(r"^(Input: |Variable [^:\n]*: |What it did:\n|Reply: |Feedback \(score [^)\n]*\): )", re.MULTILINE)
 
 
@@ -89,10 +63,14 @@ FIELD = re.compile(r"^(Input: |Variable [^:\n]*: |What it did:\n|Reply: |Feedbac
 class Case:
     input: str
     output: str
-    score: float
+    score: float | None
+    """None for a problem that was never run."""
     feedback: str
     transcript: Sequence[Message] = ()
     variables: Mapping[str, Any] = field(default_factory=dict)
+    expected: str = ""
+    summary: str = ""
+    """Stands in for a long transcript."""
     trace: int | None = None
     """The id of the trace that it shows. A step that quotes it must record that in `Step.sources`."""
 
@@ -150,17 +128,11 @@ def write_request(
     cases: Sequence[Case],
     rated: Sequence[Case] = (),
     rejected: Sequence[RejectedChange] = (),
-    summary: str = "",
     prompt: str | None = None,
 ) -> str:
-    examples = [_describe(f"## Case {number}", case) for number, case in enumerate(cases, 1)]
-    examples += [_describe("## A reply that a person rated", case) for case in rated]
-    overview = [f"## What fails most\n{summary}"] if summary else []
-    return _filled(prompt or PROMPT, target, "\n\n".join([*examples, *overview, *map(_describe_rejection, rejected)]))
-
-
-def asks_for_edits(request: str) -> bool:
-    return request.endswith(EDITS_PROMPT.rpartition("{limit}")[2])
+    examples = [describe_case(f"## Case {number}", case) for number, case in enumerate(cases, 1)]
+    examples += [describe_case("## A reply that a person rated", case) for case in rated]
+    return _filled(prompt or PROMPT, target, "\n\n".join([*examples, *map(describe_rejection, rejected)]))
 
 
 def write_revision_request(target: RewriteTarget, *, wishes: str, remarks: Sequence[tuple[str, str]]) -> str:
@@ -175,7 +147,7 @@ def smaller_requests(request: str, target: RewriteTarget, *, prompt: str | None 
 
     Quotes are shortened first, then sections are dropped from the end. The text to rewrite is never cut.
     """
-    prompt = _prompt_behind(request, prompt)
+    prompt = prompt or PROMPT
     if not (examples := _examples_in(request, target, prompt)):
         return
     sections, limit, size = SECTION.split(examples), LONGEST_QUOTE, len(examples)
@@ -193,12 +165,8 @@ def smaller_requests(request: str, target: RewriteTarget, *, prompt: str | None 
 
 def without_cases(request: str, target: RewriteTarget, *, prompt: str | None = None) -> str | None:
     """Returns the request with its cases left out, or None if it has none."""
-    prompt = _prompt_behind(request, prompt)
+    prompt = prompt or PROMPT
     return _filled(prompt, target, "(none)") if _examples_in(request, target, prompt) else None
-
-
-def _prompt_behind(request: str, custom: str | None) -> str:
-    return custom or (EDITS_PROMPT if asks_for_edits(request) else PROMPT)
 
 
 def _examples_in(request: str, target: RewriteTarget, prompt: str) -> str:
@@ -209,39 +177,37 @@ def _examples_in(request: str, target: RewriteTarget, prompt: str) -> str:
 
 
 def _filled(prompt: str, target: RewriteTarget, examples: str) -> str:
-    limits = target.limits(for_edits=asks_for_edits(prompt))
+    limits = target.limits(for_edits=False)
     values = {"component": target.component, "text": fenced(target.text), "examples": examples, "limit": limits}
     # One pass, so that braces in a prompt or a case are never taken for placeholders.
     return PLACEHOLDER.sub(lambda match: values[match[1]], prompt)
 
 
-def _describe_rejection(change: RejectedChange) -> str:
+def describe_rejection(change: RejectedChange) -> str:
     opening = (
         f"## An earlier change, not to be repeated\n{shorten(change.change, LONGEST_CHANGE)}\n"
         f"{change.fate}: {shorten(change.reason, LONGEST_CHANGE)}"
     )
-    return "\n\n".join([opening, *(_describe("### A failure with that change", case) for case in change.failures)])
+    return "\n\n".join([opening, *(describe_case("### A failure with that change", case) for case in change.failures)])
 
 
-def _describe(heading: str, case: Case) -> str:
-    limit = max(2 * LONGEST_QUOTE // max(len(case.variables), 2), SHORTEST_QUOTE)
-    variables = (f"Variable {name}: {shorten(as_text(value), limit)}\n" for name, value in case.variables.items())
-    return (
-        f"{heading}\n"
-        f"{''.join(variables)}"
-        f"Input: {shorten(readable(case.input), LONGEST_QUOTE)}\n"
-        f"{_work_shown(case)}"
-        f"Reply: {shorten(case.output, LONGEST_QUOTE) or '(empty)'}\n"
-        f"Feedback (score {case.score:g}): {shorten(case.feedback, LONGEST_QUOTE)}"
-    )
+def describe_case(heading: str, case: Case, *, limit: int = LONGEST_QUOTE) -> str:
+    """Lays a case out, with no quotation longer than `limit`."""
+    share = max(2 * limit // max(len(case.variables), 2), SHORTEST_QUOTE)
+    lines = [heading, *(f"Variable {name}: {shorten(as_text(value), share)}" for name, value in case.variables.items())]
+    limit = min(limit, BESIDE_A_SUMMARY) if case.summary else limit
+    lines.append(f"Input: {shorten(readable(case.input), limit)}")
+    if case.score is not None:
+        work = shorten(case.summary, LONGEST_QUOTE) or shorten(_work_shown(case, limit // 3), 2 * limit)
+        lines += [f"What it did:\n{work}"] if work else []
+        lines.append(f"Reply: {shorten(case.output, limit) or '(empty)'}")
+        lines.append(f"Feedback (score {case.score:g}): {shorten(case.feedback, limit)}")
+    return "\n".join([*lines, *([f"Expected: {shorten(case.expected, limit)}"] if case.expected else [])])
 
 
-def _work_shown(case: Case) -> str:
-    """Formats the part of the transcript between the input and the reply."""
-    between = [
-        f"[{each['role']}] {shorten(each['content'], LONGEST_QUOTE // 3)}"
-        for each in case.transcript
-        if each["role"] not in ("system", "developer") and each["content"] not in (case.input, case.output)
-    ]
-    work = shorten("\n".join(between), 2 * LONGEST_QUOTE)
-    return f"What it did:\n{work}\n" if between else ""
+def _work_shown(case: Case, limit: int) -> str:
+    """Formats the transcript between the input and the reply. A turn that repeats either of them stays."""
+    turns = [each for each in case.transcript if each["role"] not in ("system", "developer")]
+    turns = turns[1:] if turns and turns[0]["content"] == case.input else turns
+    turns = turns[:-1] if turns and turns[-1]["content"] == case.output else turns
+    return "\n".join(f"[{each['role']}] {shorten(each['content'], limit)}" for each in turns)

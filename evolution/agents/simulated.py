@@ -12,17 +12,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from evolution.agents.chat import Message, Reply
-from evolution.agents.reflection_edits import AskedEdit
-from evolution.agents.reflection_prompts import asks_for_edits
 from evolution.agents.simulated_replies import simulated_reply, simulated_rule
-from evolution.agents.simulated_tickets import THINKING_TOKENS, edits_for, route, thinks_first, topic_of
+from evolution.agents.simulated_tickets import THINKING_TOKENS, diagnose, edits_for, route, thinks_first, topic_of
 from evolution.core.components import ComponentKind
 from evolution.core.inputs import words_of
 from evolution.core.replies import fenced
+from evolution.core.search.diagnosis import AskedEdit
 from evolution.core.structured import parsed, why_malformed
 
 QUOTED = re.compile(r"^(```+)\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
-CASE = re.compile(r"^Input: (.*)\n.*\nFeedback \(score 0\): .* is (\w+)\.", re.MULTILINE)
+PART = re.compile(r'^## The part "(.+?)"', re.MULTILINE)
+CASE = re.compile(
+    r"^## Case (\d+)\n(?:Variable .*\n)*Input: (.*)\n.*\nFeedback \(score 0\): .* is (\w+)\.", re.MULTILINE
+)
 MISSED_CALL = re.compile(r"^Input: ((?:.*\n)+?)Feedback \(score [^)]*\): (?:Wrong.*should call (\w+))?", re.MULTILINE)
 ORDER = re.compile(r"\b[A-Z]-\d+\b")
 WISHES = re.compile(r"^A reviewer asks for these changes:\n\n(.+)", re.MULTILINE)
@@ -60,31 +62,25 @@ def quoted_text(request: str) -> str:
     return quoted[2] if (quoted := QUOTED.search(request)) else ""
 
 
-def worded(edits: Sequence[AskedEdit], *, request: str) -> str:
-    """Gives edits in the form that the request asks for: one by one, or as the whole new text."""
-    if edits and asks_for_edits(request):
-        return "\n\n".join(
-            f"REPLACE: {each.old}\nWITH: {each.new}" if each.old else f"ADD: {each.new}" for each in edits
-        )
-    replacements = {each.old: each.new for each in edits if each.old}
+def rewritten(request: str, edits: Sequence[AskedEdit]) -> str:
+    """Gives the whole new text of the component that a request quotes first."""
+    replacements = {each.quote: each.text for each in edits if each.quote}
     lines = [replacements.get(line, line) for line in quoted_text(request).splitlines()]
-    return fenced("\n".join([*lines, *(each.new for each in edits if not each.old and each.new not in lines)]))
+    return fenced("\n".join([*lines, *(each.text for each in edits if not each.quote and each.text not in lines)]))
 
 
 def _reflect(request: str) -> str:
-    text = quoted_text(request)
-    if text and not why_malformed(text, ComponentKind.TOOLS):
-        return _describe_tools(request, parsed(text))
-    if wishes := WISHES.search(request):
-        why, edits = "I added what the reviewer asked for.", [AskedEdit(new=f"- {wishes[1]}")]
-    elif line := simulated_rule(request):
-        why, edits = "I added a line for what the feedback keeps saying.", [AskedEdit(new=line)]
-    else:
-        why, edits = (
-            "The misses follow the ticket's topic.",
-            edits_for(text, CASE.findall(request), random.Random(request)),
-        )
-    return f"{why}\n\n{worded(edits, request=request)}"
+    texts = (quoted[2] for quoted in QUOTED.finditer(request))
+    if tools := next((text for text in texts if text and not why_malformed(text, ComponentKind.TOOLS)), None):
+        return _describe_tools(request, parsed(tools))
+    wishes = WISHES.search(request)
+    if line := f"- {wishes[1]}" if wishes else simulated_rule(request):
+        return f"I added a line for what was asked.\n\n{rewritten(request, [AskedEdit(action='add', text=line)])}"
+    misses = {int(number): (ticket, queue) for number, ticket, queue in CASE.findall(request)}
+    if part := PART.search(request):
+        return diagnose(quoted_text(request), misses, component=part[1]).model_dump_json()
+    edits = edits_for(quoted_text(request), misses.values(), random.Random(request))
+    return f"The misses follow the ticket's topic.\n\n{rewritten(request, edits)}"
 
 
 def _call(messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:

@@ -53,6 +53,6 @@ def _figures(scenarios: list[Scenario]) -> dict[str, tuple[str, list[str], Itera
         "proposals": ("Proposals.", *grouped(Proposal, Count("id"), "status")),
         "runs": ("Runs.", *grouped(Run, Count("id"), "status")),
         "metric_calls": ("Metric calls that runs have made.", *grouped(Run, Sum("metric_calls"))),
-        "tokens": ("Tokens that runs have used.", *grouped(Run, Sum("tokens"))),
+        "tokens": ("Tokens that runs have used.", *grouped(Run, Sum("ledger__tokens"))),
         "notices": ("Notices.", *grouped(Notice, Count("id"), "status")),
     }

@@ -15,6 +15,7 @@ class AuditAction(StrEnum):
     POLICY_CHANGED = "policy.changed"
     SCORES_SET_ASIDE = "scores.set_aside"
     PROBLEMS_ADDED = "problems.added"
+    PROBLEM_CONFIRMED = "problem.confirmed"
     PROBLEM_CORRECTED = "problem.corrected"
     PROBLEM_MARKED_MUST_PASS = "problem.marked_must_pass"
     PROBLEM_RETIRED = "problem.retired"

@@ -14,9 +14,10 @@ from evolution.core.errors import Stale
 from evolution.core.text import counted
 from evolution.management.base import printable
 from evolution.models import SYSTEM, Run, Scenario, Step
+from evolution.queries.search.story import chapter_of
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.search.options import SearchOptions
-from evolution.workflows.search.outcomes import delay_of, is_against_parent, outcome_of
+from evolution.workflows.search.outcomes import delay_of, outcome_of
 from evolution.workflows.search.runs import pause_run, resume_run, start_search, unfinished_search
 from evolution.workflows.traffic.tuning import start_cycle, unfinished_cycle
 
@@ -114,11 +115,12 @@ def _setbacks(run: Run) -> str:
 
 def _describe(run: Run, step: Step) -> str:
     line = f"Step {step.number}: {step.get_outcome_display().lower()}"
+    if run.strategy == "auto":
+        chapter = chapter_of(step)
+        modes = (f"  {mode.name} ({len(mode.failures):,})" for mode in chapter.modes)
+        return "\n".join(map(printable, [f"{line}. {chapter.heading}. {step.note}".strip(), *modes]))
     if step.child_sum is not None:
-        rival = step.parent if is_against_parent(run, step) else "the incumbent"
-        line += f", {rival} {step.parent_sum:g} → {step.child} {step.child_sum:g} on the minibatch"
-    if step.lead is not None:
-        line += f", with a lead of {step.lead:+.1f}"
+        line += f", {step.parent} {step.parent_sum:g} → {step.child} {step.child_sum:g} on the minibatch"
     if step.validation_score is not None:
         line += f", {step.validation_score:.3f} on validation"
     if step.note and step.outcome in (Step.Outcome.UNUSABLE, Step.Outcome.UNSCORED):

@@ -9,7 +9,7 @@ from evolution.models.ledger import LedgerEntry, Purpose
 from evolution.models.notices import Notice
 from evolution.models.pairs import BlindPair, PairRating
 from evolution.models.people import SYSTEM, Actor, Invitation, Membership, System, Token, User
-from evolution.models.problems import Problem, SearchedInput, TestExposure
+from evolution.models.problems import Doubt, Problem, SearchedInput, TestExposure
 from evolution.models.proposals import Check, Comment, Decision, LockedPassage, Proposal
 from evolution.models.ratings import Draw, Rating
 from evolution.models.rollouts import Checkpoint, Heartbeat, Mute, Rollout
@@ -30,6 +30,7 @@ __all__ = [
     "Comment",
     "Decision",
     "Deployment",
+    "Doubt",
     "Draw",
     "Evaluation",
     "FormRecord",

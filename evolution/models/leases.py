@@ -21,13 +21,14 @@ class Lease(models.Model):
 
 
 class Call(models.Model):
-    """An evaluation, or a step's reflection, that a run waits for. It is deleted as its result is recorded."""
+    """An evaluation, a reflection or a summary that a run waits for. It is deleted as its result is recorded."""
 
     run = models.ForeignKey("Run", models.CASCADE, related_name="calls")
     lease = models.ForeignKey(Lease, models.SET_NULL, null=True, related_name="calls")
     variant = models.ForeignKey("Variant", models.CASCADE, related_name="+")
     problem = models.ForeignKey("Problem", models.CASCADE, null=True, related_name="+")
-    step = models.OneToOneField("Step", models.CASCADE, null=True)
+    step = models.ForeignKey("Step", models.CASCADE, null=True)
+    request = models.TextField(blank=True, db_default="", help_text="For a summary of one of the step's problems.")
     sample = models.PositiveIntegerField(default=0)
     models_used = models.CharField(max_length=100, blank=True, help_text="The keys of the models that it is calling.")
     sealed = models.BooleanField(default=False, help_text="Part of a test pass, which counts apart from the budget.")
@@ -37,7 +38,7 @@ class Call(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["variant", "problem", "sample", "run"], name="call_is_unique"),
             models.CheckConstraint(
-                condition=Q(problem__isnull=False, step=None) | Q(problem=None, step__isnull=False),
+                condition=Q(problem__isnull=False) | Q(step__isnull=False),
                 name="call_evaluates_or_reflects",
             ),
         ]

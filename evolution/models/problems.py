@@ -7,7 +7,7 @@ from django.db.models.functions import Coalesce
 from django.urls import reverse
 
 from evolution.core.problems import Example, Split
-from evolution.models.fields import InputKeyField, OrderedJSONField
+from evolution.models.fields import NAME_LENGTH, InputKeyField, OrderedJSONField
 
 SPLIT_FIELDS = {split: f"in_{split}" for split in Split}
 # Others in no split, such as a trial's input, were never in use.
@@ -87,6 +87,11 @@ class Problem(models.Model):
         return Example(self.input, self.expected, self.extra)
 
     @property
+    def is_vouched_for(self) -> bool:
+        """Whether a person gave its answer, or accepted it."""
+        return self.corrects_id is not None or (self.is_curated and self.origin != self.Origin.FILE)
+
+    @property
     def key(self) -> int:
         """Identifies it for dealing and the seal. `KEY` is the same in SQL."""
         return self.input_key if self.variables_key is None else self.variables_key
@@ -98,6 +103,29 @@ class Problem(models.Model):
     def place_in(self, splits: Collection[Split]) -> None:
         for split, field in SPLIT_FIELDS.items():
             setattr(self, field, split in splits)
+
+
+class DoubtQuerySet(models.QuerySet["Doubt"]):
+    def open(self) -> Self:
+        return self.filter(confirmed_by="", problem__in_train=True)
+
+
+class Doubt(models.Model):
+    """A model's opinion that a training problem's expected answer is wrong. Correcting the problem closes it."""
+
+    problem = models.OneToOneField(Problem, models.CASCADE, related_name="doubt")
+    step = models.ForeignKey("Step", models.PROTECT, related_name="doubts")
+    answer = models.TextField(blank=True, help_text="What the model would expect.")
+    reason = models.TextField(blank=True)
+    confirmed_by = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Who found the answer to be right.")
+
+    objects = DoubtQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"doubt about {self.problem}"
 
 
 class SearchedInput(models.Model):

@@ -63,7 +63,7 @@ class Run(Configured):
         IMPORTED = "imported", "Its candidates and scores were read from a file"
         REFLECTIONS = "max_reflection_calls", "It used all of its reflection calls"
         PERFECT = "perfect_score", "A variant reached a perfect validation score"
-        NO_FAILURES = "no_failures", "The best variant passes every training problem"
+        NO_FAILURES = "no_failures", "The best variant passed every training problem that it was run on"
         IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
         EXHAUSTED = "exhausted", "It had nothing more to try"
         EVALUATED = "evaluated", "Both variants were scored"
@@ -249,6 +249,7 @@ class Run(Configured):
 class Step(models.Model):
     class Stage(models.TextChoices):
         PARENT = "parent", "Running the parent"
+        SUMMARIES = "summaries", "Summarising long failures"
         REFLECTION = "reflection", "Reflecting"
         CHILD = "child", "Running the child"
         VALIDATION = "validation", "Validating the child"
@@ -258,7 +259,7 @@ class Step(models.Model):
         KEPT = "kept", "Kept"
         LOST = "lost", "No better"
         PERFECT = "perfect", "Nothing to fix"
-        UNCHANGED = "unchanged", "Text unchanged"
+        UNCHANGED = "unchanged", "Nothing new"
         UNUSABLE = "unusable", "Unusable reflection"
         DECLINED = "declined", "Turned down before"
         UNSCORED = "unscored", "Could not be scored"

@@ -4,12 +4,21 @@ from pydantic import BaseModel
 
 from evolution.core.content import ParameterValue
 from evolution.core.tuning.values import Projections
-from evolution.models import Run
+from evolution.models import Doubt, Run
+from evolution.queries.search.story import FoundMode, chapter_of
 from evolution.queries.search.tradeoffs import Tradeoff, search_tradeoffs
 from evolution.queries.traffic.metrics import VariantMetrics
 from evolution.queries.traffic.tuning import cycle_of
 from evolution.schemas.variants import VariantDocument, variant_document
 from evolution.workflows.search.outcomes import outcome_of, scored_problems
+
+
+class DoubtDocument(BaseModel):
+    problem: int
+    expected: str
+    answer: str
+    """What the model would expect."""
+    reason: str
 
 
 class StepDocument(BaseModel):
@@ -26,6 +35,7 @@ class StepDocument(BaseModel):
     validation_score: float | None
     lead: float | None
     note: str
+    failure_modes: list[FoundMode]
 
 
 class FailedProblemDocument(BaseModel):
@@ -76,6 +86,8 @@ class RunDocument(BaseModel):
     proposal: int | None
     simulated: bool
     steps: list[StepDocument]
+    doubts: list[DoubtDocument]
+    """The expected answers that it doubted, and that nobody has corrected or confirmed."""
 
 
 def run_document(run: Run) -> RunDocument:
@@ -94,6 +106,7 @@ def run_document(run: Run) -> RunDocument:
             validation_score=step.validation_score,
             lead=step.lead,
             note=step.note,
+            failure_modes=chapter_of(step).modes,
         )
         for step in run.steps.select_related("parent", "other_parent", "child")
         .prefetch_related("uses")
@@ -133,7 +146,7 @@ def run_document(run: Run) -> RunDocument:
         first_parent=run.first_parent.name,
         within=run.within,
         points=search_tradeoffs(run).points if run.kind == Run.Kind.REFLECT and run.is_finished else [],
-        strategy=run.search.strategy,
+        strategy=run.strategy or run.search.strategy,
         scored_on=len(scored_problems(run)),
         sample_of={split: run.fingerprint(split).size for split in run.sampled_from},
         start_score=run.start_score,
@@ -142,6 +155,12 @@ def run_document(run: Run) -> RunDocument:
         proposal=run.proposal_id,
         simulated=run.settings.is_simulated,
         steps=steps,
+        doubts=[
+            DoubtDocument(
+                problem=each.problem_id, expected=each.problem.expected, answer=each.answer, reason=each.reason
+            )
+            for each in Doubt.objects.open().filter(step__run=run).select_related("problem")
+        ],
     )
 
 

@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from evolution.agents.reflection_edits import AskedEdit
-from evolution.agents.simulated import worded
+from evolution.agents.simulated import rewritten
+from evolution.core.search.diagnosis import AskedEdit
 from tests.journeys.drill import Drill
 from tests.journeys.drill_team import BUDGET, CONCURRENCY, STRATEGIES
 from tests.support.installation import eventually
@@ -74,7 +74,7 @@ def slow_answer(prompt, question):
 
 def test_no_fault_loses_doubles_overspends_or_serves_the_unapproved(installation, served_quiz, servers):
     served_quiz.answer = slow_answer
-    served_quiz.rewrite = lambda request: worded([AskedEdit(new=f"Try {uuid.uuid4()}.")], request=request)
+    served_quiz.rewrite = lambda request: rewritten(request, [AskedEdit(action="add", text=f"Try {uuid.uuid4()}.")])
     drill = Drill(installation, served_quiz, seed=int(os.environ.get("GEPA_DRILL_SEED", 0)), **servers)
     drill.run(faults=int(os.environ.get("GEPA_DRILL_FAULTS", 6)))
     team = drill.team

@@ -23,7 +23,7 @@ def test_a_dry_run_prints_the_plan_and_calls_no_model(command, apply, quiz, caps
     apply(gepa={"max_metric_calls": 30})
     plan = command("optimize", "quiz", "--dry-run")
 
-    for fact in ("12 train, 6 validation, 6 test", "quiz at http", "rules", "30 metric calls", "About 2 children"):
+    for fact in ("12 train, 6 validation, 6 test", "quiz at http", "rules", "30 metric calls", "Up to 2 rewrites"):
         assert fact in plan
     assert "Raise max_metric_calls to at least 42" in capsys.readouterr().err
     assert (quiz.questions, Run.objects.count()) == ([], 0)
@@ -32,7 +32,7 @@ def test_a_dry_run_prints_the_plan_and_calls_no_model(command, apply, quiz, caps
 def test_a_real_run_warns_of_a_small_budget_too(command, apply, capsys):
     apply(gepa={"max_metric_calls": 30})
     command("optimize", "quiz")
-    assert "can validate 2 children at most" in capsys.readouterr().err
+    assert "pays for 2 rewrites at most" in capsys.readouterr().err
 
 
 def test_optimize_fails_on_an_outage_and_resumes_the_same_run(command, scenario, quiz):

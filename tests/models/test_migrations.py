@@ -1,12 +1,12 @@
 from importlib import import_module
 
+import pytest
 from django.apps import apps
 from django.db import connection
 
-from evolution.core.search.racing import Probe, Race
-from evolution.models import Scorecard
-from evolution.workflows.engine.strategies.lean import LeanState
-from tests.support.scenarios import search
+from evolution.models import SYSTEM, Run, Scorecard
+from evolution.workflows.search.runs import start_search
+from tests.support.scenarios import finish, search
 
 
 def test_scorecards_are_filled_from_the_evaluations_that_came_before_them(committed, scenario):
@@ -18,16 +18,28 @@ def test_scorecards_are_filled_from_the_evaluations_that_came_before_them(commit
     assert {(card.variant_id, bytes(card.packed)) for card in Scorecard.objects.all()} == kept != set()
 
 
-def test_a_lean_step_that_was_stored_in_mid_race_keeps_its_race():
-    probes = [[4, 0, 0.7, 0.0, 0], [9, 1, 0.7, None, 0]]
-    stored = {
-        "incumbent": 3,
-        "scouting": [],
-        "tries": [[True, False]],
-        "probes": probes,
-        "handicap": 0.7,
-        "unit": 1,
-        "round": 1,
-    }
-    state = LeanState(**import_module("evolution.migrations.0007_plain_names").typed_state(stored))
-    assert (state.race, state.round) == (Race([Probe(*each) for each in probes], handicap=0.7, unit=1), 1)
+@pytest.mark.parametrize(
+    ("strategy", "state"),
+    [
+        ("lean", {"incumbent": 0, "tries": [[True, False]], "round": 1}),
+        ("auto", {"move": "check", "before": 1, "after": 1, "surveyed": {"3": 0}, "edits": [], "journal": {}}),
+    ],
+)
+def test_a_search_that_an_earlier_release_paused_opens_and_goes_on(committed, apply, pages, viewer, strategy, state):
+    scenario = apply(gepa={"strategy": "auto"}).scenario
+    run = start_search(actor=SYSTEM, scenario=scenario)
+    for number, outcome in enumerate(["lost", ""], 1):
+        fields = {"parent": run.start, "minibatch": [], "calls_before": 0, "lead": -1, "parent_sum": 2}
+        run.steps.create(number=number, outcome=outcome, stage="race", state=state, **fields)
+    Run.objects.update(strategy=strategy)
+    for stored in (scenario, run):
+        stored.stored_settings["evolution"]["gepa"]["strategy"] = strategy
+        type(stored).objects.update(stored_settings=stored.stored_settings)
+
+    migration = import_module("evolution.migrations.0042_one_auto_search")
+    migration.replace_lean(apps, connection.schema_editor())
+    migration.convert_steps(apps, connection.schema_editor())
+    run = finish(Run.objects.get())
+
+    assert (run.scenario.settings.evolution.gepa.strategy, run.proposal is not None) == ("auto", True)
+    assert {pages(viewer).get(each.get_absolute_url()).status_code for each in (run, *run.steps.all())} == {200}

@@ -43,7 +43,7 @@ RULES = {
         POST remove_user, POST restore_user, POST password_link, POST revoke_own""",
     frozenset(READERS): """
         GET /scenario, GET /proposals, GET /runs, GET /variants, GET /variant, GET /lineage, GET /heat_map,
-        GET /blame,
+        GET /blame, GET /doubts,
         GET /compare, GET /problems, GET /traffic, GET /sessions, GET /rollouts, GET /notices, GET /history,
         GET /live_at, GET /scenario_audit, GET /audit_csv, GET /audit_json, GET proposal, GET revision, GET run,
         GET step, GET evaluation, GET problem, GET transcripts, GET session, GET rollout,
@@ -66,7 +66,8 @@ RULES = {
         GET /new_problem, POST /new_problem, GET /upload_problems, POST /upload_problems, POST /tune, POST /notices,
         POST /widen, POST /rollback, POST /mute, POST /unmute, POST approve, POST reject, POST propose_again, GET edit,
         POST edit, POST revise, POST score, POST trial, POST resolve, POST pause, POST resume,
-        POST cancel, POST problem, POST retire, POST must_pass, POST api:tune, POST api:approve,
+        POST cancel, POST problem, POST retire, POST must_pass,
+        POST settle_doubt, POST api:tune, POST api:approve,
         POST api:reject, POST api:again, POST api:edit, POST api:revise, POST api:rollback,
         POST api:widen_canary, POST api:mute, POST api:unmute, POST api:start, POST api:pause, POST api:resume,
         GET /make_problems,

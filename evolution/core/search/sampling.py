@@ -41,14 +41,9 @@ class Budget:
 
     calls: int
     baseline: int
-    minibatch: int
-    validation: int
+    per_child: int
     baseline_at: Callable[[int], int] | None = None
     """Gives the baseline of another budget, where it grows with the budget."""
-
-    @property
-    def per_child(self) -> int:
-        return 2 * self.minibatch + self.validation
 
     @property
     def children(self) -> int:

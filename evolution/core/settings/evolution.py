@@ -10,7 +10,7 @@ from evolution.core.settings.base import Count, HookName, Section
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.runners import RunnerSettings
 
-StrategyName = Literal["auto", "classic", "lean"]
+StrategyName = Literal["auto", "classic"]
 MoveName = Literal["reflect", "examples", "remove", "parameter"]
 NEW_STRATEGY: StrategyName = "auto"
 BUDGETS_FOR_A_PROPOSER = 10
@@ -44,6 +44,13 @@ class Search(Section):
     use_traffic: bool = True
     continuous: Continuous | None = None
     archive: str = ""
+
+    @field_validator("strategy", mode="before")
+    @classmethod
+    def _not_lean(cls, name: object) -> object:
+        if name == "lean":
+            raise ValueError("lean was removed, since it often made a prompt worse. Write `strategy: auto`.")
+        return name
 
     @property
     def calls_for_a_proposer(self) -> int:

@@ -4,12 +4,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from django.core.management import CommandError
+from django.urls import reverse
 
 from evolution.core.errors import Stale
 from evolution.core.requests import request_for
+from evolution.core.text import counted
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import search_in_foreground
-from evolution.models import SYSTEM, Run
+from evolution.models import SYSTEM, Doubt, Run
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
 from evolution.queries.review.blockers import Findings
@@ -33,7 +35,7 @@ class Command(ProductCommand):
         parser.add_argument("name", help="The scenario.")
         parser.add_argument("--seed", type=int, help="In place of the scenario's seed.")
         parser.add_argument("--from", dest="variant", metavar="ID", help="Begin at this variant, and not the live one.")
-        parser.add_argument("--model", metavar="ALTERNATIVE", help="Begin on this model.")
+        parser.add_argument("--model", metavar="ALTERNATIVE", help="Move to this model, and mend what breaks.")
         parser.add_argument("--cheaper", action="store_true", help="Seek the cheapest variant within a margin.")
         parser.add_argument("--within", type=float, help=f"The score that it may lose. By default {DEFAULT_WITHIN}.")
         parser.add_argument("--budget", type=int, metavar="CALLS", help="In place of max_metric_calls, for this run.")
@@ -133,4 +135,7 @@ def _report(run: Run) -> list[str]:
     if run.proposal:
         lines += [f"Blocker: {each.text}" for each in Findings(run.proposal).blockers]
         lines.append(f"Review it at {public_address()}{run.proposal.get_absolute_url()} while `gepa-web serve` runs.")
+    if doubts := Doubt.objects.open().filter(step__run=run).count():
+        address = public_address() + reverse("doubts", args=[run.scenario.name])
+        lines.append(f"It doubts {counted(doubts, 'expected answer')}. Correct or confirm them at {address}")
     return lines + outcome.advice

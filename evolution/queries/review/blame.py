@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
-from django.db.models import Prefetch
+from django.db.models import F, Prefetch
 
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import NotFound
 from evolution.core.review.blame import Blame, Block, blame, wrote
 from evolution.core.review.edit_lists import ContentEdit, list_edits
+from evolution.core.search.state import TriedEdit
 from evolution.models import Decision, Deployment, Evaluation, Problem, Proposal, Run, Step, TraceUse, Variant
 from evolution.queries.review.approvals import latest_approvals
 from evolution.queries.scenarios.lineage import parent_ids
@@ -44,6 +45,7 @@ class Source:
     failures: list[Failure] = field(default_factory=list)
     is_specific: bool = False
     """Whether the failures were named for this edit. Otherwise they are all that its rewrite was shown."""
+    failure_mode: str = ""
     made_from: int | None = None
     """The problem that a worked example was made from."""
     erased: int = 0
@@ -73,7 +75,8 @@ def sources_of(edits: Sequence[ContentEdit], *, before: Variant, after: Variant)
     first_proposals = {each.variant_id: each for each in reversed(proposals)}
 
     def source(edit: ContentEdit, writer: int) -> Source:
-        step, named = written[edit.id, writer]
+        step, tried = written[edit.id, writer]
+        named = tried.problems if tried else []
         found = [each for each in failures[step.pk] if not named or each.problem.pk in named] if step else []
         return Source(
             variants[writer],
@@ -81,6 +84,7 @@ def sources_of(edits: Sequence[ContentEdit], *, before: Variant, after: Variant)
             first_proposals.get(writer),
             failures=[each for each in found if each.problem.input and not each.problem.in_test],
             is_specific=bool(named),
+            failure_mode=tried.failure_mode if tried else "",
             made_from=named[0] if named and step and edit.kind == "example" and not step.minibatch else None,
             erased=sum(not each.problem.input for each in found),
             sealed=sum(each.problem.in_test for each in found),
@@ -132,33 +136,31 @@ def _ancestors(variant: int, parents: defaultdict[int, list[int]], *, stop_at: C
 
 
 class _Steps:
-    """The steps of the runs that made some variants.
-
-    A strategy that writes edits one by one lists them in a step's state, as `edits: [{key, problems}]`.
-    """
+    """The steps of the runs that made some variants."""
 
     def __init__(self, children: Collection[int]) -> None:
         steps = Step.objects.filter(run__in=Step.objects.filter(child__in=children).values("run"), other_parent=None)
         runs = Prefetch("run", Run.objects.defer("splits", "holdout", "cycle"))
         latest_first = steps.defer("request", "reply", "new_text").prefetch_related(runs).order_by("-id")
         self.by_child = {step.child_id: step for step in latest_first}
-        self.by_edit = {(step.run_id, key): step for step in latest_first for key in _named_problems(step)}
+        self.by_edit = {(step.run_id, key): step for step in latest_first for key in _tried(step)}
 
-    def that_wrote(self, edit: ContentEdit, *, child: int) -> tuple[Step | None, list[int]]:
-        """Returns the step, and any problems that it names for the edit."""
+    def that_wrote(self, edit: ContentEdit, *, child: int) -> tuple[Step | None, TriedEdit | None]:
+        """Returns the step, and what it recorded of the edit."""
         if (step := self.by_child.get(child)) is None or edit.passage is None:
-            return step, []
+            return step, None
         # A step that reflects on nothing may only be putting together the edits of earlier ones.
         step = step if step.minibatch else self.by_edit.get((step.run_id, edit.passage.key), step)
-        return step, _named_problems(step).get(edit.passage.key, [])
+        return step, _tried(step).get(edit.passage.key)
 
 
-def _named_problems(step: Step) -> dict[str, list[int]]:
-    return {each["key"]: each["problems"] for each in step.state.get("edits", []) if each.get("problems")}
+def _tried(step: Step) -> dict[str, TriedEdit]:
+    edits = (TriedEdit(**each) for each in step.state.get("edits", []))
+    return {each.key: each for each in edits if each.problems or each.failure_mode}
 
 
 def _problems_of(step: Step) -> list[int]:
-    return step.minibatch or list(dict.fromkeys(chain.from_iterable(_named_problems(step).values())))
+    return step.minibatch or list(dict.fromkeys(chain.from_iterable(each.problems for each in _tried(step).values())))
 
 
 def _failures(steps: Collection[Step]) -> dict[int, list[Failure]]:
@@ -168,9 +170,13 @@ def _failures(steps: Collection[Step]) -> dict[int, list[Failure]]:
     evaluations: dict[tuple[int | None, int | None], list[Evaluation]] = defaultdict(list)
     for each in Evaluation.objects.filter(problem__in=problems, variant__in=variants, sample=0).defer("transcript"):
         evaluations[each.variant_id, each.setup_id].append(each)
-    served = defaultdict(list)
-    for use in TraceUse.objects.filter(step__in=steps).select_related("trace"):
-        served[use.step_id].append(Failure(problems[use.problem_id], use.score, use.trace.output, use.trace.feedback))
+    uses = TraceUse.objects.filter(step__run__in={step.run_id for step in steps}, problem__in=problems)
+    served = {
+        (use.step_run, use.step_parent, use.problem_id): Failure(
+            problems[use.problem_id], use.score, use.trace.output, use.trace.feedback
+        )
+        for use in uses.annotate(step_run=F("step__run"), step_parent=F("step__parent")).select_related("trace")
+    }
 
     def results(step: Step, variant: int | None) -> dict[int, Evaluation]:
         # A run uses any run's scores, but only its own errors. Of the two, the step saw whichever came first.
@@ -179,10 +185,13 @@ def _failures(steps: Collection[Step]) -> dict[int, list[Failure]]:
 
     def failed(step: Step) -> list[Failure]:
         before, after = results(step, step.parent_id), results(step, step.child_id)
-        shown = served[step.pk] or [
-            Failure(problems[each.problem_id], each.score, each.output, each.error or each.feedback, each.pk)
-            for each in (before[pk] for pk in _problems_of(step) if pk in before)
-        ]
+        run = {
+            pk: Failure(problems[pk], each.score, each.output, each.error or each.feedback, each.pk)
+            for pk, each in before.items()
+        }
+        shown = filter(
+            None, (served.get((step.run_id, step.parent_id, pk)) or run.get(pk) for pk in _problems_of(step))
+        )
         found = [
             replace(each, score_after=after[each.problem.pk].score) if each.problem.pk in after else each
             for each in shown

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from evolution.core.problems import Split
 from evolution.core.review.diffs import altered_passages
 from evolution.core.search import fronts
-from evolution.core.search.racing import divide_validation
+from evolution.core.search.race import divide_validation
 from evolution.models import Evaluation, Purpose, Run, Scenario, Scorecard, Step, Variant
 from evolution.queries.review.discussions import locked_passages
 from evolution.queries.rollouts.deployments import declined_ids, only_checked_ids

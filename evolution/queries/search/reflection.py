@@ -65,6 +65,11 @@ def rejected_changes(scenario: Scenario, component: str) -> list[RejectedChange]
     return [replace(each, reason=words[each.reason], change=words[each.change]) for each in rejected]
 
 
+def change_between(before: Variant, after: Variant) -> str:
+    changes = ((name, _change(before, after, name)) for name in after.components)
+    return "\n".join(f'In "{name}":\n{change}' for name, change in changes if change)
+
+
 def _change(before: Variant, after: Variant, component: str) -> str:
     spans = word_diff(before.components.get(component, ""), after.components.get(component, ""))
     return "\n".join(f"{span.kind}: {span.text.strip()}" for span in spans if span.kind != "same" and span.text.strip())

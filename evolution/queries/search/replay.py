@@ -108,8 +108,11 @@ def served_case(trace: Trace, settings: Settings, *, perfect: float) -> Case:
     feedback = " ".join(
         filter(None, ["It passed." if trace.passed else "It failed.", trace.feedback, *issues, *tags, *expected])
     )
-    asked = turns_of(trace.input) or []
-    work = [{"role": each["role"], "content": words_of(each)} for each in trace.messages if each not in asked]
+    asked, later = turns_of(trace.input) or [], list(trace.messages)
+    # Each turn of the input is left out once, so that an agent which repeats itself is seen to.
+    for turn in filter(later.__contains__, asked):
+        later.remove(turn)
+    work = [{"role": each["role"], "content": words_of(each)} for each in later]
     score = served_score(trace, perfect=perfect)
     return Case(example_of(trace, settings).input, trace.output, score, feedback, work, trace=trace.pk)
 

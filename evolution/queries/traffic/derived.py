@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Case, Model, Q, QuerySet, TextField, Value, When
 
-from evolution.models import Call, Evaluation, Judgement, Problem, Rating, Run, Session, Step, Trace
+from evolution.models import Call, Doubt, Evaluation, Judgement, Problem, Proposal, Rating, Run, Session, Step, Trace
 from evolution.models.history import ERASED
 from evolution.models.ratings import NO_TEXTS, Draw
 from evolution.models.runs import UNFINISHED
@@ -51,6 +51,9 @@ DERIVED = [
     Derived("problems", Problem, NO_PROBLEM, problem="pk"),
     Derived("evaluations", Evaluation, Evaluation.BLANKS | NO_ERROR_TEXT, problem="problem"),
     Derived("reflections", Step, NO_REFLECTION, step="pk"),
+    Derived("doubts", Doubt, None, problem="problem", step="step"),
+    # A search names its proposal for a failure mode.
+    Derived("titles", Proposal, {"given_title": ""}, step="runs__steps"),
     Derived("judgements", Judgement, {"feedback": ""} | NO_ERROR_TEXT, trace="trace"),
     Derived("ratings", Rating, NO_TEXTS | {"input_key": None}, trace="trace", problem="evaluation__problem"),
     Derived("draws", Draw, NO_TEXTS, trace="trace", problem="evaluation__problem"),

@@ -19,7 +19,7 @@ from evolution.core.roles import Permission
 from evolution.core.scorers import Scoring, Scorings
 from evolution.core.text import counted, storable
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples
-from evolution.models import Problem, Scenario
+from evolution.models import Doubt, Problem, Scenario
 from evolution.models.problems import RETIRED
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.rollouts.deployments import live_variant
@@ -93,7 +93,8 @@ def problem_list(request: PageRequest, name: str) -> HttpResponse:
     record_test_exposure(request.user, page if group == "Test" else [])
     counts = scenario.problems.aggregate(**{slugify(label): Count("id", filter=rule) for label, rule in GROUPS.items()})
     groups = [(label, slugify(label), counts[slugify(label)]) for label in GROUPS]
-    return scenario_page(request, "problems/list.html", scenario, page=page, groups=groups, group=group)
+    doubts = Doubt.objects.open().filter(problem__scenario=scenario).count()
+    return scenario_page(request, "problems/list.html", scenario, page=page, groups=groups, group=group, doubts=doubts)
 
 
 def problem_detail(request: PageRequest, pk: int) -> HttpResponse:

@@ -6,7 +6,6 @@ from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning import Basis, Cycle, Point, Projection
 from evolution.models import Run
 from evolution.views.plotting import Axis, Frame, Span, Tick, polyline
-from evolution.workflows.engine.strategies import strategy_for
 
 
 @dataclass(frozen=True)
@@ -26,17 +25,18 @@ class BudgetChart:
 
 
 def budget_chart(run: Run) -> BudgetChart | None:
-    steps = list(
-        run.steps.select_related("child").only(
-            "run", "calls_before", "validation_score", "lead", "outcome", "child__name"
-        )
-    )
-    spent = [*(step.calls_before for step in steps), run.metric_calls][1:]
-    if not steps or not (scored := strategy_for(run.search).progress(run, zip(spent, steps, strict=True))):
+    """Plots the validation scores of a search that scores its variants on the whole split."""
+    steps = list(run.steps.values_list("calls_before", "validation_score", "child__name"))
+    spent = [*(calls for calls, _, _ in steps), run.metric_calls][1:]
+    validated = [
+        (calls, score, name) for calls, (_, score, name) in zip(spent, steps, strict=True) if score is not None
+    ]
+    if not steps or run.start_score is None or run.strategy != "classic":
         return None
+    scored = [(steps[0][0], run.start_score, run.start.name), *validated]
     frame = Frame(width=760, height=240)
     x, y = frame.across([0, run.max_metric_calls], whole=True), frame.up(score for _, score, _ in scored)
-    corners, best = [], scored[0].value
+    corners, best = [], run.start_score
     for calls, score, _ in [*scored, (run.metric_calls, best, "")]:
         corners += [(calls, best), (calls, best := max(best, score))]
     return BudgetChart(

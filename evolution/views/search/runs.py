@@ -14,25 +14,24 @@ from evolution.core.errors import Invalid, NotFound
 from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
-from evolution.models import Purpose, Run
+from evolution.models import Doubt, Purpose, Run
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.evidence import pairs_of
 from evolution.queries.review.pair_texts import with_texts
 from evolution.queries.scenarios.scores import imported_means, pass_scores
-from evolution.queries.search.progress import check_that_undid, tried_edits
 from evolution.queries.search.seal import count_seen
+from evolution.queries.search.story import chapter_of
 from evolution.queries.search.tradeoffs import Tradeoffs, search_tradeoffs
 from evolution.queries.traffic.tuning import cycle_of
 from evolution.views.base import PageRequest, page_of, scenario_page, valid, wants_fragment
 from evolution.views.search.charts import budget_chart, front_chart
 from evolution.views.search.tradeoffs import display_of
-from evolution.workflows.engine.strategies import strategy_for
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.generations import start_generation
 from evolution.workflows.search.options import DEFAULT_WITHIN, LARGEST_BUDGET, SearchOptions
-from evolution.workflows.search.outcomes import is_against_parent, outcome_of, scored_problems
+from evolution.workflows.search.outcomes import outcome_of, scored_problems
 from evolution.workflows.search.plans import plan_search
 from evolution.workflows.search.points import propose_point
 from evolution.workflows.search.runs import (
@@ -47,6 +46,7 @@ from evolution.workflows.traffic.tuning import start_cycle
 
 CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
 MOST_SUGGESTED = 100
+JOBS = [("", "Improve the score"), ("true", "Cut the cost"), ("model", "Move to another model")]
 
 
 def run_list(request: PageRequest, name: str) -> HttpResponse:
@@ -66,11 +66,7 @@ class SearchForm(forms.Form):
         widget=forms.TextInput({"list": "variants", "placeholder": "the live variant"}),
     )
     model = forms.CharField(label="On the model", required=False, widget=forms.Select)
-    cheaper = forms.BooleanField(
-        label="Look for",
-        required=False,
-        widget=forms.Select(choices=[("", "A better score"), ("true", "A cheaper variant")]),
-    )
+    cheaper = forms.ChoiceField(label="Job", required=False, choices=JOBS)
     within = forms.FloatField(
         label="Score that a cheaper one may lose",
         required=False,
@@ -79,7 +75,7 @@ class SearchForm(forms.Form):
     budget = forms.IntegerField(label="Budget, in metric calls", required=False, min_value=1, max_value=LARGEST_BUDGET)
     seed = forms.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
 
-    field_order = ["cheaper", "within", "budget", "variant", "model", "seed"]
+    field_order = ["cheaper", "model", "within", "budget", "variant", "seed"]
 
     def __init__(self, data: Any, *, settings: Settings) -> None:
         super().__init__(data)
@@ -93,7 +89,12 @@ class SearchForm(forms.Form):
     def choices(self) -> dict[str, Any]:
         """Returns the arguments for planning or starting the search."""
         given = {"model": None} | valid(self)
-        return {"seed": given.pop("seed"), "options": SearchOptions.asked(**given)}
+        job = given.pop("cheaper")
+        if job == "model" and not given["model"]:
+            raise Invalid(
+                "Choose the model to move to. Models are listed in Settings, as evolution.models.alternatives."
+            )
+        return {"seed": given.pop("seed"), "options": SearchOptions.asked(cheaper=job == "true", **given)}
 
 
 def new_run(request: PageRequest, name: str) -> HttpResponse:
@@ -136,10 +137,12 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
         run.steps.select_related("parent", "other_parent", "child")
         .prefetch_related("uses")
         .defer("request", "reply", "new_text")
-        .order_by("-number")
+        .order_by("number" if run.strategy == "auto" else "-number")
     )
     context: dict[str, Any] = {"run": run, "outcome": outcome_of(run), "page": page_of(request, steps, size=100)}
     context |= _results(request, run)
+    if run.strategy == "auto":
+        context["chapters"] = list(map(chapter_of, context["page"]))
     if not wants_fragment(request, "progress"):
         if "resume" in request.GET and not run.is_active:
             context["budgets"] = budget_choice(run)
@@ -152,10 +155,9 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
 
 def _results(request: PageRequest, run: Run) -> dict[str, Any]:
     if run.kind == Run.Kind.REFLECT:
-        wording = strategy_for(run.search).wording
         return {
             "chart": budget_chart(run),
-            "wording": wording,
+            "doubts": Doubt.objects.open().filter(step__run=run).count(),
             "larger_run": _larger_run(run) if run.end == Run.End.BUDGET else "",
             "scored_on": len(scored_problems(run)),
             "is_holdout_seen": bool(run.holdout and count_seen(run, run.holdout)),
@@ -220,20 +222,19 @@ def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
     step = run.steps.filter(number=number).first()
     if step is None:
         raise NotFound(f"Run {run.pk} has no step {number}.")
-    pairs = with_texts(pairs_of(run, step.parent, step.child, step.minibatch))
+    chapter = chapter_of(step)
+    problems = list(chapter.record.own_cases) if chapter.record.surveyed or chapter.record.option else step.minibatch
+    pairs = with_texts(pairs_of(run, step.parent, step.child, problems))
     record_test_exposure(request.user, (pair.problem for pair in pairs))
-    check, undone = check_that_undid(step) or (None, set())
     return scenario_page(
         request,
         "runs/step.html",
         run.scenario,
         run=run,
         step=step,
-        is_against_parent=is_against_parent(run, step),
         pairs=pairs,
-        edits=tried_edits(step),
-        check=check,
-        undone=undone,
+        chapter=chapter,
+        edits=chapter.edits,
         uses=step.uses.select_related("trace"),
         changes=changes_between(step.parent, step.child) if step.child else None,
     )

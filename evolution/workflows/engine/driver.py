@@ -186,10 +186,14 @@ class _Driver:
 
     def start(self, call: Call) -> Future[Result] | Future[Rewrite]:
         """Starts calls in threads. The threads never touch the database."""
-        if call.problem:
+        if call.step is None:
+            assert call.problem is not None
             triage = self.triage_for(call.variant)
             return self.threads.submit(self.log.watch, triage.evaluate, call.variant.content, call.problem.example)
-        assert call.step is not None
+        if call.request:
+            return self.threads.submit(self.log.watch, self.reflector.summarise, call.request)
+        if not call.step.component:
+            return self.threads.submit(self.log.watch, self.reflector.diagnose, call.step.request)
         target = rewrite_target(self.run, call.variant, call.step.component)
         return self.threads.submit(self.log.watch, self.reflector.reflect, call.step.request, target)
 

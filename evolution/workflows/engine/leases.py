@@ -133,8 +133,7 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
         if call.pk not in held:
             continue
         if isinstance(answer, Rewrite):
-            resent = {"request": answer.request} if answer.request else {}
-            run.steps.filter(call=call).update(reply=answer.reply, new_text=answer.text, note=answer.defect, **resent)
+            _record_reflection(run, call, answer)
             run.reflection_calls += 1
         else:
             subject = {"variant_id": call.variant_id, "problem_id": call.problem_id, "sample": call.sample}
@@ -147,6 +146,16 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
     needless = [each.pk for each in others if each.setup_id == run.setup_id and each.subject in scored]
     Call.objects.filter(pk__in=[*needless, *(call.pk for call, _ in answers if call.pk in held)]).delete()
     run.save(update_fields=["metric_calls", "test_calls", "reflection_calls"])
+
+
+def _record_reflection(run: Run, call: Call, answer: Rewrite) -> None:
+    step = run.steps.filter(call=call)
+    if call.request:
+        state = step.get().state
+        step.update(state=state | {"summaries": state.get("summaries", {}) | {call.problem_id: answer.reply}})
+    else:
+        resent = {"request": answer.request} if answer.request else {}
+        step.update(reply=answer.reply, new_text=answer.text, note=answer.defect, **resent)
 
 
 def record_incidents(run: Run, incidents: Incidents) -> None:

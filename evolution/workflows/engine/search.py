@@ -10,7 +10,7 @@ from evolution.queries.search.archive import evaluations_of, scores_of
 from evolution.workflows.engine.passes import OutOfBudget, require_pass
 from evolution.workflows.engine.strategies import strategy_for
 from evolution.workflows.engine.strategies.base import SearchFailed
-from evolution.workflows.review.proposals import open_proposal
+from evolution.workflows.review.proposals import Labels, open_proposal
 from evolution.workflows.search.measurements import (
     attach_evidence,
     require_final_passes,
@@ -74,6 +74,7 @@ def _conclude_search(run: Run) -> None:
         # With its budget spent, a run still proposes what it found, on the evidence that it has.
         with suppress(OutOfBudget):
             require_final_passes(run, live)
-        run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=f"Found by {run}")
+        labels = Labels(strategy_for(run.search).title(run))
+        run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=f"Found by {run}", labels=labels)
         attach_evidence(run, run.proposal)
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)

@@ -6,6 +6,8 @@ from typing import Self
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, suggestion
 from evolution.core.review.diffs import altered_passages
+from evolution.core.settings.models import TASK
+from evolution.core.settings.parameters import MODEL
 from evolution.core.text import shorten
 from evolution.models import Run, Variant
 from evolution.queries.review.authorship import proposals_alike
@@ -39,7 +41,12 @@ class SearchOptions:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        return cls(run.seed_variant.name if run.seed_variant else "", within=run.within, budget=run.own_budget)
+        if run.seed_variant is None:
+            return cls(within=run.within, budget=run.own_budget)
+        model = run.seed_variant.parameters.get(MODEL, TASK)
+        is_a_move = run.strategy == "auto" and model != run.start.parameters.get(MODEL, TASK)
+        named = str(model) if is_a_move and run.settings.alternatives else ""
+        return cls(run.seed_variant.name, named, run.within, run.own_budget)
 
     def beginning(self, live: Variant) -> tuple[Variant, Content]:
         """Returns the variant to begin from, and its content on the chosen model."""

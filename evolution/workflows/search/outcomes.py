@@ -14,10 +14,10 @@ from evolution.workflows.engine.strategies import strategy_for
 ADVICE = {
     Step.Outcome.PERFECT: "Most minibatches were all right. Add harder training problems, or raise minibatch_size.",
     Step.Outcome.LOST: (
-        "Most rewrites did no better than their parent. Try a stronger reflection model, "
-        "feedback that says why an answer is wrong, or a larger minibatch_size."
+        "Most changes did no better than their parent. Try a stronger reflection model, "
+        "feedback that says why an answer is wrong, or more problems."
     ),
-    Step.Outcome.UNCHANGED: "Most reflections gave the text back. Try a stronger model, or a higher temperature.",
+    Step.Outcome.UNCHANGED: "Reflection had nothing new to try. Try a stronger model, or check the expected answers.",
     Step.Outcome.UNUSABLE: "Most reflections could not be used.",
     Step.Outcome.DECLINED: "The search kept reaching variants that were turned down. Try another seed or new problems.",
     Step.Outcome.UNSCORED: "Most minibatches could not be scored.",
@@ -110,11 +110,6 @@ def scored_problems(run: Run) -> list[int]:
     return run.problems(Split.VALIDATION)
 
 
-def is_against_parent(run: Run, step: Step) -> bool:
-    """Says whether the step's `parent_sum` is its parent's, and not the incumbent's."""
-    return run.kind != Run.Kind.REFLECT or strategy_for(run.search).is_against_parent(step)
-
-
 def _to_go_on(run: Run) -> list[str]:
     if run.end in (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS):
         return [f"To search further, run again or raise {run.end}. What was scored is not paid for twice."]
@@ -158,8 +153,8 @@ def _to_mend_the_agent(evaluations: QuerySet[Evaluation], noun: str) -> list[str
 
 def _to_mend_the_steps(run: Run) -> list[str]:
     known = ADVICE | {Step.Outcome.KEPT: strategy_for(run.search).wording.unconfirmed}
-    # A check, a removal or a race of examples says nothing about reflection.
-    rewrites = run.steps.filter(outcome__in=known).exclude(stage=Step.Stage.RACE, component="")
+    # A race of examples or of a parameter says nothing about reflection.
+    rewrites = run.steps.filter(outcome__in=known).exclude(request="", child__isnull=False)
     steps = list(rewrites.values_list("outcome", "note"))
     if not steps:
         return []

@@ -12,9 +12,10 @@ from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Split
 from evolution.core.quirks import Adaptations
 from evolution.core.requests import request_for, request_warnings
-from evolution.core.search.sampling import FEW_CHILDREN, Budget
+from evolution.core.search.sampling import Budget
 from evolution.core.search.subsets import size_for_search
 from evolution.core.settings.models import Endpoint
+from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import counted
 from evolution.formats.scenarios.conventions import assertion_warnings
@@ -26,7 +27,7 @@ from evolution.workflows.engine.strategies import strategy_for
 from evolution.workflows.engine.strategies.base import Strategy
 from evolution.workflows.search.options import SearchOptions
 
-CHEAPER_STRATEGY = "auto"
+STRATEGY_WITH_GOALS = "auto"
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,15 @@ class SearchPlan(Plan):
     def warnings(self) -> list[str]:
         keys = {endpoint.api_key_env for endpoint in self.models.values() if endpoint.api_key_env}
         warnings = [f"The environment variable {key} is not set." for key in sorted(keys) if not os.environ.get(key)]
-        if self.budget.children < FEW_CHILDREN:
-            words = self.strategy.wording
+        words = self.strategy.wording
+        if self.budget.children < words.fewest_steps:
             warnings.append(
-                f"This budget can {words.verb} {counted(self.budget.children, 'child', 'children')} at most, and a "
-                f"search needs {FEW_CHILDREN} or more. Raise max_metric_calls to at least "
-                f"{self.budget.calls_for(FEW_CHILDREN):,}{words.cheaper_by}."
+                f"This budget pays for {counted(self.budget.children, words.step)} at most, and a search needs "
+                f"{words.fewest_steps} or more. Raise max_metric_calls to at least "
+                f"{self.budget.calls_for(words.fewest_steps):,}{words.cheaper_by}."
             )
-        elif self.children < FEW_CHILDREN:
-            warnings.append(f"max_reflection_calls allows only {counted(self.children, 'child', 'children')}.")
+        elif self.children < words.fewest_steps:
+            warnings.append(f"max_reflection_calls allows only {counted(self.children, words.step)}.")
         warnings += model_warnings(self.live.scenario)
         return [*warnings, *self._price_warnings(), *self.sample_notes, *self.replay_warnings]
 
@@ -92,6 +93,18 @@ class SearchPlan(Plan):
         return self.warnings + data_warnings(self.settings, self.source)
 
     @property
+    def goal(self) -> str:
+        if self.within is not None:
+            return f"The cheapest variant within {self.within:g} of the live score"
+        is_a_move = self.content.parameters.get(MODEL) != self.live.parameters.get(MODEL)
+        is_a_move = is_a_move and self.settings.evolution.gepa.strategy == STRATEGY_WITH_GOALS
+        return (
+            "The best variant on that model, even if it scores less than the live one"
+            if is_a_move
+            else "A better score"
+        )
+
+    @property
     def first_problem(self) -> Example:
         """Returns a training problem, so that the plan shows nothing which is held back."""
         return (
@@ -104,6 +117,7 @@ class SearchPlan(Plan):
 
     def summary(self) -> dict[str, str]:
         search, sizes = self.settings.evolution.gepa, {split: len(ids) for split, ids in self.splits.items()}
+        words = self.strategy.wording
         wholes = {split: f" (a sample of {whole.size:,})" for split, whole in self.sampled_from.items()}
         sealed = (
             f"Up to {2 * sizes[Split.TEST]:,} more calls, counted apart, if there is something to propose"
@@ -113,11 +127,7 @@ class SearchPlan(Plan):
         return {
             "Starts from": self.source.name + ("" if self.content == self.source.content else ", on another model"),
             **({} if self.content == self.live.content else {"Compared with": f"{self.live}, which is live"}),
-            **(
-                {}
-                if self.within is None
-                else {"Seeks": f"The cheapest variant within {self.within:g} of the live score"}
-            ),
+            "Seeks": self.goal,
             "Data": ", ".join(f"{size:,} {split}{wholes.get(split, '')}" for split, size in sizes.items()),
             **({"Trains on": f"{counted(len(self.served), 'input')} from served traffic"} if self.served else {}),
             "Runner": self.settings.evolution.runner.name,
@@ -128,9 +138,9 @@ class SearchPlan(Plan):
             **({"Cap on tokens": f"{search.max_run_tokens:,}"} if search.max_run_tokens else {}),
             **({"Cap on cost": f"{search.max_cost:g}"} if search.max_cost else {}),
             "Strategy": search.strategy,
-            f"Can {self.strategy.wording.verb}": (
-                f"About {counted(self.children, 'child', 'children')}, at {self.budget.per_child:,} calls each, "
-                f"after {self.budget.baseline:,} for the {self.strategy.wording.fixed_cost}"
+            "Pays for": (
+                f"Up to {counted(self.children, words.step)} of {self.budget.per_child:,} calls or more"
+                + (f", besides {self.budget.baseline:,} for {words.fixed_cost}" if self.budget.baseline else "")
             ),
             "Test": sealed,
         }
@@ -182,9 +192,11 @@ def plan_search(scenario: Scenario, *, seed: int | None = None, options: SearchO
 
 
 def seeking(plan: Plan, options: SearchOptions) -> Plan:
-    """Gives a plan its budget and goal. Only one strategy looks for cheaper variants, so it replaces the scenario's."""
+    """Gives a plan its budget and goal. Only one strategy can seek a saving or move to a model, so those use it."""
     plan = plan.with_budget(options.budget) if options.budget else plan
-    return plan if options.within is None else replace(plan.with_strategy(CHEAPER_STRATEGY), within=options.within)
+    if options.within is None and not options.model:
+        return plan
+    return replace(plan.with_strategy(STRATEGY_WITH_GOALS), within=options.within)
 
 
 def _within_budget(plan: Plan) -> Plan:
@@ -194,5 +206,5 @@ def _within_budget(plan: Plan) -> Plan:
     if size == whole:
         return plan.with_sampled_test()
     # A strategy that races its children draws its own few problems from the whole split.
-    makes_whole_passes = strategy_for(plan.settings.evolution.gepa).budget(plan).validation == whole
+    makes_whole_passes = strategy_for(plan.settings.evolution.gepa).makes_whole_passes
     return (plan.sampled(Split.VALIDATION, size) if makes_whole_passes else plan).with_sampled_test()

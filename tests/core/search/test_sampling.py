@@ -30,5 +30,5 @@ def test_sums_cover_only_shared_problems_and_ignore_float_dust():
 
 
 def test_a_budget_counts_the_children_that_it_can_validate():
-    budget = Budget(calls=200, baseline=30, minibatch=3, validation=30)
+    budget = Budget(calls=200, baseline=30, per_child=36)
     assert (budget.children, budget.calls_for(3)) == (4, 138)

@@ -25,4 +25,4 @@ def test_answers_that_never_repeat_are_drawn_from_the_whole_file():
 @pytest.mark.parametrize(("problems", "calls", "size"), [(924, 600, 80), (145, 600, 145), (924, 40, 17), (30, 40, 30)])
 def test_only_a_split_that_the_budget_cannot_pay_for_is_sampled(problems, calls, size):
     assert size_for_search(problems, calls=calls, minibatch=3) == size
-    assert size == problems or Budget(calls, size, 3, size).children
+    assert size == problems or Budget(calls, size, 6 + size).children

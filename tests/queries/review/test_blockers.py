@@ -29,7 +29,7 @@ def scored(scenario, rules="Know about ants."):
     return finish(propose(scenario, rules).evidence_run).proposal
 
 
-@pytest.mark.parametrize("strategy", ["classic", "lean"])
+@pytest.mark.parametrize("strategy", ["classic", "auto"])
 def test_a_gain_on_current_evidence_has_no_blocker(apply, strategy):
     scenario = apply(gepa={"strategy": strategy}).scenario
     assert (kinds(search(scenario).proposal), kinds(scored(scenario, "Know about figs."))) == ([], [])

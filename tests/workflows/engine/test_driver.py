@@ -58,7 +58,7 @@ def provider(quiz, apply, monkeypatch):
     ("role", "answer", "words", "gepa"),
     [
         ("task", REFUSAL, "Not today.", {}),
-        ("task", REFUSAL, "Not today.", {"strategy": "lean"}),
+        ("task", REFUSAL, "Not today.", {"strategy": "auto"}),
         ("task", failure(400, "Computer says no"), "Computer says no", {"concurrency": 1}),
         ("task", failure(500, "Oops"), "Oops", {}),
         ("judge", REFUSAL, "The judge refused: “Not today.”", {}),

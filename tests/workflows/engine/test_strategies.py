@@ -97,14 +97,14 @@ def test_its_plan_and_pages_are_in_its_own_words(scenario_with, pages, viewer):
     scenario = scenario_with()
     plan, run = plan_search(scenario), search(scenario)
     words, page = plan.strategy.wording, pages(viewer).get(run.get_absolute_url())
-    assert f"Can {words.verb}" in plan.summary()
-    assert all(phrase in page.text for phrase in (words.merit, words.step_figure, words.chart_title))
+    assert words.step in plan.summary()["Pays for"]
+    assert words.merit in page.text
     assert {pages(viewer).get(step.get_absolute_url()).status_code for step in run.steps.all()} == {200}
 
 
 @pytest.mark.parametrize(("wrong", "right"), [(0, 1), (-10, 0), (1, 5)])
 def test_a_child_cannot_win_by_breaking_the_scorer(scenario_with, quiz, tmp_path, wrong, right):
-    quiz.answer, quiz.rewrite = answer_or_garbage, lambda request: fenced("Garbage but for figs.")
+    quiz.answer, quiz.rewrite = answer_or_garbage, lambda request: fenced("Garbage: know ants, bees, cats, figs.")
     evolution = {"evaluate": brittle_scorer(tmp_path, wrong, right)}
     scenario = scenario_with(
         evolution, "Know ants, bees, cats, dogs, eels.", perfect_score=right, max_reflection_calls=1
@@ -118,7 +118,7 @@ def test_an_error_of_the_live_variant_is_no_gain(scenario_with, quiz, tmp_path):
     def garbage_on_figs(prompt, question):
         return "garbage" if prompt == SEED_PROMPT and "figs" in question else answer(prompt, question)
 
-    quiz.answer, quiz.rewrite = garbage_on_figs, lambda request: fenced("Know about figs.")
+    quiz.answer, quiz.rewrite = garbage_on_figs, lambda request: fenced(f"{SEED_PROMPT} Know about figs.")
     run = search(scenario_with({"evaluate": brittle_scorer(tmp_path)}, max_reflection_calls=2))
     assert (len(quiz.reflections), run.proposal) == (2, None)
 

@@ -18,7 +18,8 @@ from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.points import propose_point
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.traces import record_traces
-from tests.support.quiz import SEED_PROMPT, answer, problems
+from tests.support.diagnoses import teaching
+from tests.support.quiz import SEED_PROMPT, TOPICS, answer, problems
 from tests.support.scenarios import approve, finish, propose, search
 
 RULES = f"{SEED_PROMPT}\nKnow about ants.\nBe polite.\nKnow about bees."
@@ -40,8 +41,9 @@ def measure(proposal, budget=1000, **options):
     return finish(measure_edits(actor=SYSTEM, proposal=proposal, budget=budget, **options))
 
 
-@pytest.mark.parametrize("strategy", ["classic", "lean"])
-def test_each_edit_of_a_search_shows_the_failures_behind_it(apply, strategy):
+@pytest.mark.parametrize("strategy", ["classic", "auto"])
+def test_each_edit_of_a_search_shows_the_failures_behind_it(apply, quiz, strategy):
+    quiz.rewrite = teaching(*TOPICS) if strategy == "auto" else quiz.rewrite
     proposal = search(apply(gepa={"strategy": strategy, "max_reflection_calls": 3}).scenario).proposal
     edits = shown(proposal)
 

@@ -5,6 +5,7 @@ import pytest
 from evolution.core.inputs import fields_of, under_names
 from evolution.models import SYSTEM
 from evolution.workflows.scenarios.apply import apply_file
+from tests.support.diagnoses import add, diagnosis, mode
 from tests.support.scenarios import UNUSED_URL, search
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -22,7 +23,7 @@ def answer_once_taught(quiz, scenario, shape):
     quiz.answer = lambda prompt, asked: (
         shape.format(answers[asked.removeprefix("Ticket: ")]) if "Taught" in prompt else "1000"
     )
-    quiz.rewrite = lambda request: "Taught."
+    quiz.rewrite = lambda request: diagnosis(mode("Untaught", [], add("Taught.")))
 
 
 def test_the_ticket_classifier_runs(example, quiz):
@@ -42,6 +43,6 @@ def test_the_extraction_runs_with_no_python(example, quiz):
     scenario = example("extraction")
     answers = {under_names(fields_of(each.input)): each.expected for each in scenario.problems.all()}
     quiz.answer = lambda prompt, asked: answers[asked] if "Taught" in prompt else "{}"
-    quiz.rewrite = lambda request: "Taught."
+    quiz.rewrite = lambda request: diagnosis(mode("Untaught", [], add("Taught.")))
     run = search(scenario)
     assert (run.start_score < 0.2, run.best_score, list((EXAMPLES / "extraction").glob("*.py"))) == (True, 1, [])

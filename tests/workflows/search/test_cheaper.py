@@ -25,7 +25,8 @@ from evolution.workflows.search.measurements import measure_edits, score_proposa
 from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.points import propose_point
 from evolution.workflows.search.runs import cancel_run, pause_run, resume_run, start_search
-from tests.support.quiz import TOPICS, problems
+from tests.support.diagnoses import diagnosis, mode, remove, teaching
+from tests.support.quiz import TOPICS, answer, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 from tests.support.traffic import guard, serve
 
@@ -237,6 +238,50 @@ def test_a_search_begins_where_it_is_told_and_is_measured_against_what_is_live(p
 
     assert "Be brief" in proposal.variant.components["rules"]
     assert (proposal.variant.parameters, proposal.replaces.name) == ({"model": "small"}, "baseline-v0")
+
+
+def seek_a_saving(scenario):
+    return search(scenario, options=SearchOptions(within=0.02))
+
+
+def test_a_cheaper_model_that_keeps_the_score_is_proposed_as_it_is(priced, quiz):
+    quiz.rewrite = lambda request: diagnosis()
+    variant = seek_a_saving(priced()).proposal.variant
+
+    assert (variant.components, variant.parameters) == (KNOWS_ALL, {"model": "small"})
+
+
+@pytest.mark.parametrize("is_mendable", [True, False])
+def test_a_cheaper_model_that_falls_short_is_diagnosed_before_it_is_given_up(priced, quiz, is_mendable):
+    def rewrite(request):
+        quiz.too_hard = () if is_mendable else quiz.too_hard
+        return teaching("figs")(request)
+
+    quiz.too_hard, quiz.rewrite = ("figs",), rewrite
+    run = seek_a_saving(priced())
+
+    assert "“small-1”" in quiz.reflections[0]
+    assert (run.proposal and run.proposal.variant.parameters) == ({"model": "small"} if is_mendable else None)
+
+
+def test_cuts_that_lose_together_are_tried_one_by_one(priced, quiz):
+    cuts = mode("Topics", [], remove("Know about")), mode("Filler", [], remove("Take a deep breath."))
+    quiz.answer = lambda prompt, question: answer(prompt, question) if "Know about" in prompt else "no idea"
+    quiz.rewrite = lambda request: diagnosis(*cuts)
+    run = seek_a_saving(priced(small=None, components={"rules": f"{KNOWS_ALL['rules']}\nTake a deep breath."}))
+
+    assert run.steps.get(outcome="kept").child.components == KNOWS_ALL
+
+
+def test_a_move_to_another_model_is_proposed_even_at_a_loss(priced, quiz, reviewer, pages):
+    quiz.too_hard, scenario = ("figs",), priced()
+    assert pages(reviewer).post("/scenarios/quiz/runs/new/", {"cheaper": "model"}).status_code == Invalid.status
+    pages(reviewer).post("/scenarios/quiz/runs/new/", {"cheaper": "model", "model": "small"})
+    run = pause_run(actor=SYSTEM, run=scenario.runs.get())
+    run = finish(resume_run(actor=SYSTEM, run=run))
+
+    assert (scenario.runs.count(), run.proposal.variant.parameters) == (1, {"model": "small"})
+    assert run.proposal.projection["score"]["change"]["value"] < 0
 
 
 def test_no_search_begins_at_a_rejected_variant(priced, reviewer):

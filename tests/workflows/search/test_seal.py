@@ -9,7 +9,7 @@ from pytest_django.asserts import assertContains, assertNotContains
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Split
-from evolution.core.search import racing
+from evolution.core.search import race
 from evolution.models import SYSTEM, Problem, SearchedInput
 from evolution.queries.scenarios.exports import archive_of
 from evolution.queries.search.seal import held_back_ids
@@ -109,34 +109,35 @@ def test_what_an_imported_search_saw_is_seen_and_its_test_is_not(apply):
 
 
 @pytest.fixture
-def lean(apply):
+def auto(apply):
     return apply(
-        gepa=SHORT | {"strategy": "lean"}, evolution={"tasks": problems("validation", 20), "test": None}
+        gepa=SHORT | {"strategy": "auto"}, evolution={"tasks": problems("validation", 20), "test": None}
     ).scenario
 
 
 @pytest.mark.parametrize("retire_held", [True, False])
-def test_the_held_back_half_stays_put_when_problems_are_retired(lean, retire_held):
-    open_to_a_search(lean)
-    held, validation = held_back_ids(lean), lean.problems.in_split(Split.VALIDATION)
+def test_the_held_back_half_stays_put_when_problems_are_retired(auto, retire_held):
+    open_to_a_search(auto)
+    held, validation = held_back_ids(auto), auto.problems.in_split(Split.VALIDATION)
     gone = [each for each in validation if (each.pk in held) == retire_held][:6]
     for problem in gone:
         retire_problem(actor=SYSTEM, problem=problem, reason="Out of date.")
-    assert (len(held), set(search(lean).holdout)) == (10, held - {each.pk for each in gone})
+    assert (len(held), set(search(auto).holdout)) == (10, held - {each.pk for each in gone})
 
 
-def test_lean_claims_no_holdout_after_a_classic_search_chose_by_it(lean, apply):
+def test_auto_claims_no_holdout_after_a_classic_search_chose_by_it(auto, apply):
     data = {"tasks": problems("validation", 20), "test": None}
     open_to_a_search(apply(evolution=data).scenario)
-    run = search(apply(gepa=SHORT | {"strategy": "lean"}, evolution=data).scenario)
+    run = search(apply(gepa=SHORT | {"strategy": "auto"}, evolution=data).scenario)
     assert run.proposal.projection["score"]["optimistic"]
 
 
-def test_the_migration_recalls_what_earlier_searches_saw_and_held_back(lean, monkeypatch):
+def test_the_migration_recalls_what_earlier_searches_saw_and_held_back(auto, monkeypatch):
     # The release shuffled by the ids themselves.
-    shuffled, before_first = racing._shuffled, lean.problems.first().pk - 1
-    monkeypatch.setattr(racing, "_shuffled", lambda place: shuffled(place + before_first))
-    search(lean)
+    shuffled = race._shuffled
+    monkeypatch.setattr(race, "_shuffled", lambda problems, among: shuffled(problems, among=[1]))
+    search(auto)
+    auto.runs.update(strategy="lean")
 
     def state():
         inputs = {(each.key, each.seen_at is None) for each in SearchedInput.objects.all()}

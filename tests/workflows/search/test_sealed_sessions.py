@@ -21,7 +21,7 @@ from tests.support.traffic import report
 
 @pytest.fixture
 def scenario(apply):
-    return apply(traces={"sessions": "conversation"}, gepa={"strategy": "lean", "max_reflection_calls": 2}).scenario
+    return apply(traces={"sessions": "conversation"}, gepa={"strategy": "auto", "max_reflection_calls": 2}).scenario
 
 
 def chat(scenario, key, turns=3, **fields):
@@ -75,6 +75,7 @@ def test_a_conversation_that_reflection_read_a_turn_of_never_enters_the_test_spl
 
 
 def test_the_holdout_takes_whole_conversations(scenario):
+    scenario.problems.update(in_test=False)
     for number in range(12):
         chat(scenario, f"chat {number}")
     convert(scenario, Split.VALIDATION)

@@ -145,7 +145,7 @@ def test_served_inputs_that_stood_in_for_a_training_split_are_erased(apply):
     assert tables_with(NAME) == set()
 
 
-@pytest.mark.parametrize("strategy", ["auto", "classic", "lean"])
+@pytest.mark.parametrize("strategy", ["auto", "classic"])
 def test_a_search_can_be_read_and_followed_after_its_steps_are_erased(apply, pages, admin, strategy):
     scenario = apply(gepa={"strategy": strategy, "max_reflection_calls": 4}).scenario
     session = report(scenario)

@@ -6,9 +6,8 @@ from evolution.core.settings.evolution import Search, StrategyName
 from evolution.workflows.engine.strategies.auto import Auto
 from evolution.workflows.engine.strategies.base import Strategy
 from evolution.workflows.engine.strategies.classic import Classic
-from evolution.workflows.engine.strategies.lean import Lean
 
-STRATEGIES: dict[StrategyName, Strategy[Any]] = {"auto": Auto(), "classic": Classic(), "lean": Lean()}
+STRATEGIES: dict[StrategyName, Strategy[Any]] = {"auto": Auto(), "classic": Classic()}
 
 
 def strategy_for(search: Search) -> Strategy[Any]:

@@ -1,8 +1,7 @@
 """The interface that the engine and the pages need from a search strategy."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -28,23 +27,12 @@ class SearchFailed(Exception):
 class Wording:
     """How plans and pages describe a strategy. The comments show where each phrase goes."""
 
-    verb: str  # This budget can … 3 children.
-    fixed_cost: str  # After 30 calls for the ….
+    step: str  # About 3 …s.
+    fewest_steps: int  # A budget for fewer gets a warning.
+    fixed_cost: str  # After 30 calls for ….
     cheaper_by: str  # Raise max_metric_calls to at least 200….
     merit: str  # It found reflect-v5, which ….
-    step_figure: str  # The heading of the last column of steps.
-    chart_title: str  # … against budget.
-    chart_caption: str
-    unconfirmed: str = (  # The advice when most steps were kept, and yet nothing is proposed.
-        "Children won their minibatches but not on validation. Check that the training problems "
-        "resemble the validation ones, or raise minibatch_size."
-    )
-
-
-class ProgressPoint(NamedTuple):
-    calls: int
-    value: float
-    variant: str
+    unconfirmed: str  # The advice when most steps were kept, and yet nothing is proposed.
 
 
 class Strategy(Protocol[State]):
@@ -58,6 +46,8 @@ class Strategy(Protocol[State]):
     state_type: type[State]
     first_phase: Run.Phase
     wording: Wording
+    makes_whole_passes: bool
+    """Whether it scores variants on the whole validation split, so that a large one must be sampled."""
 
     def budget(self, plan: Plan) -> Budget:
         """Estimates what the plan's metric calls can buy."""
@@ -81,8 +71,6 @@ class Strategy(Protocol[State]):
     def scored_problems(self, run: Run) -> list[int]:
         """Lists the validation problems behind the run's start and best scores."""
 
-    def is_against_parent(self, step: Step) -> bool:
-        """Says whether `step.parent_sum` is the parent's, and not another variant's that the child had to beat."""
-
-    def progress(self, run: Run, steps: Iterable[tuple[int, Step]]) -> list[ProgressPoint]:
-        """Lists the points of the run's chart. Each step comes with the calls spent by its end."""
+    def title(self, run: Run) -> str:
+        """Names the proposal of `run.best`. With none, it is named for what it changes."""
+        return ""

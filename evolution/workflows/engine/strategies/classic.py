@@ -1,13 +1,13 @@
 """GEPA's search (arXiv:2507.19457). Each function advances a step by one stage, under the scenario's lock."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from evolution.core.content import Content
 from evolution.core.problems import Split
 from evolution.core.search.fronts import parent_weights, pick_parent
 from evolution.core.search.merging import Member, discriminating_problems, possible_merges
-from evolution.core.search.sampling import Budget, minibatch, paired_sums, rng_for
+from evolution.core.search.sampling import FEW_CHILDREN, Budget, minibatch, paired_sums, rng_for
 from evolution.core.text import counted, digest
 from evolution.models import Run, Step, Variant
 from evolution.queries.ratings.feedback import has_unread_objections
@@ -23,10 +23,9 @@ from evolution.queries.search.archive import (
 )
 from evolution.queries.search.plans import Plan
 from evolution.workflows.engine.passes import OutOfBudget, require_pass, require_passes
-from evolution.workflows.engine.strategies.base import ProgressPoint, StepState, Strategy, Wording
+from evolution.workflows.engine.strategies.base import StepState, Strategy, Wording
 from evolution.workflows.engine.strategies.steps import (
     ask_for_reflection,
-    calls_before_first_step,
     child_scores,
     common_reason_to_stop,
     make_child,
@@ -40,14 +39,17 @@ from evolution.workflows.scenarios.variants import store_variant
 class Classic(Strategy[StepState]):
     state_type = StepState
     first_phase = Run.Phase.BASELINE
+    makes_whole_passes = True
     wording = Wording(
-        verb="validate",
-        fixed_cost="live variant",
+        step="rewrite",
+        fewest_steps=FEW_CHILDREN,
+        fixed_cost="scoring the live variant",
         cheaper_by=", or use a smaller validation split",
         merit="beats the live variant on validation",
-        step_figure="Validation",
-        chart_title="Best score",
-        chart_caption="A dot is a variant's validation score, and the line is the best so far.",
+        unconfirmed=(
+            "Children won their minibatches but not on validation. Check that the training problems "
+            "resemble the validation ones, or raise minibatch_size."
+        ),
     )
 
     def budget(self, plan: Plan) -> Budget:
@@ -56,7 +58,7 @@ class Classic(Strategy[StepState]):
             setup__digest=digest(plan.setup), problem__in_validation=True, error="", sample=0
         )
         baseline = len(set(plan.splits[Split.VALIDATION]).difference(known.values_list("problem", flat=True)))
-        return Budget(calls=plan.max_calls, baseline=baseline, minibatch=plan.minibatch, validation=validation)
+        return Budget(calls=plan.max_calls, baseline=baseline, per_child=2 * plan.minibatch + validation)
 
     def held_back(self, plan: Plan) -> list[int]:
         return []
@@ -74,19 +76,6 @@ class Classic(Strategy[StepState]):
 
     def scored_problems(self, run: Run) -> list[int]:
         return without_live_errors(run, run.problems(Split.VALIDATION))
-
-    def is_against_parent(self, step: Step) -> bool:
-        return True
-
-    def progress(self, run: Run, steps: Iterable[tuple[int, Step]]) -> list[ProgressPoint]:
-        if run.start_score is None:
-            return []
-        validated = (
-            ProgressPoint(calls, step.validation_score, str(step.child))
-            for calls, step in steps
-            if step.validation_score is not None
-        )
-        return [ProgressPoint(calls_before_first_step(run), run.start_score, run.start.name), *validated]
 
 
 def _begin_step(run: Run) -> Run.End | None:
@@ -110,7 +99,7 @@ def _begin_step(run: Run) -> Run.End | None:
         return reason
     step.parent = archive.variants[pick_parent(archive.scores, rng_for(settings.seed, "parent", draw))]
     step.minibatch = minibatch(run.problems(Split.TRAIN), size=settings.minibatch_size, seed=settings.seed, step=draw)
-    served, validation = served_to(run, step.parent), run.problems(Split.VALIDATION)
+    served, validation = served_to(run, step.parent, count=settings.minibatch_size), run.problems(Split.VALIDATION)
     if served:
         cost = len(served) + len(validation)
     else:

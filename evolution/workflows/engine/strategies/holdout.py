@@ -1,17 +1,18 @@
 """The half of validation that a search holds back, to score its result on problems that chose nothing."""
 
-from collections import Counter
-from itertools import accumulate
-
 from evolution.core.problems import Split
-from evolution.core.search.racing import divide_validation
-from evolution.core.statistics import PairedChange
+from evolution.core.search.race import divide_validation
 from evolution.models import Run, Variant
 from evolution.queries.review.evidence import Comparison, pairs_of
-from evolution.queries.search.archive import divided_validation, not_yet_evaluated
+from evolution.queries.search.archive import divided_validation
 from evolution.queries.search.plans import Plan
+from evolution.queries.search.progress import lineup_for
 from evolution.queries.search.seal import first_of_each_session, held_back_ids, seen_ids
 from evolution.workflows.engine.passes import require_pass
+from evolution.workflows.engine.strategies.racing import affordable, longest_race
+
+# More would add little to the figure, so the rest of a usual budget is left unspent.
+MOST_MEASURED = 200
 
 
 def half_held_back(plan: Plan) -> list[int]:
@@ -31,14 +32,22 @@ def holdout_of(run: Run) -> list[int]:
     return divided_validation(run)[0] or run.problems(Split.VALIDATION)
 
 
-def score_holdout(run: Run, live: Variant) -> PairedChange | None:
-    """Scores the live variant and the run's best on as many holdout problems as the budget allows."""
+def calls_for_holdout(budget: int, *, holdout: int) -> int:
+    """Returns the calls that a search keeps back, to score two variants on a holdout of this size."""
+    return 2 * min(holdout, budget // 6)
+
+
+def score_holdout(run: Run, live: Variant) -> None:
+    """Scores the live variant and the run's best on as many holdout problems as the budget allows.
+
+    Beside a test split there is no holdout, and they are scored on those that the races used.
+    """
     if not run.holdout:
-        holdout = holdout_of(run)
-        costs = Counter(problem for side in (live, run.best) for problem in not_yet_evaluated(run, side, holdout))
-        spent = accumulate(costs[problem] for problem in holdout)
-        run.holdout = [problem for problem, calls in zip(holdout, spent, strict=True) if calls <= run.calls_left]
+        most = longest_race(run)
+        problems = lineup_for(run, run.best, live, most=most) if run.problems(Split.TEST) else []
+        validation = set(run.problems(Split.VALIDATION))
+        problems = [each for each in problems if each in validation] or holdout_of(run)[: max(most, MOST_MEASURED)]
+        run.holdout = affordable(run, [live, run.best], problems, calls=run.calls_left)
     require_pass(run, [live, run.best], run.holdout)
     if result := Comparison(Split.VALIDATION, pairs_of(run, live, run.best, run.holdout)).result:
         run.start_score, run.best_score = result.before.value, result.after.value
-    return result

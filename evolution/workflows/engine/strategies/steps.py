@@ -1,17 +1,18 @@
 """What every strategy's steps share: how a parent's results reach reflection, and how its reply becomes a child."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+
+from django.db.models import QuerySet
 
 from evolution.agents.chat import Message
-from evolution.agents.reflection_prompts import Case, write_request
+from evolution.agents.reflection_prompts import Case, RejectedChange, write_request
 from evolution.core.components import DESCRIBED
 from evolution.core.content import Content
 from evolution.core.problems import Example, input_key
 from evolution.core.search.sampling import IDLE_STEP_LIMIT, next_component
 from evolution.core.variables import variables_given
-from evolution.models import Evaluation, Problem, Run, Step, Trace, Variant
+from evolution.models import Evaluation, Problem, Run, Step, Trace, TraceUse, Variant
 from evolution.queries.ratings.feedback import has_unread_objections
 from evolution.queries.rollouts.deployments import declined_ids, live_variant
 from evolution.queries.search.archive import counted_scores, evaluations_of, last_component, scores_of
@@ -35,9 +36,9 @@ def take_served_traces(run: Run, step: Step, traces: Sequence[Trace]) -> None:
     step.save(update_fields=["minibatch"])
 
 
-def served_to(run: Run, parent: Variant) -> list[Trace]:
+def served_to(run: Run, parent: Variant, *, count: int) -> list[Trace]:
     if run.search.use_traffic and parent == live_variant(run.scenario):
-        return unused_traces(run, parent, count=run.search.minibatch_size)
+        return unused_traces(run, parent, count=count)
     return []
 
 
@@ -58,56 +59,64 @@ def child_scores(run: Run, step: Step, rival: Mapping[int, float]) -> dict[int, 
     return counted_scores(run, step.child, step.minibatch, rival=rival)
 
 
-def ask_for_reflection(
-    run: Run, step: Step, *, prompt: str | None = None, components: Sequence[str] = (), summary: Callable[[], str] = str
-) -> None:
+def ask_for_reflection(run: Run, step: Step) -> None:
     """Queues a reflection. Runs the parent on the minibatch first, unless it served those same inputs."""
-    given = partial(variables_given, run.settings, step.parent.content)
-    cases = [
-        replace(
-            served_case(use.trace, run.settings, perfect=run.search.perfect_score),
-            variables=given(example_of(use.trace, run.settings)),
-        )
-        for use in step.uses.select_related("trace")
-    ]
+    cases = list(served_cases(run, step.parent, step.uses.all()).values())
     if not cases:
         require_pass(run, [step.parent], step.minibatch)
-        evaluations = evaluations_of(run, step.parent, step.minibatch).select_related("problem").order_by("problem")
-        scores = counted_scores(run, step.parent, step.minibatch)
-        # A problem that another run has since scored has an error and a score.
-        results = {each.problem_id: each for each in sorted(evaluations, key=lambda each: not each.error)}
-        cases = [
-            Case(
-                each.problem.input,
-                each.output,
-                scores[problem],
-                each.error or each.feedback,
-                _work_in(run, each),
-                given(Example(each.problem.input, extra=each.problem.extra)),
-            )
-            for problem, each in sorted(results.items())
-            if problem in scores
-        ]
-        if not cases:
-            step.outcome, step.note = Step.Outcome.UNSCORED, evaluations[0].error
+        if not (cases := list(evaluated_cases(run, step.parent, step.minibatch).values())):
+            step.outcome, step.note = Step.Outcome.UNSCORED, evaluations_of(run, step.parent, step.minibatch)[0].error
             return
-    step.parent_sum = sum(case.score for case in cases)
-    is_perfect = all(case.score >= run.search.perfect_score for case in cases)
+    scores = [case.score or 0 for case in cases]
+    step.parent_sum, is_perfect = sum(scores), min(scores) >= run.search.perfect_score
     if run.search.skip_perfect_score and is_perfect and not has_unread_objections(run):
         step.outcome = Step.Outcome.PERFECT
         return
-    step.component = next_component(_worth_rewriting(run, step.parent, components), last=last_component(step.parent))
-    target, rejected = rewrite_target(run, step.parent, step.component), rejected_changes(run.scenario, step.component)
+    step.component = next_component(_worth_rewriting(run, step.parent), last=last_component(step.parent))
+    target, rejected = rewrite_target(run, step.parent, step.component), show_rejections(run, step, [step.component])
+    rated, prompt = show_ratings(run, step, cases), run.search.reflection_prompt
+    step.request = write_request(target, cases=rated.cases, rated=rated.others, rejected=rejected, prompt=prompt)
+    step.stage = Step.Stage.REFLECTION
+    run.calls.create(variant=step.parent, step=step)
+
+
+def served_cases(run: Run, parent: Variant, uses: QuerySet[TraceUse]) -> dict[int, Case]:
+    return {
+        use.problem_id: replace(
+            served_case(use.trace, run.settings, perfect=run.search.perfect_score),
+            variables=variables_given(run.settings, parent.content, example_of(use.trace, run.settings)),
+        )
+        for use in uses.select_related("trace")
+    }
+
+
+def evaluated_cases(run: Run, parent: Variant, problems: Sequence[int]) -> dict[int, Case]:
+    """Describes the parent's results on those of the problems that it has a score on."""
+    evaluations = evaluations_of(run, parent, problems).select_related("problem")
+    scores = counted_scores(run, parent, problems)
+    # A problem that another run has since scored has an error and a score.
+    results = {each.problem_id: each for each in sorted(evaluations, key=lambda each: not each.error)}
+    return {
+        problem: Case(
+            each.problem.input,
+            each.output,
+            scores[problem],
+            each.error or each.feedback,
+            _work_in(run, each),
+            variables_given(run.settings, parent.content, Example(each.problem.input, extra=each.problem.extra)),
+        )
+        for problem, each in sorted(results.items())
+        if problem in scores
+    }
+
+
+def show_rejections(run: Run, step: Step, components: Sequence[str]) -> list[RejectedChange]:
+    """Lists the changes to these components that people turned down, and records what that shows reflection."""
+    rejected = [change for component in components for change in rejected_changes(run.scenario, component)]
     if shown := [case for change in rejected for case in change.failures]:
         record_seen(run.scenario, (input_key(case.input) for case in shown))
         step.sources.add(*(case.trace for case in shown if case.trace))
-    prompt = prompt or run.search.reflection_prompt
-    rated = show_ratings(run, step, cases)
-    step.request = write_request(
-        target, cases=rated.cases, rated=rated.others, rejected=rejected, summary=summary(), prompt=prompt
-    )
-    step.stage = Step.Stage.REFLECTION
-    run.calls.create(variant=step.parent, step=step)
+    return rejected
 
 
 def _work_in(run: Run, evaluation: Evaluation) -> list[Message]:
@@ -119,9 +128,9 @@ def _work_in(run: Run, evaluation: Evaluation) -> list[Message]:
     return transcript[asked + 1 : -1]
 
 
-def _worth_rewriting(run: Run, parent: Variant, names: Sequence[str]) -> Sequence[str]:
+def _worth_rewriting(run: Run, parent: Variant) -> Sequence[str]:
     """Lists the rewritable components, without tools and schemas that have no description to rewrite."""
-    names, kinds = names or run.settings.rewritable(parent.components), run.settings.kinds_of(parent.components)
+    names, kinds = run.settings.rewritable(parent.components), run.settings.kinds_of(parent.components)
     return [
         name for name in names if kinds[name] not in DESCRIBED or '"description"' in parent.components[name]
     ] or names
@@ -147,7 +156,3 @@ def common_reason_to_stop(run: Run, steps_taken: int) -> Run.End | None:
     if run.steps.filter(number=steps_taken - IDLE_STEP_LIMIT + 1, calls_before=run.metric_calls).exists():
         return Run.End.IDLE
     return None
-
-
-def calls_before_first_step(run: Run) -> int:
-    return run.steps.values_list("calls_before", flat=True).first() or 0

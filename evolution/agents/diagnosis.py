@@ -1,0 +1,120 @@
+"""Reads a diagnosis from a model's reply, and turns it into new texts."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+from rapidfuzz import fuzz
+
+from evolution.agents.chat import Reply
+from evolution.agents.diagnosis_prompts import may_be_rewritten
+from evolution.agents.reflection import rewrite_in
+from evolution.agents.reflection_edits import with_edits
+from evolution.agents.reflection_prompts import RewriteTarget
+from evolution.core.components import PROSE
+from evolution.core.errors import Invalid
+from evolution.core.replies import after_reasoning, final_json, unfenced
+from evolution.core.review.diffs import WORD
+from evolution.core.search.diagnosis import Diagnosis, FailureMode, NewText
+from evolution.core.search.edits import passages_in
+from evolution.core.text import storable_json
+
+Targets = Mapping[str, RewriteTarget]
+NEITHER = "The reply held neither a diagnosis in JSON nor a whole text in a fenced block."
+
+
+def read_diagnosis(reply: str, targets: Targets) -> Diagnosis:
+    """Reads the JSON that was asked for, or else a whole text in a fenced block. Raises Invalid, with the cause."""
+    answer = after_reasoning(reply)
+    if not any(f'"{key}"' in answer for key in ("failure_modes", "rewrites")):
+        return Diagnosis(rewrites=[_whole_text(answer, targets)])
+    try:
+        found = Diagnosis.model_validate(storable_json(final_json(answer, kind=dict, keys=["failure_modes"])))
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Invalid(f"The reply's JSON is not a diagnosis. {where}: {error.errors()[0]['msg']}.") from None
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+    if len(targets) == 1:
+        # With one component to choose from, a slip in its name is forgiven.
+        parts: list[FailureMode | NewText] = [mode for mode in found.failure_modes if mode.component or mode.edits]
+        for part in [*parts, *found.rewrites]:
+            [part.component] = targets
+    return found
+
+
+def _whole_text(answer: str, targets: Targets) -> NewText:
+    """Takes a fenced block for a new version of the component that it is most like, unless it is only a snippet."""
+    target = max(targets.values(), key=lambda each: fuzz.token_set_ratio(each.text, unfenced(answer)))
+    if unfenced(answer) == answer.strip():
+        raise Invalid(NEITHER)
+    if not (rewrite := rewrite_in(Reply(answer), target)).text:
+        raise Invalid(rewrite.defect)
+    text = rewrite.text.removeprefix(target.front_matter)
+    is_outside_the_fence = text != unfenced(text) and answer.strip().startswith(text[:20])
+    is_a_snippet = len(text) < len(target.text) / 2 and text.splitlines()[0] not in target.text
+    if is_outside_the_fence or is_a_snippet or (text.startswith("{") and not target.text.lstrip().startswith("{")):
+        raise Invalid(NEITHER)
+    return NewText(component=target.component, text=text)
+
+
+@dataclass
+class NewTexts:
+    """The components as a diagnosis would have them, and why any of its changes could not be made."""
+
+    targets: Targets
+    texts: dict[str, str] = field(default_factory=dict)
+    defects: list[str] = field(default_factory=list)
+
+    @property
+    def components(self) -> dict[str, str]:
+        changed = {name: text for name, text in self.texts.items() if text.split() != self.targets[name].text.split()}
+        return {name: self.targets[name].front_matter + text for name, text in changed.items()}
+
+    def rewrite(self, new: NewText, *, may_remove: bool) -> None:
+        """Replaces a text. An instruction that the new one leaves out is put back, since no failure was laid to it."""
+        if (target := self._target(new.component)) is None:
+            return
+        text = new.text.strip()
+        if target.kind in PROSE and not may_remove:
+            text = "\n".join([text, *_dropped(target.text, text)])
+        if defect := target.defect_in(text) if text else "The new text is empty.":
+            self.defects.append(defect)
+        else:
+            self.texts[target.component] = text
+
+    def edit(self, modes: Iterable[FailureMode]) -> None:
+        for mode in modes:
+            if mode.edits and (target := self._target(mode.component)):
+                text, defects = with_edits(target, self.texts.get(target.component, target.text), mode.edits)
+                self.texts[target.component] = text
+                self.defects += defects
+
+    def _target(self, component: str) -> RewriteTarget | None:
+        if component not in self.targets:
+            self.defects.append("A change was to a component that the search may not edit.")
+        return self.targets.get(component)
+
+
+def _dropped(old: str, new: str) -> list[str]:
+    """Lists the sentences that have no counterpart in the new text: none that keeps over half of their words."""
+    sentences = [set(WORD.findall(each.text.casefold())) for each in passages_in(new)]
+
+    def is_dropped(words: set[str]) -> bool:
+        return bool(words) and all(2 * len(words & each) <= len(words) for each in sentences)
+
+    return [each.text for each in passages_in(old) if is_dropped(set(WORD.findall(each.text.casefold())))]
+
+
+def all_changes(diagnosis: Diagnosis, targets: Targets, *, may_remove: bool) -> NewTexts:
+    """Makes every change of a diagnosis. A component that it rewrites has its edits in the new text already."""
+    result = NewTexts(targets)
+    for new in diagnosis.rewrites:
+        target = targets.get(new.component)
+        # A model that cannot follow the form gives a whole text and no failure mode, whatever the length.
+        if target and diagnosis.failure_modes and not may_be_rewritten(target):
+            result.defects.append(f"{new.component} may only be edited, and the reply rewrote it.")
+        else:
+            result.rewrite(new, may_remove=may_remove)
+    result.edit([mode for mode in diagnosis.failure_modes if mode.component not in result.texts])
+    return result

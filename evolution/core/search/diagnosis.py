@@ -1,0 +1,73 @@
+"""What a diagnosis finds: failure modes with their edits, and doubts about expected answers.
+
+The classes are also the schema of the model's reply, so the fields' descriptions are read by a model.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from evolution.core.search.edits import Edit
+
+
+class _Part(BaseModel):
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        """Makes the schema strict, as providers demand. A reply that leaves a field out is still read."""
+        schema = handler.resolve_ref_schema(handler(core_schema))
+        for field in schema["properties"].values():
+            field.pop("default", None), field.pop("title", None)
+        schema.pop("title", None)
+        return schema | {"required": list(schema["properties"]), "additionalProperties": False}
+
+
+class AskedEdit(_Part):
+    action: Literal["add", "replace", "remove"]
+    quote: str = Field("", description="The words to replace, remove or add after. Empty adds at the end.")
+    text: str = Field("", description="The new words.")
+
+    def covers(self, edit: Edit) -> bool:
+        """Whether a sentence that was changed is this edit's doing."""
+        pairs = ((edit.new, self.text), (edit.old, self.quote))
+        words = [(" ".join(made.split()), " ".join(asked.split())) for made, asked in pairs]
+        return any(made and asked and (made in asked or asked in made) for made, asked in words)
+
+
+class FailureMode(_Part):
+    name: str = Field(description="The mistake, in under ten plain words.")
+    test: str = Field("", description="One sentence by which to tell whether a reply has this mistake.")
+    cases: list[int] = []
+    component: str = Field("", description="The part at fault. Empty if no edit will help.")
+    edits: list[AskedEdit] = []
+
+
+class NewText(_Part):
+    component: str
+    text: str
+
+
+class DoubtedAnswer(_Part):
+    case: int
+    answer: str = Field("", description="What the expected answer should be.")
+    reason: str = ""
+
+
+class Diagnosis(_Part):
+    analysis: str = ""
+    doubts: list[DoubtedAnswer] = []
+    failure_modes: list[FailureMode] = []
+    rewrites: list[NewText] = []
+
+    def about(self, problems: list[int]) -> "Diagnosis":
+        """Puts problems' ids in place of the numbers of the cases, and drops any number that was not a case."""
+        ids = dict(enumerate(problems, 1))
+        modes = [
+            mode.model_copy(update={"cases": [ids[case] for case in dict.fromkeys(mode.cases) if case in ids]})
+            for mode in self.failure_modes
+        ]
+        doubts = [each.model_copy(update={"case": ids[each.case]}) for each in self.doubts if each.case in ids]
+        modes.sort(key=lambda mode: -len(mode.cases))
+        return self.model_copy(update={"failure_modes": modes, "doubts": doubts})
+
+    def tries_to_fix(self, mode: FailureMode) -> bool:
+        return bool(mode.edits) or any(each.component == mode.component for each in self.rewrites)

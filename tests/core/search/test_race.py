@@ -1,0 +1,41 @@
+import pytest
+
+from evolution.core.search.race import LIKELY, Tally, divide_for_races, divide_validation
+
+
+def tally(better, worse, same=0, *, step=1):
+    changes = [step] * better + [-step] * worse + [0] * same
+    return Tally.of(dict.fromkeys(range(len(changes)), 0), dict(enumerate(changes)))
+
+
+@pytest.mark.parametrize(
+    ("result", "is_decided"),
+    [(tally(5, 0, 3), True), (tally(0, 5, 3), True), (tally(3, 1, 12), False), (tally(2, 2, 28), True)],
+)
+def test_a_race_ends_when_it_is_clear_or_hopeless(result, is_decided):
+    assert result.is_decided(0) is is_decided
+
+
+def test_graded_scores_count_as_much_as_passes():
+    assert tally(5, 1, 10, step=0.01).z() == pytest.approx(tally(5, 1, 10).z())
+
+
+def test_equal_scores_show_no_harm_and_no_gain():
+    assert (tally(0, 0, 8).clears(-0.02, LIKELY), tally(0, 0, 8).clears(0.001, LIKELY)) == (True, False)
+    assert not Tally().clears(-0.02, LIKELY)
+
+
+@pytest.mark.parametrize(("validation", "borrowed"), [(range(100, 130), 0), (range(100, 115), 5), (range(60), 20)])
+def test_races_never_use_what_a_diagnosis_reads(validation, borrowed):
+    read, pool = divide_for_races(range(60), validation)
+    assert (set(read) & set(pool), len(read)) == (set(), 60 - borrowed)
+    assert len(pool) >= 20
+
+
+def test_the_same_data_is_divided_alike_whatever_its_ids():
+    def holdout(first):
+        train, validation = range(first, first + 12), range(first + 12, first + 40)
+        return [problem - first for problem in divide_validation(validation, set(train))[0]]
+
+    assert len(holdout(1)) == 14
+    assert holdout(1) == holdout(78) == holdout(5000)
