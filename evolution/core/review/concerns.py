@@ -1,6 +1,7 @@
 """What a reviewer must know of a change, and the concerns that its text and its gains alone can raise."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -66,6 +67,10 @@ def removed_instructions(
         for side in (before, after)
     )
     added = [words for words in new if words not in old]
+    having = defaultdict(list)
+    for words in added:
+        for word in words:
+            having[word].append(words)
     # A sentence that was divided runs on across those that were added.
     run_on = f" {' '.join(word for words in added for word in words)} "
     return [
@@ -74,7 +79,7 @@ def removed_instructions(
         if words
         and words not in new
         and f" {' '.join(words)} " not in run_on
-        and not any(_is_within(words, longer) for longer in added if len(longer) > len(words))
+        and not any(_is_within(words, longer) for longer in min((having[word] for word in words), key=len))
     ]
 
 

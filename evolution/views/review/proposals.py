@@ -16,7 +16,7 @@ from evolution.queries.ratings.draws import scenarios_to_rate
 from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approval_obstacle, approvers_of, revisable_components, void_approvals
 from evolution.queries.review.blockers import Findings
-from evolution.queries.review.discussions import locks_of, series_of, threads_of
+from evolution.queries.review.discussions import locks_of, series_of, test_exposures_of, threads_of
 from evolution.queries.review.standing import left_stale, standing_of
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.scenarios.lineage import steps_leading_to
@@ -146,6 +146,8 @@ def reject(request: PageRequest, pk: int) -> HttpResponse:
     proposal = readable(request.user, Proposal, pk)
     reject_proposal(actor=request.user, proposal=proposal, reason=request.POST.get("reason", ""))
     messages.success(request, f"Rejected. No run will propose {proposal.variant} again.")
+    if test_exposures_of(proposal.scenario, [request.user.username]):
+        messages.info(request, "You have seen test problems, so searches are not shown your reason.")
     texts = proposal.variant.components
     if any(not is_live and lock.text in texts.get(lock.component, "") for lock, is_live in locks_of(proposal.scenario)):
         messages.warning(request, "It has a locked passage that is not live, so later searches will not keep that.")

@@ -66,7 +66,8 @@ def read_opinion(scenario: Scenario, given: object) -> Opinion:
 def redacted(opinion: Given, redactor: Redactor) -> Given:
     """Redacts its texts as a trace's are, since a rater may quote the customer."""
     hidden = redactor.redact(TraceReport(session="rating", feedback=opinion.comment, expected=opinion.expected))
-    return opinion.model_copy(update={"comment": hidden.feedback, "expected": hidden.expected})
+    texts = {"comment": hidden.feedback, "expected": hidden.expected}
+    return opinion.model_copy(update={name: texts[name] for name in texts.keys() & opinion.model_fields_set})
 
 
 def store_rating(
@@ -83,7 +84,9 @@ def store_rating(
     if verdict == (rating.blind_passed, rating.blind_score):
         rating.blind_passed = rating.blind_score = None
     rating.passed, rating.score = verdict
-    rating.comment, rating.expected = ("", "") if is_gone else (opinion.comment, opinion.expected)
+    # A text that is left out stays, so that a file of verdicts alone loses nobody's comments.
+    texts = {"comment": rating.comment, "expected": rating.expected} | opinion.model_dump(exclude_unset=True)
+    rating.comment, rating.expected = ("", "") if is_gone else (texts["comment"], texts["expected"])
     rating.input_key = None if is_gone else input_key_of(scenario, output)
     # An import's mistake can be put right, but an output that was drawn here stays in the sample.
     drawn = output.draws.filter(rater=rater, answer=Draw.Answer.RATED)

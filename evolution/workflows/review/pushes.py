@@ -104,7 +104,7 @@ def _propose(
             note=note,
             follows=follows,
             authorship=authorship,
-            clashes=change.clashes,
+            clashes=change.clashes or (follows.merged.edited(variant.content).clashes if follows else []),
             labels=labels,
         )
     if proposal.evidence_run is None:

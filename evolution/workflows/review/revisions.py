@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from django.db.models import QuerySet
 
@@ -22,7 +23,7 @@ from evolution.queries.review.edits import EditReview
 from evolution.queries.review.evidence import project
 from evolution.queries.rollouts.deployments import current_deployment, live_variant
 from evolution.queries.search.plans import plan_evaluation
-from evolution.queries.search.reflection import rewrite_target
+from evolution.queries.search.reflection import readable_words, rewrite_target
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.engine.strategies.steps import make_child
 from evolution.workflows.review.proposals import (
@@ -171,6 +172,8 @@ def _ask_for_revision(run: Run, component: str, *, wishes: str, threads: Sequenc
         words = "\n".join(comment.text for comment in (thread, *thread.replies.all()))
         where = "" if thread.component in ("", component) else f"(in {thread.component}, which you cannot change) "
         remarks.append((thread.passage, where + words))
+    readable = readable_words(run.scenario, chain([wishes], *remarks), may_quote_validation=True)
+    wishes, remarks = readable[wishes], [(readable[passage], readable[words]) for passage, words in remarks]
     step = run.steps.create(
         number=run.steps.count() + 1,
         stage=Step.Stage.REFLECTION,

@@ -4,10 +4,12 @@ from evolution.core.problems import Split
 from evolution.core.review.copying import WITHHELD
 from evolution.queries.search.reflection import readable_words
 from evolution.workflows.ratings.ratings import rate
+from evolution.workflows.review.comments import add_comment
 from evolution.workflows.review.decisions import reject_proposal
+from evolution.workflows.review.revisions import request_changes
 from evolution.workflows.scenarios.problems import record_test_exposure
 from tests.support.quiz import problems
-from tests.support.scenarios import propose, search
+from tests.support.scenarios import finish, propose, search
 
 QUESTION = "Hello, I need help with this: why was my card charged twice in Lisbon?"
 SPLITS = {
@@ -57,4 +59,11 @@ def test_a_search_reads_a_raters_comment_without_the_test_question_in_it(sealed,
     output = search(sealed).evaluations.filter(problem__in_train=True)[0]
     rate(actor=reviewer, output=output, passed=False, comment=REMARK)
     search(sealed)
+    assert read(quiz) == {"too curt"}
+
+
+def test_a_revision_reads_requests_and_comments_without_the_test_question_in_them(sealed, quiz, reviewer):
+    proposal = propose(sealed)
+    add_comment(actor=reviewer, proposal=proposal, text=REMARK)
+    finish(request_changes(actor=reviewer, proposal=proposal, reason=f"Mend {QUESTION}"))
     assert read(quiz) == {"too curt"}

@@ -67,3 +67,15 @@ def test_an_archive_carries_the_ratings_of_its_evaluations_and_never_doubles_the
     for each in (scenario, apply(name="copy").scenario):
         import_run(actor=SYSTEM, scenario=each, archive=archive, source="quiz.json")
         assert ratings(each) == before
+
+
+def test_a_rating_sent_again_keeps_the_texts_that_it_leaves_out(scenario, api, rater):
+    report(scenario, {"session": "one", "input": "Hello", "output": "Hi"})
+
+    def send(**fields):
+        api(rater, "scenarios/quiz/ratings", {"ratings": [{"session": "one"} | fields]})
+        return Rating.objects.values_list("passed", "comment", "expected").get()
+
+    send(passed=False, comment="Too curt.", expected="Good morning")
+    assert send(passed=True) == (True, "Too curt.", "Good morning")
+    assert send(passed=True, comment="") == (True, "", "Good morning")

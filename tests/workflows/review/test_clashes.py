@@ -87,6 +87,18 @@ def test_reapplying_from_an_old_page_makes_no_twin(clashing, shop, admin):
         propose_again(actor=admin, proposal=stale)
 
 
+def test_a_push_under_the_same_key_does_not_clear_a_clash(shop, api, proposer, admin):
+    def push(rules):
+        return api(proposer, "scenarios/quiz/proposals", {"components": {"rules": rules}, "key": "main"}).json()
+
+    stale = shop.proposals.get(pk=push(BOOKS)["id"])
+    approve(propose(shop, TOYS), admin)
+    propose_again(actor=admin, proposal=stale)
+    assert [clash["live"] for clash in push(BOOKS.replace("shop.", "shop.."))["clashes"]] == [
+        "You run an online toy shop.\n"
+    ]
+
+
 def test_an_edit_to_the_file_is_merged_with_what_was_approved(shop, apply, admin):
     approve(propose(shop, TOYS), admin)
     proposal = apply(components={"rules": f"{SHOP}\nBe kind."}).proposal
