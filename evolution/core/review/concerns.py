@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from evolution.core.components import DESCRIBED, PROSE, ComponentKind
+from evolution.core.components import DESCRIBED, ComponentKind
 from evolution.core.review.copying import strings_in, words_in
 from evolution.core.search.edits import passages_in
 from evolution.core.templates import listed, variables_in
@@ -91,9 +91,10 @@ def shrinking_gain(*, validation: float, test: float) -> list[Concern]:
 
 
 def _sentences(text: str, kind: ComponentKind) -> list[str]:
-    """Lists what instructs a model: prose, and the texts in tools and schemas. Examples and code do not."""
-    texts = strings_in(text) if kind in DESCRIBED else [text] if kind in PROSE else []
-    return [passage.text for each in texts for passage in passages_in(each)]
+    """Lists what may instruct a model: any text but a worked example. Of tools and schemas, that is their strings."""
+    if kind in DESCRIBED:
+        return [passage.text for each in strings_in(text) for passage in passages_in(each)]
+    return [] if kind == ComponentKind.EXAMPLES else [passage.text for passage in passages_in(text, kind)]
 
 
 def _wording(sentence: str) -> tuple[str, ...]:

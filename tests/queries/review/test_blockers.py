@@ -172,6 +172,19 @@ def test_a_label_or_segment_that_breaks_blocks_though_the_whole_gains(apply, evo
     assert (concern.kind, named in concern.text, len(concern.problems) >= 6) == ("partial_loss", True, True)
 
 
+def test_a_field_that_breaks_blocks_though_the_whole_is_unchanged(apply, quiz):
+    rows = [row | {"expected": '{"team": "a", "urgent": true}'} for row in problems("test", 8)]
+    quiz.answer = lambda prompt, _: '{"team": "a", "urgent": false}' if "team" in prompt else '{"urgent": true}'
+    splits = {
+        "evaluate": "json",
+        "test": rows,
+        "tasks": [rows[0] | {"input": "one"}],
+        "train": [rows[0] | {"input": "two"}],
+    }
+    [concern] = Findings(scored(apply(evolution=splits).scenario, "Name the team.")).blockers
+    assert (concern.kind, "urgent" in concern.text, "team" in concern.text) == ("partial_loss", True, False)
+
+
 def test_an_empty_prompt_blocks(scenario):
     assert kinds(scored(scenario, " \n")) == ["empty_prompt"]
 
