@@ -39,6 +39,10 @@ def test_nothing_is_taken_away_unannounced_and_nothing_old_demands_more(release)
 
 def is_within(then, now):
     if isinstance(then, dict):
+        if "cautions" in then:
+            # Warnings are worked out on each request, and a later release may know of more kinds.
+            kinds = {each["kind"] for each in then["cautions"]}
+            now = now | {"cautions": [each for each in now["cautions"] if each["kind"] in kinds]}
         return all(key in now and is_within(value, now[key]) for key, value in then.items())
     if isinstance(then, list):
         return len(then) == len(now) and all(map(is_within, then, now))
