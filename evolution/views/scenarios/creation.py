@@ -119,7 +119,8 @@ class ScenarioForm(DataSetForm):
             gepa=Search(strategy=NEW_STRATEGY, max_metric_calls=given.get("max_metric_calls", 1)),
         )
         settings = Settings(evolution=evolution, kinds=self.kinds, review=Review(self_approval=given["self_approval"]))
-        return with_input_columns(settings, self.columns().input, self.content), *self.examples(scoring)
+        settings = with_input_columns(settings, self.columns().input, self.content)
+        return settings, *self.examples(settings, self.content)
 
     def preview(self) -> Preview:
         """Reads the file with what has been typed so far."""

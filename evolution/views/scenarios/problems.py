@@ -12,12 +12,15 @@ from django.utils.text import slugify
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
+from evolution.core.content import Content
+from evolution.core.dialects import MessageReader
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Source, Split, conflict_warnings
 from evolution.core.requests import request_warnings
 from evolution.core.roles import Permission
-from evolution.core.scorers import Scoring, Scorings
+from evolution.core.settings.scenario import Settings
 from evolution.core.text import counted, storable
+from evolution.core.variables import variables_kept
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples
 from evolution.models import Doubt, Problem, Scenario
 from evolution.models.problems import RETIRED
@@ -60,9 +63,12 @@ class DataSetForm(forms.Form):
         except ValidationError as error:
             raise Invalid(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
 
-    def examples(self, scoring: Scoring | Scorings) -> tuple[list[Example], list[str]]:
+    def examples(self, settings: Settings, content: Content) -> tuple[list[Example], list[str]]:
         """Reads the file. Also returns what was left out, or was not read as it is written."""
-        reading = replace(Reading.for_scorer(self.columns(), scoring), advice="Check the columns' names.")
+        reading = Reading.for_scorer(self.columns(), settings.evolution.evaluate)
+        reading = replace(
+            reading, advice="Check the columns' names.", reader=MessageReader(variables_kept(settings, content))
+        )
         return read_examples(self.cleaned_data["file"], reading), reading.notes
 
 
@@ -154,7 +160,7 @@ def upload_problems(request: PageRequest, name: str) -> HttpResponse:
     form = UploadForm(request.POST or None, request.FILES or None, initial=initial, label_suffix="")
     if form.is_valid():
         with refusals_on(form):
-            examples, notes = form.examples(scenario.settings.evolution.evaluate)
+            examples, notes = form.examples(scenario.settings, live_variant(scenario).content)
             added = add_problems(
                 actor=request.user, scenario=scenario, examples=examples, split=form.cleaned_data["split"]
             )

@@ -25,3 +25,14 @@ def test_blank_columns_take_the_suggestions_and_the_plan_shows_a_request(pages, 
     for text in ("The json scorer is suggested", "exactly as it will be sent", "message:", "variable {tone}"):
         assertContains(page, text)
     assert Scenario.objects.get().settings.input_columns == ["asked", "message"]
+
+
+def test_an_upload_keeps_a_field_that_the_scenarios_messages_use(apply, admin, pages):
+    scenario = apply().scenario
+    runner = {"messages": [{"role": "system", "content": "{rules}"}, {"role": "user", "content": "{messages}"}]}
+    scenario.stored_settings["evolution"]["runner"] |= runner
+    scenario.save()
+    line = b'{"input": {"messages": [{"type": "human", "content": "Hi"}]}, "expected": "Ho"}'
+    form = {"file": SimpleUploadedFile("chats.jsonl", line), "split": "train"}
+    pages(admin).post("/scenarios/quiz/problems/upload/", form)
+    assert scenario.problems.get(expected="Ho").input == '{"messages": [{"role": "user", "content": "Hi"}]}'
