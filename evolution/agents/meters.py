@@ -54,7 +54,7 @@ class Meter:
             _attempts.reset(token)
 
     def _cost_of(self, usage: Usage) -> float | None:
-        price = self.endpoint and self.endpoint.price
+        price = self.endpoint.price if self.endpoint else None
         if usage.cost is not None or usage.tokens is None or price is None:
             return usage.cost
         if usage.input_tokens is None:

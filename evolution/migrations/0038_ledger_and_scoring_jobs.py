@@ -1,3 +1,6 @@
+from collections.abc import Iterator
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 from django.db.models import Count, F, Max, Q, Sum
@@ -9,18 +12,18 @@ PURPOSES = {"reflect": "search", "tune": "tuning", "revise": "revision"}
 SCORING_PURPOSES = {"evaluate": "evidence", "measure": "measurement", "ablate": "edits", "trial": "trial"}
 
 
-def fill_ledger(apps, schema_editor):
+def fill_ledger(apps: Any, schema_editor: Any) -> None:
     entries = apps.get_model("evolution", "LedgerEntry")
     entries.objects.bulk_create(entries(**fields) for fields in (*_of_runs(apps), *_of_judgements(apps)))
     # PostgreSQL alters no table that has checks of foreign keys pending.
     schema_editor.connection.check_constraints()
 
 
-def _currency(owner):
+def _currency(owner: Any) -> Any:
     return (owner.stored_settings.get("evolution", {}).get("models") or {}).get("currency", "$")
 
 
-def _of_runs(apps):
+def _of_runs(apps: Any) -> Iterator[dict[str, Any]]:
     """Splits each run's sums by role, as far as its evaluations tell. The sums themselves stay as they were."""
     for run in apps.get_model("evolution", "Run").objects.select_related("scenario", "setup").iterator():
         calls = run.metric_calls + run.test_calls
@@ -63,11 +66,11 @@ def _of_runs(apps):
             }
 
 
-def _less(whole, *parts):
+def _less(whole: Any, *parts: Any) -> Any:
     return None if whole is None else max(whole - sum(filter(None, parts)), 0)
 
 
-def _of_judgements(apps):
+def _of_judgements(apps: Any) -> Iterator[dict[str, Any]]:
     """The judge's calls on traffic were counted, but their cost was not kept."""
     for scenario in apps.get_model("evolution", "Scenario").objects.all():
         ended = scenario.judgements.exclude(passed=None, error="").order_by()
@@ -87,7 +90,7 @@ def _of_judgements(apps):
             }
 
 
-def make_scoring_jobs(apps, schema_editor):
+def make_scoring_jobs(apps: Any, schema_editor: Any) -> None:
     runs = apps.get_model("evolution", "Run").objects
     runs.filter(kind="measure", change_check__isnull=False).update(kind="score", purpose="check")
     runs.filter(kind="measure", proposal__isnull=False).update(kind="score", purpose="must_pass")
@@ -98,7 +101,7 @@ def make_scoring_jobs(apps, schema_editor):
         run.save(update_fields=["job"])
 
 
-def _passes(run):
+def _passes(run: Any) -> list[tuple[list[int], list[int], int, bool]]:
     sides, splits = [run.start_id, run.best_id], run.splits
     if run.purpose != "evidence":
         problems = list(dict.fromkeys(problem for each in splits.values() for problem in each))

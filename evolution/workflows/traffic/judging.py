@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
-from functools import partial
 from itertools import chain, zip_longest
 from threading import Event
 
@@ -82,7 +81,7 @@ def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> lis
             else:
                 claim.passed, claim.score, claim.feedback = grade.score >= wanted.pass_at, grade.score, grade.feedback
 
-        list(threads.map(partial(log.watch, ask), claims))
+        list(threads.map(lambda claim: log.watch(ask, claim), claims))
     return incidents.charges if (incidents := log.take()) else []
 
 
