@@ -176,9 +176,10 @@ def test_a_reflection_that_overflows_is_made_smaller_and_sent_again(provider, qu
 
 def test_a_run_in_which_the_model_said_nothing_does_not_blame_reflection(provider):
     provider.fault = lambda role, messages: role == "task" and completion(None, finish_reason="length")
-    advice = " ".join(outcome_of(search(provider.scenario())).advice)
-    assert "cut off at max_tokens" in advice
-    assert "stronger" not in advice
+    run = search(scenario := provider.scenario())
+    assert (run.status, "Raise max_tokens" in run.cause, run.steps.count()) == ("failed", True, 0)
+    provider.fault = lambda role, messages: None
+    assert search(scenario).evaluations.filter(variant=run.start, score__isnull=False).exists()
 
 
 def test_a_hung_model_shows_while_it_hangs(provider, pages, api, viewer):
