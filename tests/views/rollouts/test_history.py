@@ -30,6 +30,7 @@ def night_the_clocks_went_back(apply, reviewer, settings):
     settings.TIME_ZONE = "Europe/Berlin"
     with clock_at(datetime(2025, 1, 1, tzinfo=UTC)):
         scenario = apply().scenario
+        reviewer.memberships.update(since=timezone.now())
     with clock_at(datetime(2025, 10, 26, 1, 10, 5, 500_000, tzinfo=UTC)):
         approve(propose(scenario), reviewer)
 
