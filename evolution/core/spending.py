@@ -51,7 +51,7 @@ class MonthlyBudget:
     @property
     def left(self) -> float:
         # Sums of floats miss a round limit by a hair.
-        return max(round(self.limit - self.spent, 9), 0)
+        return max(0.0, round(self.limit - self.spent, 9))
 
     def __str__(self) -> str:
         limit, renewal = money(self.limit, self.currency), f"1 {self.renews_on:%B}"
@@ -91,11 +91,12 @@ class CostEstimate:
     def __str__(self) -> str:
         if not (self.calls or self.reflections):
             return "It calls no model."
-        counts = {"call": self.calls, "reflection": self.reflections}
-        work = " and ".join(counted(number, noun) for noun, number in counts.items() if number)
+        work = counted(self.calls, "call") + (" besides reflection" if self.reflections else "")
         if self.cost is None:
-            return f"Up to {work}. Their cost is unknown, since a model has no price."
+            return f"Up to {work}. Their cost is unknown, for want of a price."
         if self.budget_left is None or self.cost <= self.budget_left:
             return f"Up to {work}, for {self.amount}."
+        if not self.budget_left:
+            return f"Up to {work}, for {self.amount}. It will wait, since this month's budget is used up."
         left = money(self.budget_left, self.currency)
         return f"Up to {work}, for {self.amount}. Only {left} is left of this month's budget, so it may pause."

@@ -1,6 +1,7 @@
 """What work would cost in money, worked out without calling a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
@@ -9,17 +10,18 @@ from django.db.models import Avg, Count, F, Q, Sum
 from django.db.models.functions import Length
 
 from evolution.core.content import Content
+from evolution.core.problems import Split
 from evolution.core.search.subsets import size_for_comparison, size_for_test
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.spending import CHARACTERS_IN_A_TOKEN, CostEstimate, MonthlyBudget, Role
-from evolution.models import LedgerEntry, Proposal, Scenario, Variant
+from evolution.models import LedgerEntry, Proposal, Run, Scenario, Variant
 from evolution.queries.ledger import monthly_budget
 from evolution.queries.rollouts.deployments import live_variant
 
 EVALUATIONS_READ = 100
 # Guesses in tokens, for a model that the scenario has not called yet.
 REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY = 200, 400, 1500
-MOST_CASES_REFLECTED_ON, JUDGE_SEARCH_REFLECTIONS = 100, 10
+MOST_CASES_REFLECTED_ON, USUAL_REFLECTIONS = 100, 10
 
 
 class Rate(NamedTuple):
@@ -44,6 +46,24 @@ class Estimates:
         judges = sum(each.uses_judge for each in self.settings.evolution.evaluate.scorers)
         return self._estimate(calls, reflections, {Role.AGENT: calls, Role.JUDGE: calls * judges})
 
+    def of_search(self, calls: int, *, test_calls: int, reflections: int) -> CostEstimate:
+        estimate, cap = (
+            self.of(calls + test_calls + self._problems["must_pass"], reflections=reflections),
+            self.search.max_cost,
+        )
+        return replace(estimate, cost=min(estimate.cost, cap)) if estimate.cost and cap else estimate
+
+    def of_the_rest(self, run: Run) -> CostEstimate:
+        """Estimates the calls that an unfinished run may still make."""
+        if run.kind == Run.Kind.SCORE:
+            ordered = sum(len(each["variants"]) * len(each["problems"]) * each["samples"] for each in run.job)
+            return self.of(ordered - run.metric_calls - run.test_calls)
+        if run.kind != Run.Kind.REFLECT:
+            return self.revision if run.kind == Run.Kind.REVISE else self.of(run.calls_left)
+        test_calls = 2 * len(run.problems(Split.TEST)) * run.passes(Split.TEST) - run.test_calls
+        reflections = min(run.search.max_reflection_calls - run.reflection_calls, USUAL_REFLECTIONS)
+        return self.of_search(run.calls_left, test_calls=max(test_calls, 0), reflections=max(reflections, 0))
+
     @cached_property
     def budget(self) -> MonthlyBudget | None:
         return monthly_budget(self.scenario)
@@ -67,7 +87,7 @@ class Estimates:
     @property
     def judge_search(self) -> CostEstimate:
         calls = self.search.max_metric_calls
-        reflections = min(self.search.max_reflection_calls, JUDGE_SEARCH_REFLECTIONS)
+        reflections = min(self.search.max_reflection_calls, USUAL_REFLECTIONS)
         return self._estimate(calls, reflections, {Role.JUDGE: calls})
 
     @cached_property
@@ -88,13 +108,12 @@ class Estimates:
         each += passes * size_for_test(sizes["test"], calls=budget, passes=passes)
         return self.of((proposals + 1) * each + proposals * sizes["must_pass"])
 
-    def by_model(self, calls: int, others: Mapping[str, Endpoint]) -> dict[str, CostEstimate]:
-        """Estimates these calls on the variant's own model, which has no name here, and on each of the others."""
-        models = self.settings.evolution.models
-        found = {"": self.of(calls)} if self.settings.evolution.can_evaluate else {}
+    def by_model(self, others: Mapping[str, Endpoint]) -> dict[str, "Estimates"]:
+        """Returns estimates for the variant's own model, which has no name here, and for each of the others."""
+        found = {"": self} if self.settings.evolution.can_evaluate else {}
         for name, model in others.items():
-            priced = (models or Models(task=model)).priced(model)
-            found[name] = Estimates(self.scenario, self.variant, model=priced).of(calls)
+            priced = (self.settings.evolution.models or Models(task=model)).priced(model)
+            found[name] = Estimates(self.scenario, self.variant, model=priced)
         return found
 
     def _estimate(self, calls: int, reflections: int, by_role: dict[Role, int]) -> CostEstimate:
@@ -123,7 +142,8 @@ class Estimates:
         case = self._input_tokens + REPLY
         if role == Role.JUDGE:
             return Rate(model.price.of(read=JUDGES_INSTRUCTIONS + case, written=REPLY), is_guess=True)
-        read = _tokens_in(self.variant.content) + case * min(self._problems["train"], MOST_CASES_REFLECTED_ON)
+        most_cases = self.search.minibatch_size if self.search.strategy == "classic" else MOST_CASES_REFLECTED_ON
+        read = _tokens_in(self.variant.content) + case * min(self._problems["train"], most_cases)
         return Rate(model.price.of(read=read, written=REFLECTIONS_REPLY), is_guess=True)
 
     @cached_property

@@ -70,6 +70,7 @@ class RunDocument(BaseModel):
     cost: float | None
     judge_cost: float | None
     """The part of `cost` that went to the judge."""
+    currency: str
     first_parent: str
     """The variant that the search began at."""
     within: float | None
@@ -143,6 +144,7 @@ def run_document(run: Run) -> RunDocument:
         tokens=run.tokens,
         cost=run.cost,
         judge_cost=run.judge_cost,
+        currency=run.settings.currency,
         first_parent=run.first_parent.name,
         within=run.within,
         points=search_tradeoffs(run).points if run.kind == Run.Kind.REFLECT and run.is_finished else [],

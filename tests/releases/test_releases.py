@@ -62,6 +62,11 @@ def test_its_data_opens_whole_and_can_be_built_on(release, new_installation):
     new_installation.serve()
     call = partial(new_installation.call, recorded["token"])
     assert [route for route, answer in recorded["api"].items() if not is_within(answer, call(route))] == []
+    runs = [answer for route, answer in recorded["api"].items() if re.fullmatch(r"runs/\d+", route)]
+    months = [
+        month for name in {run["scenario"] for run in runs} for month in call(f"scenarios/{name}/spend")["months"]
+    ]
+    assert sum(month["tokens"] or 0 for month in months) >= sum(run["tokens"] or 0 for run in runs) > 0
     if pages := recorded.get("pages"):
         browser = new_installation.sign_in("admin", recorded["password"])
         for path, texts in pages.items():

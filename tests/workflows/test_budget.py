@@ -169,3 +169,20 @@ def test_rescoring_says_what_it_would_cost_before_it_queues_anything(budgeted, a
 )
 def test_an_amount_has_its_currency_and_is_never_rounded_to_nothing(amount, currency, shown):
     assert money(amount, currency) == shown
+
+
+@pytest.mark.parametrize("strategy", ["auto", "classic"])
+def test_a_search_costs_no_more_than_its_dry_run_said(apply, capsys, strategy):
+    scenario = apply(
+        evolution={"models": {"task": MODEL}}, gepa={"max_metric_calls": 60, "strategy": strategy}
+    ).scenario
+    measure(scenario)
+    call_command("optimize", "quiz", "--dry-run", "--json")
+    estimate = json.loads(capsys.readouterr().out)["estimate"]
+    assert (estimate["calls"], estimate["currency"]) == (72, "$")
+    assert 0 < search(scenario).cost <= estimate["cost"]
+
+
+def test_a_paused_run_says_what_the_rest_would_cost(budgeted, pages, reviewer):
+    run = measure(budgeted(1))
+    assertContains(pages(reviewer).get(run.get_absolute_url()), "Up to 2 calls, for about $0.20")

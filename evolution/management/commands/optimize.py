@@ -1,6 +1,7 @@
 import sys
 from argparse import ArgumentParser
 from contextlib import nullcontext
+from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
@@ -8,6 +9,7 @@ from django.urls import reverse
 
 from evolution.core.errors import Stale
 from evolution.core.requests import request_for
+from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import search_in_foreground
@@ -81,6 +83,7 @@ class Command(ProductCommand):
             )
         if earlier and (choice := budget_choice(earlier)):
             self.settle_budget(earlier, choice, is_new=new_budget)
+        self.note(str(plan.estimate))
         run = search_in_foreground(scenario, seed=seed, options=options, note=self.note)
         if json:
             self.say_json(run_document(run).model_dump(mode="json"))
@@ -105,7 +108,7 @@ class Command(ProductCommand):
             sizes = {split: len(problems) for split, problems in plan.splits.items()}
             facts = {"problems": sizes, "children": plan.children, "plan": plan.summary()}
             request = request_for(plan.settings, plan.content, plan.first_problem, plan.live.scenario.adaptations)
-            facts |= {"warnings": plan.all_warnings, "request": request}
+            facts |= {"warnings": plan.all_warnings, "request": request, "estimate": asdict(plan.estimate)}
             self.say_json({"status": "dry_run", "metric_calls": 0, "reflection_calls": 0, "proposal": None} | facts)
         else:
             self.say("\n".join(f"{label + ':':17} {value}" for label, value in plan.summary().items()))
@@ -115,7 +118,8 @@ class Command(ProductCommand):
 def _report(run: Run) -> list[str]:
     outcome = outcome_of(run)
     calls = f"{run.metric_calls:,} metric calls, {run.test_calls:,} test calls"
-    lines = [outcome.summary, f"Spent {calls} and {run.reflection_calls:,} reflections."]
+    cost = "" if run.cost is None else f" They cost {money(run.cost, run.settings.currency)}."
+    lines = [outcome.summary, f"Spent {calls} and {run.reflection_calls:,} reflections.{cost}"]
     simulated = " (simulated)" if run.settings.is_simulated else ""
     evidence = evidence_for(run.proposal) if run.proposal else []
     if run.proposal and (trade := trade_at_todays_traffic(run.proposal, evidence)):

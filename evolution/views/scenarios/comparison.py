@@ -63,7 +63,7 @@ def compare(request: PageRequest, name: str) -> HttpResponse:
         setups=[*setups, setup] if setup and setup not in setups else setups,
         setup=setup,
         is_own_model=setup is None or is_on_own_model(scenario, setup),
-        **measure_context(scenario, after),
+        **measure_context(scenario, after, variants=2),
         **changes_context(request, before, after, evidence),
         **evidence_context(request, evidence),
     )
@@ -109,15 +109,18 @@ def trial(request: PageRequest, pk: int) -> HttpResponse:
     return redirect(try_input(actor=request.user, proposal=proposal, example=ExampleForm(request.POST).example()))
 
 
-def measure_context(scenario: Scenario, variant: Variant) -> dict[str, Any]:
-    sizes = {split.value: scenario.problems.in_split(split).count() for split in Split}
+def measure_context(scenario: Scenario, variant: Variant, *, variants: int = 1) -> dict[str, Any]:
+    sizes = {split.value: size for split in Split if (size := scenario.problems.in_split(split).count())}
     try:
         models, fault = named_models(), ""
     except Invalid as refusal:
         models, fault = {}, str(refusal)
     return {
-        "split_sizes": {split: size for split, size in sizes.items() if size},
+        "split_sizes": sizes,
         "models": list(models),
-        "rates": lambda: Estimates(scenario, variant).by_model(100, models),
+        "costs": {
+            model: {split: estimates.of(variants * size) for split, size in sizes.items()}
+            for model, estimates in Estimates(scenario, variant).by_model(models).items()
+        },
         "models_fault": fault,
     }

@@ -15,6 +15,7 @@ from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.models import Doubt, Purpose, Run
+from evolution.queries.estimates import Estimates
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
@@ -146,6 +147,9 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
     if not wants_fragment(request, "progress"):
         if "resume" in request.GET and not run.is_active:
             context["budgets"] = budget_choice(run)
+            context["new_budget"] = lambda: plan_search(run.scenario, options=SearchOptions.of(run)).estimate
+        if run.status == Run.Status.PAUSED:
+            context["rest"] = Estimates(run.scenario, run.best).of_the_rest(run)
         return scenario_page(request, "runs/detail.html", run.scenario, **context)
     if not run.is_active:
         # The controls stand outside the fragment, so that a refresh never swallows a click on them.

@@ -17,9 +17,11 @@ from evolution.core.search.subsets import size_for_search
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.scenario import Settings
+from evolution.core.spending import CostEstimate, money
 from evolution.core.text import counted
 from evolution.formats.scenarios.conventions import assertion_warnings
 from evolution.models import Scenario, Variant
+from evolution.queries.estimates import Estimates
 from evolution.queries.scenarios.settings import model_warnings
 from evolution.queries.search.plans import Plan, plan_evaluation, require_whole_data
 from evolution.queries.search.replay import replay_warnings, served_inputs
@@ -58,6 +60,19 @@ class SearchPlan(Plan):
     @property
     def children(self) -> int:
         return min(self.budget.children, self.settings.evolution.gepa.max_reflection_calls)
+
+    @property
+    def test_calls(self) -> int:
+        return 2 * len(self.splits[Split.TEST]) * self.settings.evolution.gepa.test_passes
+
+    @cached_property
+    def estimate(self) -> CostEstimate:
+        search, reflections = self.settings.evolution.gepa, self.children
+        if self.strategy.makes_whole_passes:
+            # A child that loses on its minibatch costs a reflection, and few metric calls.
+            reflections = min(self.max_calls // (2 * self.minibatch), search.max_reflection_calls)
+        estimates = Estimates(self.live.scenario, self.source, model=self.settings.task_model(self.content))
+        return estimates.of_search(self.max_calls, test_calls=self.test_calls, reflections=reflections)
 
     @property
     def warnings(self) -> list[str]:
@@ -120,7 +135,7 @@ class SearchPlan(Plan):
         words = self.strategy.wording
         wholes = {split: f" (a sample of {whole.size:,})" for split, whole in self.sampled_from.items()}
         sealed = (
-            f"Up to {2 * sizes[Split.TEST]:,} more calls, counted apart, if there is something to propose"
+            f"Up to {self.test_calls:,} more calls, counted apart, if there is something to propose"
             if sizes[Split.TEST]
             else "No test split, so a proposal's projection will be optimistic"
         )
@@ -136,13 +151,14 @@ class SearchPlan(Plan):
             "Components": ", ".join(self.components),
             "Budget": f"{search.max_metric_calls:,} metric calls and {search.max_reflection_calls:,} reflections",
             **({"Cap on tokens": f"{search.max_run_tokens:,}"} if search.max_run_tokens else {}),
-            **({"Cap on cost": f"{search.max_cost:g}"} if search.max_cost else {}),
+            **({"Cap on cost": money(search.max_cost, self.settings.currency)} if search.max_cost else {}),
             "Strategy": search.strategy,
             "Pays for": (
                 f"Up to {counted(self.children, words.step)} of {self.budget.per_child:,} calls or more"
                 + (f", besides {self.budget.baseline:,} for {words.fixed_cost}" if self.budget.baseline else "")
             ),
             "Test": sealed,
+            "Cost": str(self.estimate),
         }
 
 

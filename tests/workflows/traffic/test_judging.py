@@ -12,10 +12,10 @@ from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
 from evolution.queries.review.projections import live_projection, measured_live
 from evolution.queries.rollouts.sessions import history_of
 from evolution.queries.traffic.metrics import traffic_of
-from evolution.workflows.rollouts.guard import JUDGE_STOPPED
+from evolution.workflows.rollouts.guard import JUDGE_STOPPED, OUT_OF_MONEY
 from evolution.workflows.traffic import judging, standards
 from tests.support.judges import LENIENT, STRICT, judge_all, play_the_judge, rate_all, replies, unscored
-from tests.support.scenarios import approve, finish, propose
+from tests.support.scenarios import UNUSED_URL, approve, finish, propose
 from tests.support.traffic import figures, guard, report, score
 
 USUAL = ("kind", "kind", "kind", "rude")
@@ -202,6 +202,17 @@ def test_a_rollout_is_not_healthy_once_the_judge_has_reached_its_daily_cap(judge
     judge_all(scenario)
     found = guard(scenario)
     assert (found.state, found.unjudged, found.warnings) == ("collecting", 180, [JUDGE_STOPPED])
+
+
+def test_the_guard_says_when_the_monthly_budget_leaves_it_blind(judged, apply, reviewer):
+    models = {"task": {"url": UNUSED_URL, "model": "quiz", "price": {"input": 1, "output": 1}}}
+    traces = {"judge": {"share": 1, "rubric": LENIENT}}
+    scenario = apply(evolution={"models": models}, traces=traces, settle_seconds=0, budget={"monthly": 8}).scenario
+    variant = approve(propose(scenario), reviewer, floors={Metric.PASS_RATE: 0.8}).variant
+    replies(scenario, 260, variant=variant.name)
+    judge_all(scenario)
+    found = guard(scenario)
+    assert (found.state, found.unjudged, OUT_OF_MONEY in found.warnings) == ("collecting", 180, True)
 
 
 @pytest.mark.parametrize(
