@@ -21,7 +21,7 @@ from evolution.agents.runners.episodes import Episode, abridged
 from evolution.core.content import Content
 from evolution.core.patterns import TooSlow
 from evolution.core.problems import Example
-from evolution.core.scorers import Scoring
+from evolution.core.scorers import REMOTE, Scoring
 from evolution.core.scorers.base import Grade
 from evolution.core.scorers.weighting import combined, unanswered
 from evolution.core.settings.models import Endpoint
@@ -72,7 +72,7 @@ def load_hooks(settings: Settings, *, is_patient: bool = True) -> Hooks:
     return Hooks(
         {
             name: load_hook(name, folder=folder, arguments=("task", "output"), method="score", is_patient=is_patient)
-            for name in (each.name for each in scoring.scorers if each.is_hook)
+            for name in (each.name for each in scoring.scorers if each.is_hook and each.name != REMOTE)
         },
         load_hook(
             feedback, folder=folder, arguments=("task", "output", "score"), method="feedback", is_patient=is_patient

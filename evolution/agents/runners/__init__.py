@@ -7,6 +7,7 @@ from evolution.agents.runners.http import HttpRunner
 from evolution.agents.runners.judge import JudgeRunner
 from evolution.agents.runners.pi import PiRunner
 from evolution.agents.runners.python import PythonRunner
+from evolution.agents.runners.remote import RemoteRunner
 
 RUNNERS: dict[str, type[Runner]] = {
     "chat": ChatRunner,
@@ -14,5 +15,6 @@ RUNNERS: dict[str, type[Runner]] = {
     "command": CommandRunner,
     "http": HttpRunner,
     "pi": PiRunner,
+    "remote": RemoteRunner,
     "judge": JudgeRunner,
 }

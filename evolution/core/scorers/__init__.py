@@ -15,6 +15,9 @@ from evolution.core.scorers.base import Scorer, ScorerOptions
 from evolution.core.scorers.scales import Scale, scale_of
 from evolution.core.settings.base import check_hook_name
 
+REMOTE = "remote"
+"""Names the scoring function of a remote runner's process. Like a hook, it may give any number."""
+
 # A form lists them in this order, and offers the first by default.
 SCORERS = {
     "label": Scorer(
@@ -94,7 +97,7 @@ class Scoring(ScorerOptions):
     def _known_scorer_with_its_own_options(self) -> Self:
         if ":" in self.name:
             check_hook_name(self.name)
-        elif self.name not in SCORERS:
+        elif self.name not in (*SCORERS, REMOTE):
             raise ValueError(f"There is no scorer {self.name!r}. {suggestion(self.name, SCORERS)}")
         for option in ScorerOptions.model_fields:
             if getattr(self, option) and not self.takes(option):

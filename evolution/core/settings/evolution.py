@@ -1,11 +1,11 @@
 """The `evolution` block of a scenario: how a variant is run, scored and rewritten."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from evolution.core.errors import Invalid
-from evolution.core.scorers import Scoring, Scorings
+from evolution.core.scorers import REMOTE, Scoring, Scorings
 from evolution.core.settings.base import Count, HookName, Section
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.runners import RunnerSettings
@@ -69,6 +69,16 @@ class Evolution(Section):
     def _one_scorer_or_a_list(cls, given: Any) -> Scoring | Scorings:
         # Left to the union, each mistake would be reported once for each form.
         return (Scorings if isinstance(given, list | Scorings) else Scoring).model_validate(given)
+
+    @model_validator(mode="after")
+    def _a_remote_scorer_has_a_process(self) -> Self:
+        if self.is_scored_remotely and not self.runner.is_remote:
+            raise ValueError("The remote scorer is a function of the remote runner's process. Set runner: remote.")
+        return self
+
+    @property
+    def is_scored_remotely(self) -> bool:
+        return any(each.name == REMOTE for each in self.evaluate.scorers)
 
     @property
     def endpoints(self) -> dict[str, Endpoint]:

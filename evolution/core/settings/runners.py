@@ -14,6 +14,7 @@ RUNNER_OPTIONS = {
     "command": {"command", "format", "env", "workspace", "timeout", "max_output", "retries", "version"},
     "http": {"url", "api_key_env", "timeout", "max_output", "retries", "version"},
     "pi": {"command", "env", "workspace", "timeout", "max_output", "version"},
+    "remote": {"timeout", "retries", "version"},
     "judge": set(),
 }
 REQUIRED_OPTION = {"python": "function", "command": "command", "http": "url"}
@@ -25,7 +26,7 @@ class MessageTemplate(Section):
 
 
 class RunnerSettings(Section):
-    name: Literal["chat", "python", "command", "http", "pi", "judge"] = "chat"
+    name: Literal["chat", "python", "command", "http", "pi", "remote", "judge"] = "chat"
     messages: list[MessageTemplate] = []
     function: HookName | None = None
     command: Annotated[
@@ -59,6 +60,11 @@ class RunnerSettings(Section):
     @property
     def calls_the_task_model(self) -> bool:
         return self.name in ("chat", "pi", "judge")
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a process of the user's takes its calls from the server."""
+        return self.name == "remote"
 
     @property
     def variables(self) -> set[str]:
