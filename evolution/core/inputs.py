@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import from_json
+
 from evolution.core.text import as_text
 
 Message = dict[str, Any]
@@ -88,7 +90,10 @@ def decoded(given: Any) -> Any:
 def _parsed(text: str, *, opening: str | tuple[str, ...]) -> Any:
     if not text.lstrip().startswith(opening):
         return None
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+    # The first is several times quicker. The second also takes half a surrogate pair, and deeper nesting.
+    for parse in (from_json, json.loads):
+        try:
+            return parse(text)
+        except (ValueError, TypeError, RecursionError):
+            continue
+    return None

@@ -5,7 +5,24 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connections, models
+from pydantic_core import PydanticSerializationError, to_json
+
+from evolution.models.fields import ENCODER
+
+
+@models.CharField.register_lookup
+class Among(models.Lookup):  # type: ignore[type-arg]
+    """`key__among=texts` is `key__in=texts`, without Django's slow inspection of each text."""
+
+    lookup_name, prepare_rhs = "among", False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
+        if not self.rhs:
+            raise EmptyResultSet
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} IN ({', '.join(['%s'] * len(self.rhs))})", (*parameters, *self.rhs)
 
 
 def insert_rows(rows: Sequence[models.Model]) -> None:
@@ -45,13 +62,21 @@ def insert_statement(model: type[models.Model], fields: Sequence["models.Field[A
     return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})"
 
 
+def _as_json(value: Any) -> str:
+    try:
+        return to_json(value).decode()
+    except PydanticSerializationError:
+        # The standard library is several times slower, but takes deeper nesting.
+        return ENCODER.encode(value)
+
+
 def _execute(statement: str, rows: Sequence[models.Model], fields: Sequence["models.Field[Any, Any]"]) -> None:
     connection = connections["default"]
     columns = list(zip(*map(attrgetter(*(field.attname for field in fields)), rows), strict=True))
     for place, field in enumerate(fields):
         convert = partial(field.get_db_prep_value, connection=connection, prepared=True)
         if isinstance(field, models.JSONField):
-            columns[place] = tuple(map(convert, columns[place]))
+            columns[place] = tuple(map(_as_json, columns[place]))
         elif isinstance(field, models.DateTimeField):
             # Most of a batch's times are alike, or missing.
             columns[place] = tuple(map(cache(convert), columns[place]))

@@ -36,7 +36,10 @@ class Labelled(models.Model):
         """Makes a row for `insert_rows` from values by column, in a fraction of the constructor's time."""
         row = cls.__new__(cls)
         constants, made = _defaults(cls)
-        vars(row).update(constants, **{name: make() for name, make in made.items()} | values, _state=ModelState())
+        row.__dict__ = fields = constants | values
+        for name in made.keys() - values.keys():
+            fields[name] = made[name]()
+        row._state = ModelState()
         return row
 
 

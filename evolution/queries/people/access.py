@@ -41,8 +41,9 @@ def granted_to(actor: Actor, scenario: Scenario) -> set[Permission]:
     """Returns what the actor's roles allow, including what archiving suspends."""
     if isinstance(actor, System):
         return set(Permission)
-    roles = actor.memberships.filter(Q(scenario__in=scenario.granting_roles) | Q(scenario=None))
-    return {permission for role in roles.values_list("role", flat=True) for permission in GRANTS[Role(role)]}
+    # Every request asks this, and a person has so few roles that a filter costs more to build than it saves.
+    held, places = actor.memberships.values_list("scenario", "role"), {None, *scenario.granting_roles}
+    return {permission for place, role in held if place in places for permission in GRANTS[Role(role)]}
 
 
 def require(actor: Actor, permission: Permission, scenario: Scenario) -> None:

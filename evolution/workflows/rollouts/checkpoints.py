@@ -54,8 +54,10 @@ def note_changed_sessions(
     scenario: Scenario, changes: Sequence[tuple[SessionPlace | None, SessionPlace | None]]
 ) -> None:
     """Tells the running rollout's guard where each session was, and where it is now. Needs the scenario's lock."""
-    rollout = scenario.rollouts.filter(ended_at=None).select_related("variant", "control").defer("report").first()
-    if rollout is None:
+    running = scenario.rollouts.filter(ended_at=None).select_related("variant", "control")
+    if (
+        rollout := running.only("scenario", "started_at", "stored_backlog", "variant__name", "control__name").first()
+    ) is None:
         return
     backlog, times = rollout.backlog, []
     for change in changes:

@@ -2,10 +2,15 @@
 
 from collections.abc import Collection, Iterable
 
-from evolution.core.traffic.passages import Abridged, abridged, divided
+from evolution.core.traffic.passages import OPEN, SHORTEST_ABRIDGED, Abridged, abridged, divided
 from evolution.models import Session, Trace
 from evolution.models.bulk import insert_rows
 from evolution.models.traces import Passage
+
+
+def may_be_abridged(trace: Trace) -> bool:
+    text = trace.input
+    return max(len(text), len(trace.transcript)) >= SHORTEST_ABRIDGED or text.startswith(OPEN)
 
 
 def abridge(session: Session, traces: Iterable[Trace]) -> None:

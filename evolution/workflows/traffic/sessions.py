@@ -20,7 +20,7 @@ from evolution.queries.rollouts.sessions import SessionPlace
 from evolution.queries.traffic.attribution import Timeline
 from evolution.queries.traffic.parts import Labels, Part, hourly_sums, labels_of, parts_of
 from evolution.workflows.rollouts.checkpoints import note_changed_sessions
-from evolution.workflows.traffic.passages import abridge, drop_unused_passages
+from evolution.workflows.traffic.passages import abridge, drop_unused_passages, may_be_abridged
 
 SUMMARY = [
     *("variant", "environment", "segment", "model", "rollout", "traffic", "started_at", "received_at"),
@@ -50,7 +50,7 @@ class SessionBatch:
         self.scenario, self.timeline, self.now = scenario, Timeline(scenario), timezone.now()
         self.counting = scenario.settings.traces.counting
         self.counted_as = counted_as or self.counting
-        by_id = {session.pk: Entry(session) for session in scenario.sessions.filter(key__in=keys)}
+        by_id = {session.pk: Entry(session) for session in scenario.sessions.filter(key__among=set(keys))}
         if by_id:
             for trace in Trace.objects.filter(session__in=list(by_id)).defer("phases", "spans", *Trace.BODY):
                 by_id[trace.session_id].traces[trace.place] = trace
@@ -111,12 +111,13 @@ class SessionBatch:
         filled = [entry for entry in self.touched.values() if entry.traces]
         sessions = [entry.session for entry in filled]
         known, new = [each for each in sessions if each.pk], [each for each in sessions if not each.pk]
+        is_guarded = self.timeline.deployments[-1].rollout is not None
         before = [SessionPlace.of(entry.session) if entry.session.pk else None for entry in self.touched.values()]
         self.judged = _judged_among(filled)
         added = [part for entry in filled for part in self._summarise(entry)]
         update_rows(known, SUMMARY)
         insert_rows(new)
-        for key, pk in self.scenario.sessions.filter(key__in=[each.key for each in new]).values_list("key", "pk"):
+        for key, pk in self.scenario.sessions.filter(key__among={each.key for each in new}).values_list("key", "pk"):
             self.entries[key].session.pk = pk
         self._save_traces()
         if emptied := [entry.session.pk for entry in self.touched.values() if not entry.traces]:
@@ -124,14 +125,16 @@ class SessionBatch:
         removed = [part for entry in self.touched.values() for part in entry.counted]
         _move_totals(self.scenario, removed=removed, added=added)
         _move_hourly_sums(self.scenario, removed=removed, added=added)
-        after = [SessionPlace.of(entry.session) if entry.traces else None for entry in self.touched.values()]
-        note_changed_sessions(self.scenario, list(zip(before, after, strict=True)))
+        if is_guarded:
+            after = [SessionPlace.of(entry.session) if entry.traces else None for entry in self.touched.values()]
+            note_changed_sessions(self.scenario, list(zip(before, after, strict=True)))
 
     def _save_traces(self) -> None:
         by_session = defaultdict(list)
         for session, trace in self.added:
             trace.session_id = session.pk
-            by_session[session.key].append(trace)
+            if may_be_abridged(trace):
+                by_session[session.key].append(trace)
         for key, traces in by_session.items():
             abridge(self.entries[key].session, traces)
         replaced = [trace for _, trace in self.added if trace.pk]
@@ -209,6 +212,8 @@ def _in_order(traces: dict[Place, Trace]) -> list[Trace]:
 def _judged_among(entries: Iterable[Entry]) -> set[int]:
     """Returns the ids of these sessions' stored traces whose outcome is the judge's."""
     scored = [trace.pk for entry in entries for trace in entry.traces.values() if trace.pk and trace.passed is not None]
+    if not scored:
+        return set()
     return set(Judgement.objects.filter(trace__in=scored, is_its_outcome=True).values_list("trace_id", flat=True))
 
 
@@ -236,7 +241,8 @@ def _move_totals(scenario: Scenario, *, removed: Iterable[Part], added: Iterable
     rows = [_moved(stored.get(labels) or _no_totals(scenario, labels), *parts) for labels, parts in changes.items()]
     update_rows([row for row in rows if row.pk and row.sessions], TOTALS)
     insert_rows([row for row in rows if not row.pk])
-    Totals.objects.filter(pk__in=[row.pk for row in rows if not row.sessions]).delete()
+    if emptied := [row.pk for row in rows if not row.sessions]:
+        Totals.objects.filter(pk__in=emptied).delete()
 
 
 def _no_totals(scenario: Scenario, labels: Labels) -> Totals:

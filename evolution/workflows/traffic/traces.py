@@ -192,6 +192,11 @@ def to_trace(report: TraceReport, digest: str, batch: SessionBatch, settings: Se
 
 
 def traces_with_ids(scenario: Scenario, ids: Collection[str]) -> list[Trace]:
-    traces = Trace.objects.filter(trace_id__in=ids).exclude(trace_id="").select_related("session")
+    # Most ids are new, and a query for whole rows takes long to build.
+    if not (
+        known := list(Trace.objects.filter(trace_id__among=set(ids)).exclude(trace_id="").values_list("pk", flat=True))
+    ):
+        return []
+    traces = Trace.objects.filter(pk__in=known).select_related("session")
     # The scenario is checked here, or SQLite would walk its sessions and not the index of ids.
     return [trace for trace in traces if trace.session.scenario_id == scenario.pk]
