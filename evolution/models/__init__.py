@@ -3,6 +3,7 @@
 from evolution.models.audit import AuditEvent, AuditHead
 from evolution.models.deployments import Deployment, Pin
 from evolution.models.evaluations import Evaluation, Scorecard, Setup
+from evolution.models.failures import FailureMode, Occurrence, Reading
 from evolution.models.forms import FormRecord
 from evolution.models.leases import Call, Lease, RateLimiter
 from evolution.models.ledger import LedgerEntry, Purpose
@@ -33,6 +34,7 @@ __all__ = [
     "Doubt",
     "Draw",
     "Evaluation",
+    "FailureMode",
     "FormRecord",
     "Heartbeat",
     "HourlySums",
@@ -45,6 +47,7 @@ __all__ = [
     "Membership",
     "Mute",
     "Notice",
+    "Occurrence",
     "PairRating",
     "Pin",
     "Problem",
@@ -53,6 +56,7 @@ __all__ = [
     "RateLimiter",
     "RatedCase",
     "Rating",
+    "Reading",
     "Rollout",
     "Run",
     "Scenario",

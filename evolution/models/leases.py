@@ -28,6 +28,7 @@ class Call(models.Model):
     variant = models.ForeignKey("Variant", models.CASCADE, related_name="+")
     problem = models.ForeignKey("Problem", models.CASCADE, null=True, related_name="+")
     step = models.ForeignKey("Step", models.CASCADE, null=True)
+    reading = models.ForeignKey("Reading", models.CASCADE, null=True, related_name="+")
     request = models.TextField(blank=True, db_default="", help_text="For a summary of one of the step's problems.")
     sample = models.PositiveIntegerField(default=0)
     models_used = models.CharField(max_length=100, blank=True, help_text="The keys of the models that it is calling.")

@@ -13,6 +13,7 @@ from evolution.models.scenarios import Scenario
 class Purpose(models.TextChoices):
     SEARCH = "search", "search"
     CONTINUOUS = "continuous", "continuous search"
+    DIAGNOSIS = "diagnosis", "diagnosis"
     REVISION = "revision", "revision"
     TUNING = "tuning", "tuning"
     EVIDENCE = "evidence", "evaluation"

@@ -25,7 +25,12 @@ class RunStatus(models.TextChoices):
 
 ACTIVE = ["queued", "running"]
 UNFINISHED = [*ACTIVE, "paused"]
-PURPOSES = {"reflect": Purpose.SEARCH, "tune": Purpose.TUNING, "revise": Purpose.REVISION}
+PURPOSES = {
+    "reflect": Purpose.SEARCH,
+    "tune": Purpose.TUNING,
+    "revise": Purpose.REVISION,
+    "diagnose": Purpose.DIAGNOSIS,
+}
 PUBLIC_KINDS: dict[str, str] = {
     Purpose.EVIDENCE: "evaluate",
     Purpose.MUST_PASS: "measure",
@@ -50,11 +55,14 @@ class Run(Configured):
         SCORE = "score", "scoring"
         REVISE = "revise", "revision"
         IMPORT = "import", "import"
+        DIAGNOSE = "diagnose", "diagnosis"
 
     class Phase(models.TextChoices):
         BASELINE = "baseline", "Scoring the live variant"
         SEARCH = "search", "Searching"
         EVIDENCE = "evidence", "Gathering evidence"
+        READING = "reading", "Reading sessions"
+        GROUPING = "grouping", "Grouping the mistakes"
 
     class End(models.TextChoices):
         BUDGET = "max_metric_calls", "Too few metric calls were left for another child"
@@ -70,6 +78,7 @@ class Run(Configured):
         MEASURED = "measured", "Every problem was run"
         REVISED = "revised", "The revision is proposed"
         TUNED = "tuned", "The cycle is complete"
+        DIAGNOSED = "diagnosed", "The sessions are read, and their mistakes grouped"
 
     scenario = models.ForeignKey("Scenario", models.PROTECT, related_name="runs")
     kind = models.CharField(max_length=20, choices=Kind)

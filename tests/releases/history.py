@@ -45,6 +45,7 @@ PASSWORD = "a recorded pass phrase"
 PROSE = {"summary", "notes", "warnings"}
 # These have rows only for a while. A notice would have the test's server send it.
 MAY_BE_EMPTY = {"Call", "FormRecord", "Heartbeat", "Lease", "RateLimiter", "Notice"}
+MAY_BE_EMPTY |= {"FailureMode", "FailureMode_sources", "Occurrence", "Reading"}
 # Django gives every user these, and nothing here uses them.
 MAY_BE_EMPTY |= {"User_groups", "User_user_permissions"}
 

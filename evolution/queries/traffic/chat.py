@@ -2,13 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from evolution.core.inputs import INSTRUCTING, Message, fields_of, turns_of, words_of
 from evolution.models import Trace
 
-Line = tuple[str, str]
-"""A role, and what it said."""
+
+@dataclass(frozen=True)
+class Line:
+    """A message. Two are the same if they have the same role and words."""
+
+    role: str
+    words: str
+    message: Message = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -27,18 +33,18 @@ class Exchange:
         for lines in (asked, recorded):
             if reply and lines[-1:] == reply:
                 lines.pop()
-        prompt = next((place for place, (role, _) in enumerate(recorded) if role not in INSTRUCTING), len(recorded))
+        prompt = next((place for place, line in enumerate(recorded) if line.role not in INSTRUCTING), len(recorded))
         return cls(trace.turn, [*recorded[:prompt], *_without(asked, recorded), *recorded[prompt:]], reply)
 
     @property
     def last_question(self) -> int:
-        return max((place for place, (role, _) in enumerate(self.before) if role == "user"), default=0)
+        return max((place for place, line in enumerate(self.before) if line.role == "user"), default=0)
 
     def added_to(self, previous: "Exchange") -> list[Line]:
         """Returns the messages that are new. A question that is asked again in a later turn is one of them."""
         said, own = previous.before + previous.reply, self.before[self.last_question :]
         is_same_question = own[:1] == previous.before[previous.last_question :][:1]
-        is_tool_loop = any(line in own for line in previous.reply) and own[-1][0] == "tool"
+        is_tool_loop = any(line in own for line in previous.reply) and own[-1].role == "tool"
         if self.turn == previous.turn or (is_same_question and is_tool_loop):
             return _without(self.before, said) + self.reply
         return _without(self.before[: self.last_question], said) + own + self.reply
@@ -48,12 +54,18 @@ def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[li
     """Yields what each of a session's traces adds to the chat, given the trace that comes before them."""
     previous = Exchange.of(after) if after else Exchange(0, [], [])
     for exchange in map(Exchange.of, traces):
-        yield [{"role": role, "content": words} for role, words in exchange.added_to(previous)]
+        yield [{"role": line.role, "content": line.words} for line in exchange.added_to(previous)]
         previous = exchange
 
 
+def conversation_of(trace: Trace) -> list[Message]:
+    """Returns every message that a trace holds, in order, with its reply last."""
+    exchange = Exchange.of(trace)
+    return [line.message for line in exchange.before + exchange.reply]
+
+
 def _lines(turns: list[Message]) -> list[Line]:
-    return [(turn["role"], words) for turn in turns if (words := words_of(turn))]
+    return [Line(turn["role"], words, turn) for turn in turns if (words := words_of(turn))]
 
 
 def _without(lines: list[Line], known: list[Line]) -> list[Line]:

@@ -9,7 +9,22 @@ from typing import Any
 
 from django.db.models import Case, Model, Q, QuerySet, TextField, Value, When
 
-from evolution.models import Call, Doubt, Evaluation, Judgement, Problem, Proposal, Rating, Run, Session, Step, Trace
+from evolution.models import (
+    Call,
+    Doubt,
+    Evaluation,
+    FailureMode,
+    Judgement,
+    Occurrence,
+    Problem,
+    Proposal,
+    Rating,
+    Reading,
+    Run,
+    Session,
+    Step,
+    Trace,
+)
 from evolution.models.history import ERASED
 from evolution.models.ratings import NO_TEXTS, Draw
 from evolution.models.runs import UNFINISHED
@@ -35,11 +50,18 @@ class Derived:
     trace: str = ""
     problem: str = ""
     step: str = ""
+    session: str = ""
+    """Followed by an erasure, and not by retention."""
 
     def rows(
-        self, *, traces: QuerySet[Trace], problems: Collection[int] = (), steps: Collection[int] = ()
+        self,
+        *,
+        traces: QuerySet[Trace],
+        problems: Collection[int] = (),
+        steps: Collection[int] = (),
+        sessions: Collection[int] = (),
     ) -> QuerySet[Any]:
-        links = ((self.trace, traces), (self.problem, problems), (self.step, steps))
+        links = ((self.trace, traces), (self.problem, problems), (self.step, steps), (self.session, sessions))
         found = Q(*((f"{lookup}__in", sources) for lookup, sources in links if lookup), _connector=Q.OR)
         return self.model._default_manager.filter(found)
 
@@ -57,8 +79,11 @@ DERIVED = [
     Derived("judgements", Judgement, {"feedback": ""} | NO_ERROR_TEXT, trace="trace"),
     Derived("ratings", Rating, NO_TEXTS | {"input_key": None}, trace="trace", problem="evaluation__problem"),
     Derived("draws", Draw, NO_TEXTS, trace="trace", problem="evaluation__problem"),
+    Derived("readings", Reading, {"reason": ""}, trace="trace"),
+    Derived("occurrences", Occurrence, {"description": "", "quote": ""}, trace="trace"),
+    Derived("failure_modes", FailureMode, {"name": "", "test": ""}, session="sources"),
     # An answer whose call is gone is dropped, so those in flight cannot bring the words back.
-    Derived("calls", Call, None, problem="problem", step="step"),
+    Derived("calls", Call, None, trace="reading__trace", problem="problem", step="step"),
     Derived("traces", Trace, Trace.no_body(), trace="pk"),
 ]
 

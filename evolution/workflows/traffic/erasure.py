@@ -64,7 +64,8 @@ class Erasure:
         return bool(self.session.erased_at) and not (self.problems or self.steps)
 
     def rows(self, derived: Derived) -> QuerySet[Any]:
-        return derived.rows(traces=self.session.traces.all(), problems=self.problems, steps=self.steps)
+        traces, sessions = self.session.traces.all(), [self.session.pk]
+        return derived.rows(traces=traces, problems=self.problems, steps=self.steps, sessions=sessions)
 
     def report(self) -> dict[str, Any]:
         """Counts what goes, for the page that asks first and for the audit log."""
