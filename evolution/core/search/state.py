@@ -18,11 +18,11 @@ from evolution.core.search.race import Tally
 from evolution.core.search.sampling import rng_for
 from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.scenario import Settings
+from evolution.core.spending import CHARACTERS_IN_A_TOKEN
 from evolution.core.structured import worked_examples
 from evolution.core.text import as_text, counted
 from evolution.core.tuning.moves import Space
 
-CHARACTERS_IN_A_TOKEN = 4
 FEWEST_EXAMPLES, MOST_EXAMPLES = 8, 24
 LONGEST_EXAMPLE, LONGEST_EXAMPLES = 4_000, 24_000
 

@@ -11,7 +11,7 @@ from evolution.views.plotting import Frame, Span, Tick, polyline
 
 # The title of each expense, and how one call's is shown.
 EXPENSES: dict[Expense, tuple[str, Callable[[float], str]]] = {
-    "cost": ("cost of 1,000 calls", lambda cost: Metric.COST.shown(1000 * cost)),
+    "cost": ("cost of 1,000 calls ({currency})", lambda cost: Metric.COST.shown(1000 * cost)),
     "tokens": ("tokens a call", Metric.TOKENS.shown),
     "latency_ms": ("latency", Metric.LATENCY.shown),
 }
@@ -71,11 +71,12 @@ def display_of(run: Run, tradeoffs: Tradeoffs) -> Display | None:
     named = run.scenario.variants.filter(name__in=[point.variant for point in points]).values_list("name", "pk")
     status = {name: statuses.get(pk, "") for name, pk in named}
     limit = None if run.within is None else points[0].score.value - run.within
+    titles = {each: EXPENSES[each][0].format(currency=run.settings.currency) for each in expenses}
     return Display(
         problems=points[0].score.n,
         left_out=tradeoffs.left_out,
-        titles=[EXPENSES[each][0] for each in expenses],
-        charts=[_chart(points, each, fronts[each], limit) for each in expenses if fronts[each]],
+        titles=list(titles.values()),
+        charts=[_chart(points, each, fronts[each], limit, title=titles[each]) for each in expenses if fronts[each]],
         rows=[
             Row(point, status[point.variant], [(_shown(point, each), point in fronts[each]) for each in expenses])
             for point in points
@@ -87,8 +88,10 @@ def _shown(point: Tradeoff, expense: Expense) -> str:
     return "Not known" if (value := getattr(point, expense)) is None else EXPENSES[expense][1](value)
 
 
-def _chart(points: list[Tradeoff], expense: Expense, front: list[Tradeoff], limit: float | None) -> Chart:
-    title, show = EXPENSES[expense]
+def _chart(
+    points: list[Tradeoff], expense: Expense, front: list[Tradeoff], limit: float | None, *, title: str
+) -> Chart:
+    _, show = EXPENSES[expense]
     known = [(number, point) for number, point in enumerate(points, 1) if getattr(point, expense) is not None]
     frame = Frame(height=290, top=26)
     x = frame.across([0, *(getattr(point, expense) for _, point in known)])
