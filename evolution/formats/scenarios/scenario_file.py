@@ -82,6 +82,7 @@ class _EvolutionSection(Evolution):
 class _File(Declared):
     name: Annotated[str, AfterValidator(_scenario_name)]
     components: Annotated[Any, AfterValidator(_folder_or_files)] = {}
+    log: str = ""
     evolution: _EvolutionSection = _EvolutionSection()
 
 
@@ -100,6 +101,8 @@ class ScenarioFile:
     """The keys that it gives, of those that a page could change. With no strategy, a stored scenario keeps its own."""
     page_settings: dict[str, Any] = field(default_factory=dict)
     """What was chosen on a page, if it comes from one."""
+    log: Path | None = None
+    """A file or folder of traces, which is imported whenever the scenario file is applied."""
 
 
 def read_scenario_file(path: Path) -> ScenarioFile:
@@ -149,6 +152,7 @@ class _Reader:
             keys=self.keys,
             error=self.document.error,
             notes=self.notes,
+            log=self.folder / self.file.log if self.file.log else None,
         )
 
     @contextmanager

@@ -52,6 +52,7 @@ BOOKKEEPING = re.compile(
 COLUMN_NAME = re.compile(r"[^;\t|]{0,100}")
 PLAIN_NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d.,/ ]*%?\s*|.*####[^#\n]+\s*", re.DOTALL)
 
+PLAIN_PROMPT = "Help the user with their request."
 ROWS_LOOKED_AT = 1000
 MOST_LABELS, MOST_WORDS_IN_A_SHORT_ANSWER = 200, 6
 
@@ -66,7 +67,7 @@ class Suggestion:
     notes: list[str]
 
 
-class _AnyColumn(KeyColumn):
+class AnyColumn(KeyColumn):
     """Finds a header whose names are not known."""
 
     def find_header(self, rows: Iterable[Sequence[str]]) -> tuple[int, Sequence[str]] | None:
@@ -87,7 +88,7 @@ class _AnyColumn(KeyColumn):
 def suggest(source: Path | IO[bytes], columns: Columns | None = None) -> Suggestion:
     """Suggests how to read and score a file. Given `columns`, it suggests only the scorer."""
     file, notes = UserFile.of(source), list[str]()
-    key = KeyColumn(columns.inputs, "Check the columns' names.") if columns else _AnyColumn(INPUTS)
+    key = KeyColumn(columns.inputs, "Check the columns' names.") if columns else AnyColumn(INPUTS)
     rows = usable_rows(read_rows(file, key), notes)
     if not rows:
         raise Invalid(f"{file.name}: The file holds no problems.")
@@ -191,4 +192,4 @@ def first_prompt(suggestion: Suggestion) -> str:
             return "Solve the problem, and end your reply with the answer as a number."
         case "exact":
             return "Reply with the answer alone."
-    return "Help the user with their request."
+    return PLAIN_PROMPT

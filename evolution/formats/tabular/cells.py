@@ -13,6 +13,8 @@ NOT_REPORTED = frozenset({"", "-", "–", "—", "n/a", "#n/a", "na", "null", "n
 TRUTHS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "pass", "passed", "wahr", "vrai", "verdadero"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "fail", "failed", "falsch", "faux", "falso"], False),
+    **dict.fromkeys(["up", "thumbs_up", "👍"], True),
+    **dict.fromkeys(["down", "thumbs_down", "👎"], False),
 }
 NUMBER = {
     mark: re.compile(

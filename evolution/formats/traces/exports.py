@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from evolution.core.dialects import MessageReader, is_messages
+from evolution.core.dialects.bodies import INSTRUCTION_KEYS, request_in
 from evolution.core.inputs import decoded
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.formats.tabular.cells import is_blank, to_number, to_structure
@@ -14,7 +15,7 @@ from evolution.formats.traces.span_conventions import THREADS
 from evolution.formats.traces.span_texts import whole_input, whole_output
 
 # A table whose header has one of these is a log, though it has no `session`.
-KEY_COLUMNS = ("session_id", "trace_id")
+KEY_COLUMNS = ("session_id", "trace_id", "conversation_id", "thread_id", "messages")
 OTHER_NAMES = {"session": ("session_id", "conversation_id", "thread_id"), "at": ("timestamp",)}
 NAMES_OF_PRODUCTION = ("default", "prod", PRODUCTION)
 LANGFUSE_MARKS = (("bookmarked",), ("html_path",), ("trace_id", "parent_observation_id"), ("project_id", "release"))
@@ -115,7 +116,9 @@ def _exchange(given: Any, said: Any, reader: MessageReader) -> dict[str, Any]:
 def _logged_messages(record: Record) -> dict[str, Any]:
     known: dict[str, Any] = {}
     if not record.has("transcript") and is_messages(messages := decoded(record.get("messages"))):
-        known["transcript"] = messages
+        # Anthropic, Gemini and the Responses API keep the system message beside the others.
+        system = record.first(INSTRUCTION_KEYS) if isinstance(messages, list) else None
+        known["transcript"] = request_in({"system": system, "messages": messages}) or messages
     if isinstance(usage := record.first(["message.usage"]), dict) and not record.has("tokens"):
         counts = [to_number(usage[name], ".", whole=True) for name in USAGE_PARTS if not is_blank(usage.get(name))]
         known["tokens"] = sum(counts) if counts and all(isinstance(each, int | float) for each in counts) else None

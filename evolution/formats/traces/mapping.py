@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from evolution.core.dialects import MessageReader
 from evolution.core.settings.traces import FieldMap, Paths, TraceSettings
+from evolution.core.text import digest
 from evolution.core.traffic.traces import TEXT_FIELDS, TraceReport, first_error
 from evolution.formats.tabular.cells import is_blank, to_number, to_parts, to_structure, to_texts, to_truth
 from evolution.formats.tabular.dates import to_moment
@@ -93,6 +94,9 @@ class _Reading:
             if value is not None:
                 values[field] = value
                 self.mapping.found.add(field)
+        if "session" not in values and "transcript" in values and not self.record.has("expected"):
+            # A whole conversation is a session, though nothing names it so.
+            values["session"] = self.record.first(["id", "uuid"]) or digest(self.row.value)[:16]
         if isinstance(phases := values.get("latency_ms"), dict):
             values["latency_ms"] = float(sum(Decimal(str(amount)) for amount in phases.values()))
             values.setdefault("phases", phases)

@@ -34,6 +34,8 @@ class Command(ProductCommand):
             return
         verb = "was created" if applied.created else "was updated" if applied.changed else "is unchanged"
         self.say(f"{scenario} {verb}. {live_variant(scenario)} is live.")
+        if applied.imported:
+            self.say(str(applied.imported))
         if proposal:
             self.say(f"The change waits for review at {public_address()}{proposal.get_absolute_url()}")
             if proposal.evidence_run and proposal.evidence_run.is_active:

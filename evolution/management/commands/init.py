@@ -1,6 +1,7 @@
 import os
 import re
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
+from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,18 @@ from evolution.core.requests import request_warnings
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import counted
 from evolution.formats.files import read_text
-from evolution.formats.scenarios.scenario_file import NAME_RULE, SCENARIO_NAME, read_scenario_file
-from evolution.formats.scenarios.suggestions import Suggestion, first_prompt, suggest
+from evolution.formats.scenarios.logs import NO_PROMPT, Log, read_log
+from evolution.formats.scenarios.scenario_file import NAME_RULE, SCENARIO_NAME, ScenarioFile, read_scenario_file
+from evolution.formats.scenarios.suggestions import PLAIN_PROMPT, Suggestion, first_prompt, suggest
 from evolution.management.base import ProductCommand
 from evolution.workflows.search.plans import shown_request
 
 SCENARIO_FILE, PROMPT_FILE = Path("scenario.yaml"), Path("prompt.txt")
-EXAMPLES_FILE = Path("worked_examples.jsonl")
+EXAMPLES_FILE, TOOLS_FILE = Path("worked_examples.jsonl"), Path("tools.json")
 
 
 class Command(ProductCommand):
-    help = "Looks at a data file, and writes a scenario.yaml with columns and a scorer that fit it."
+    help = "Looks at a log or a data set, and writes a scenario.yaml that fits it."
     migrates_first = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -35,6 +37,7 @@ class Command(ProductCommand):
         parser.add_argument("--model-url", metavar="URL", help="An OpenAI-compatible address.")
         parser.add_argument("--model", metavar="NAME")
         parser.add_argument("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
+        parser.add_argument("--log", action=BooleanOptionalAction, help="Say whether it is a log, in place of a guess.")
         parser.add_argument("--no-examples", action="store_true", help="Give the search no place for worked examples.")
 
     def handle(self, *, data: Path, prompt: Path | None, name: str | None, **options: Any) -> None:
@@ -46,30 +49,51 @@ class Command(ProductCommand):
         model = _endpoint(options["model_url"], options["model"], options["api_key_env"])
         if prompt:
             read_text(prompt)
+        is_log = options["log"]
+        if log := None if is_log is False else read_log(data, is_certain=bool(is_log)):
+            written = self.from_log(name, data, prompt, log, model)
+            following = f"diagnose {name}"
+        else:
+            written = self.from_data_set(name, data, prompt, model, takes_examples=not options["no_examples"])
+            following = f"optimize {name}"
+        self.say(f"Wrote {', '.join(map(str, written))}. Change any choice that is wrong, then run:")
+        self.say(f"  gepa-web apply {SCENARIO_FILE}\n  gepa-web {following}")
+        if model is None:
+            self.say(f"First name a model in {SCENARIO_FILE}, under evolution.models.")
+
+    def from_log(self, name: str, data: Path, prompt: Path | None, log: Log, model: Endpoint | None) -> list[Path]:
+        components = {"rules": prompt or PROMPT_FILE} | ({"tools": TOOLS_FILE} if log.tools else {})
+        own = {"log": data.as_posix(), "traces": log.traces}
+        files = {SCENARIO_FILE: _scenario_text(name, components, own, {"evaluate": "judge"}, model)}
+        files |= {} if prompt else {PROMPT_FILE: f"{log.prompt or PLAIN_PROMPT}\n"}
+        files |= {TOOLS_FILE: log.tools} if log.tools else {}
+        written, file = _write(files)
+        facts = {"Log": f"{counted(log.sessions, 'conversation')} in {data}. No reply is taken for a right answer."}
+        for component, path in components.items():
+            is_logged = path in written and (component == "tools" or log.prompt)
+            facts["Tools" if component == "tools" else "Prompt"] = f"{path}, from the log" if is_logged else str(path)
+        self.say(_listed(facts) + "\nIf these are examples of right answers, start again with --no-log.\n")
+        self.warn([*log.notes, *[NO_PROMPT] * (PROMPT_FILE in written and not log.prompt)])
+        if log.prompt and file.content.components["rules"].strip() != log.prompt:
+            self.warn([f"{components['rules']} differs from the log's system prompt."])
+        return written
+
+    def from_data_set(
+        self, name: str, data: Path, prompt: Path | None, model: Endpoint | None, *, takes_examples: bool
+    ) -> list[Path]:
         found = suggest(data)
         # An example's answer is sent as text, so it cannot show a tool call.
-        takes_examples = not options["no_examples"] and found.scorer != "tool_call"
+        takes_examples &= found.scorer != "tool_call"
         components = {"rules": prompt or PROMPT_FILE} | ({"examples": EXAMPLES_FILE} if takes_examples else {})
-        files = {SCENARIO_FILE: _scenario_text(name, data, components, found, model)}
-        if not (prompt or os.path.lexists(PROMPT_FILE)):
-            files[PROMPT_FILE] = f"{first_prompt(found)}\n"
-        if takes_examples and not os.path.lexists(EXAMPLES_FILE):
-            files[EXAMPLES_FILE] = ""
-        try:
-            for path, text in files.items():
-                path.write_text(text, encoding="utf-8")
-            file = read_scenario_file(SCENARIO_FILE)
-        except (Invalid, OSError):
-            for path in files:
-                path.unlink(missing_ok=True)
-            raise
+        evolution = {"data": data.as_posix(), "columns": found.columns.model_dump(), "evaluate": found.scorer}
+        files = {SCENARIO_FILE: _scenario_text(name, components, {}, evolution, model)}
+        files |= {} if prompt else {PROMPT_FILE: f"{first_prompt(found)}\n"}
+        files |= {EXAMPLES_FILE: ""} if takes_examples else {}
+        written, file = _write(files)
         self.describe(data, components, found)
         self.say(f"\nThe first request:\n{shown_request(file.settings, file.content, file.unsplit[0])}\n")
         self.warn([*found.notes, *request_warnings(file.settings, file.content, file.unsplit), *_too_few(file.unsplit)])
-        self.say(f"Wrote {', '.join(map(str, files))}. Change any choice that is wrong, then run:")
-        self.say(f"  gepa-web apply {SCENARIO_FILE}\n  gepa-web optimize {name}")
-        if model is None:
-            self.say(f"First name a model in {SCENARIO_FILE}, under evolution.models.")
+        return written
 
     def describe(self, data: Path, components: dict[str, Path], found: Suggestion) -> None:
         answers = ", ".join(found.columns.answers)
@@ -86,7 +110,24 @@ class Command(ProductCommand):
         }
         if "examples" in components:
             facts["Examples"] = f"{EXAMPLES_FILE}, to which a search may add training problems. --no-examples omits it."
-        self.say("\n".join(f"{label + ':':10}{value}" for label, value in facts.items()))
+        self.say(_listed(facts))
+
+
+def _listed(facts: Mapping[str, object]) -> str:
+    return "\n".join(f"{label + ':':10}{value}" for label, value in facts.items())
+
+
+def _write(files: dict[Path, str]) -> tuple[list[Path], ScenarioFile]:
+    """Writes those of the files that are not there yet. It takes them back if the scenario cannot then be read."""
+    new = [path for path in files if not os.path.lexists(path)]
+    try:
+        for path in new:
+            path.write_text(files[path], encoding="utf-8")
+        return new, read_scenario_file(SCENARIO_FILE)
+    except (Invalid, OSError):
+        for path in new:
+            path.unlink(missing_ok=True)
+        raise
 
 
 def _too_few(examples: list[Example]) -> list[str]:
@@ -105,19 +146,14 @@ def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> En
 
 
 def _scenario_text(
-    name: str, data: Path, components: dict[str, Path], found: Suggestion, model: Endpoint | None
+    name: str, components: dict[str, Path], own: dict[str, Any], evolution: dict[str, Any], model: Endpoint | None
 ) -> str:
-    evolution: dict[str, Any] = {
-        "data": data.as_posix(),
-        "columns": found.columns.model_dump(),
-        "evaluate": found.scorer,
-    }
-    if model:
-        evolution["models"] = {"task": model.model_dump(exclude_defaults=True)}
+    models = {"models": {"task": model.model_dump(exclude_defaults=True)}} if model else {}
     text = StringIO()
     files = {component: path.as_posix() for component, path in components.items()}
-    kinds = {"kinds": {"examples": "examples"}} if "examples" in files else {}
-    YAML().dump({"name": name, "components": files, **kinds, "evolution": evolution}, text)
+    # Each of the others is named for its kind.
+    kinds = {"kinds": others} if (others := {each: each for each in files if each != "rules"}) else {}
+    YAML().dump({"name": name, "components": files, **kinds, **own, "evolution": evolution | models}, text)
     if model is None:
         text.write('  # models:\n  #   task: {url: "https://api.openai.com/v1", model: gpt-4.1-mini, ')
         text.write("api_key_env: OPENAI_API_KEY}\n")

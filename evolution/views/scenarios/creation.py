@@ -1,6 +1,7 @@
 """The page that creates a scenario. It looks at the chosen file, and shows how it would be read and sent."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -18,8 +19,10 @@ from evolution.core.settings.editable import REFLECTION, TASK
 from evolution.core.settings.evolution import NEW_STRATEGY, Evolution, Search
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Review, Settings
+from evolution.core.settings.traces import TraceSettings
 from evolution.core.text import storable
 from evolution.core.variables import variables_wanted, with_input_columns
+from evolution.formats.scenarios.logs import NO_PROMPT, Log, read_log
 from evolution.formats.scenarios.scenario_file import NAME_RULE, SCENARIO_NAME
 from evolution.formats.scenarios.suggestions import suggest
 from evolution.queries.installation import named_models
@@ -41,11 +44,12 @@ class Preview:
     request: str = ""
     expected: str = ""
     warnings: list[str] = field(default_factory=list)
+    log: Log | None = None
 
 
 class ScenarioForm(DataSetForm):
     name = forms.RegexField(SCENARIO_NAME, error_messages={"invalid": NAME_RULE})
-    prompt = TextArea(rows=8)
+    prompt = TextArea(label="Prompt, unless the file is a log that holds it", rows=8, required=False)
     scorer = forms.ChoiceField(
         choices={"": "Choose one that fits the file"}
         | {name: scorer.description for name, scorer in SCORERS.items() if scorer.is_offered_on_pages},
@@ -68,7 +72,8 @@ class ScenarioForm(DataSetForm):
         self.fields["reflection"] = forms.ChoiceField(
             label="Model that rewrites the prompt", choices={"": "The same"} | names, required=False
         )
-        self.order_fields(["name", "prompt", "file", "task", "reflection"])
+        self.fields["file"].label = "Log or data set (CSV, JSONL, JSON or .xlsx)"
+        self.order_fields(["name", "file", "prompt", "task", "reflection"])
 
     @property
     def own_fields(self) -> list[forms.BoundField]:
@@ -83,13 +88,22 @@ class ScenarioForm(DataSetForm):
         """The values that came from a file and not from the user, which the page posts back."""
         return [(name, self.data.get(f"suggested_{name}", "")) for name in SUGGESTED]
 
+    @cached_property
+    def log(self) -> Log | None:
+        """The file as a log. Naming a column of inputs says that it is a data set."""
+        return None if self.cleaned_data.get("input_column") else read_log(self.cleaned_data["file"])
+
     @property
     def kinds(self) -> dict[str, ComponentKind]:
+        if self.log:
+            return {"tools": ComponentKind.TOOLS} if self.log.tools else {}
         return {"examples": ComponentKind.EXAMPLES} if self.cleaned_data.get("takes_examples") else {}
 
     @property
     def content(self) -> Content:
-        return Content({"rules": storable(self.cleaned_data.get("prompt", ""))} | dict.fromkeys(self.kinds, ""))
+        prompt, tools = (self.log.prompt, self.log.tools) if self.log else ("", "")
+        rules = storable(self.cleaned_data.get("prompt", "")) or prompt
+        return Content({"rules": rules} | dict.fromkeys(self.kinds, tools))
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -99,7 +113,7 @@ class ScenarioForm(DataSetForm):
     def fill_blanks(self) -> str:
         """Fills the columns and scorer that were left blank from the file, and says why it chose the scorer."""
         given = self.cleaned_data
-        if all(given.get(name) for name in SUGGESTED):
+        if self.log or all(given.get(name) for name in SUGGESTED):
             return ""
         found = suggest(given["file"], self.columns() if given.get("input_column") else None)
         values = typed(found.columns.input), typed(found.columns.expected), found.scorer
@@ -111,14 +125,16 @@ class ScenarioForm(DataSetForm):
 
     def read(self) -> tuple[Settings, list[Example], list[str]]:
         given = self.cleaned_data
-        rubric = given.get("rubric", "") if "rubric" in SCORERS[given["scorer"]].options else ""
-        scoring = Scoring(name=given["scorer"], rubric=rubric)
+        scorer = "judge" if self.log else given["scorer"]
+        scoring = Scoring(name=scorer, rubric=given.get("rubric", "") if "rubric" in SCORERS[scorer].options else "")
         evolution = Evolution(
             evaluate=scoring,
             models=Models(task=self.models[given["task"]], reflection=self.models.get(given.get("reflection", ""))),
             gepa=Search(strategy=NEW_STRATEGY, max_metric_calls=given.get("max_metric_calls", 1)),
         )
         settings = Settings(evolution=evolution, kinds=self.kinds, review=Review(self_approval=given["self_approval"]))
+        if self.log:
+            return settings.model_copy(update={"traces": TraceSettings(**self.log.traces)}), [], self.log.notes
         settings = with_input_columns(settings, self.columns().input, self.content)
         return settings, *self.examples(settings, self.content)
 
@@ -132,6 +148,8 @@ class ScenarioForm(DataSetForm):
             settings, examples, notes = self.read()
         except Invalid as error:
             return Preview(error=str(error))
+        if self.log:
+            return Preview(log=self.log, warnings=notes + [NO_PROMPT] * (not self.content.components["rules"]))
         return Preview(
             rows=len(examples),
             advice=advice,
@@ -155,7 +173,9 @@ def new_scenario(request: PageRequest) -> HttpResponse:
             advice, given = form.fill_blanks(), form.cleaned_data
             settings, examples, notes = form.read()
             variables = variables_wanted(settings, form.content)
-            if len({example.key_with(variables) for example in examples}) < FEWEST_PROBLEMS:
+            if not form.content.components["rules"]:
+                raise Invalid(NO_PROMPT if form.log else "Give a prompt.")
+            if not form.log and len({example.key_with(variables) for example in examples}) < FEWEST_PROBLEMS:
                 raise Invalid("The data set needs a problem for each of three splits, and does best with a hundred.")
             applied = create_scenario(
                 actor=request.user,
@@ -164,10 +184,13 @@ def new_scenario(request: PageRequest) -> HttpResponse:
                 examples=examples,
                 settings=settings,
                 chosen=form.chosen,
+                log=given["file"] if form.log else None,
             )
             if advice:
                 messages.info(request, f"Read {given['input_column']} as the input. {advice}")
             for warning in dict.fromkeys([*notes, *applied.warnings]):
                 messages.warning(request, warning)
-            return redirect("new_run", applied.scenario.name)
+            if applied.imported:
+                messages.success(request, str(applied.imported))
+            return redirect("sessions" if form.log else "new_run", applied.scenario.name)
     return render(request, "scenarios/new.html", {"form": form}, status=status_of(form))

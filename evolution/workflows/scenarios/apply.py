@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from django.db import transaction
 
@@ -43,9 +43,11 @@ from evolution.workflows.scenarios.settings import (
 )
 from evolution.workflows.scenarios.task_model import model_notes, propose_task_model
 from evolution.workflows.scenarios.variants import store_variant
+from evolution.workflows.traffic.imports import Imported, import_traces
 from evolution.workflows.transactions import locked
 
 ATTEMPTS = 3
+BAD_ROWS_NAMED = 5
 GAP_SECONDS = 0.02
 
 
@@ -60,6 +62,7 @@ class Applied:
     changed: bool
     proposal: Proposal | None
     warnings: list[str]
+    imported: Imported | None = None
 
 
 def apply_file(*, actor: Actor, path: Path) -> Applied:
@@ -77,7 +80,22 @@ def apply_file(*, actor: Actor, path: Path) -> Applied:
         load_redactor(file.settings)
     except Invalid as error:
         raise file.error(["traces", "redact_hook"], error) from None
-    return apply_scenario(actor=actor, file=file, source=path.name)
+    if file.log and not (file.log.exists() or Scenario.objects.filter(name=file.name).exists()):
+        raise file.error(["log"], f"There is no file {file.log}.")
+    return _with_log(actor, apply_scenario(actor=actor, file=file, source=path.name), file.log)
+
+
+def _with_log(actor: Actor, applied: Applied, log: Path | IO[bytes] | None) -> Applied:
+    """Imports a log's new traces. The scenario stands if that fails, since a log may be moved once it has been read."""
+    if log is None:
+        return applied
+    try:
+        imported = import_traces(actor=actor, scenario=applied.scenario, sources=[log])
+    except Invalid as error:
+        return replace(applied, warnings=[*applied.warnings, f"The log was not read. {error}"])
+    faults = [*imported.warnings, *map(str, imported.bad_rows[:BAD_ROWS_NAMED])]
+    changed = applied.changed or bool(imported.accepted or imported.completed)
+    return replace(applied, changed=changed, warnings=[*applied.warnings, *faults], imported=imported)
 
 
 def apply_scenario(*, actor: Actor, file: ScenarioFile, source: str, founder: User | None = None) -> Applied:
@@ -202,7 +220,14 @@ def _request_warnings(scenario: Scenario, file: ScenarioFile) -> list[str]:
 
 
 def create_scenario(
-    *, actor: User, name: str, content: Content, examples: list[Example], settings: Settings, chosen: dict[str, Any]
+    *,
+    actor: User,
+    name: str,
+    content: Content,
+    examples: list[Example],
+    settings: Settings,
+    chosen: dict[str, Any],
+    log: IO[bytes] | None = None,
 ) -> Applied:
     """Creates a scenario from the web form, on which the `chosen` settings were given. Its creator is its admin."""
     require_may_create(actor)
@@ -215,7 +240,7 @@ def create_scenario(
         error=lambda _keys, cause: Invalid(str(cause)),
         page_settings=chosen,
     )
-    return apply_scenario(actor=actor, file=file, source="a page", founder=actor)
+    return _with_log(actor, apply_scenario(actor=actor, file=file, source="a page", founder=actor), log)
 
 
 def _state(scenario: Scenario, sizes: dict[str, int]) -> dict[str, object]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from django.db.models import QuerySet
 
 from evolution.core.audit import AuditAction
-from evolution.core.errors import Invalid, Stale, TooLarge
+from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Example, Split, assign_splits
 from evolution.core.roles import Permission
 from evolution.core.templates import listed
@@ -181,6 +181,8 @@ class ConversionPlan:
     """What some traces would make."""
 
     traces: int
+    sampled: int
+    """How many of them were looked at. Of very many, that is a random sample of their sessions."""
     ready: list[Example]
     unanswered: list[Trace]
     """Those that lack only an answer which the scorer can go by."""
@@ -192,11 +194,12 @@ class ConversionPlan:
 
     @property
     def repeated(self) -> int:
-        return self.traces - len(self.ready) - len(self.unanswered) - self.without_input - len(self.missing)
+        return self.sampled - len(self.ready) - len(self.unanswered) - self.without_input - len(self.missing)
 
     @property
     def left_out(self) -> str:
         causes = {
+            f"beyond a random sample of {self.sampled:,}": self.traces - self.sampled,
             "with an input that is repeated, in use or retired": self.repeated,
             "with no input": self.without_input,
             "with no answer that the scorer could go by": len(self.unanswered),
@@ -226,9 +229,8 @@ def plan_conversion(
     Failing that, the answer is a rater's correction, the trace's expected answer, or the output of a trace that passed
     if the scorer needs one. It is never an output that a person has failed for that input.
     """
-    scoring, found = scenario.settings.evolution.evaluate, list(traces[: MOST_TRACES_TAKEN + 1])
-    if len(found) > MOST_TRACES_TAKEN:
-        raise TooLarge(f"That is over {MOST_TRACES_TAKEN:,} traces. Narrow the filter.")
+    scoring, sample = scenario.settings.evolution.evaluate, traces.order_by("session__tiebreaker", "id")
+    found = sorted(sample[:MOST_TRACES_TAKEN], key=lambda each: each.pk)
     needed, with_input = needed_variables(scenario, scenario.settings), [each for each in found if each.input.strip()]
     answered: list[Example] = []
     corrected: list[Example] = []
@@ -258,7 +260,8 @@ def plan_conversion(
         {stock.key_of(each): each for each in sorted(fresh, key=lambda each: each.digest in by_raters)}.values()
     )
     return ConversionPlan(
-        traces=len(found),
+        traces=traces.count(),
+        sampled=len(found),
         ready=[each for each in fresh if each.digest not in unanswered],
         unanswered=[unanswered[each.digest][1] for each in fresh if each.digest in unanswered],
         corrected=[each for each in fresh if each.digest in by_raters],

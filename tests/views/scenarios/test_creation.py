@@ -1,3 +1,5 @@
+import json
+
 from django.core.files.uploadedfile import SimpleUploadedFile
 from pytest_django.asserts import assertContains
 
@@ -36,3 +38,14 @@ def test_an_upload_keeps_a_field_that_the_scenarios_messages_use(apply, admin, p
     form = {"file": SimpleUploadedFile("chats.jsonl", line), "split": "train"}
     pages(admin).post("/scenarios/quiz/problems/upload/", form)
     assert scenario.problems.get(expected="Ho").input == '{"messages": [{"role": "user", "content": "Hi"}]}'
+
+
+def test_a_log_needs_no_prompt_columns_or_answers(pages, reviewer, named_models):
+    turns = [("system", "Be brief."), ("user", "Where is it?"), ("assistant", "Lost.")]
+    line = json.dumps({"id": 1, "thumb": False, "messages": [{"role": r, "content": text} for r, text in turns]})
+    for headers in ({"HX-Request": "true", "HX-Target": "reading"}, None):
+        log = SimpleUploadedFile("log.jsonl", line.encode())
+        assertContains(post(pages(reviewer), headers=headers, file=log, prompt=""), "Be brief." if headers else "1 new")
+    scenario = Scenario.objects.get()
+    assert scenario.variants.get().components == {"rules": "Be brief."}
+    assert (scenario.sessions.get().passed, scenario.problems.count()) == (False, 0)

@@ -2,9 +2,17 @@ import pytest
 
 from evolution.core.errors import Stale
 from evolution.core.problems import Example, Split
+from evolution.models import SYSTEM, Trace
 from evolution.queries.review.evidence import evidence_for
-from evolution.workflows.scenarios.curation import add_problems, correct_problem, retire_problem, set_must_pass
+from evolution.workflows.scenarios.curation import (
+    add_problems,
+    correct_problem,
+    problems_from_traces,
+    retire_problem,
+    set_must_pass,
+)
 from evolution.workflows.search.measurements import score_proposal
+from evolution.workflows.traffic.traces import record_traces
 from tests.support.quiz import problems
 from tests.support.scenarios import approve, finish, propose
 
@@ -59,3 +67,11 @@ def test_a_must_pass_problem_with_no_score_blocks_until_it_is_scored(scenario, r
         approve(proposal, reviewer, override="")
     run = finish(score_proposal(actor=reviewer, proposal=proposal))
     assert (run.metric_calls + run.test_calls, approve(proposal, reviewer).status) == (1, "approved")
+
+
+def test_a_large_log_gives_a_sample_of_problems(scenario, reviewer, monkeypatch):
+    monkeypatch.setattr("evolution.workflows.scenarios.curation.MOST_TRACES_TAKEN", 4)
+    reports = [{"session": f"s{n}", "input": f"Served {n}", "expected": "yes"} for n in range(9)]
+    record_traces(actor=SYSTEM, scenario=scenario, reports=reports)
+    made = problems_from_traces(actor=reviewer, scenario=scenario, traces=Trace.objects.all(), split=None)
+    assert (made.added, made.plan.traces, made.plan.repeated) == (4, 9, 0)
