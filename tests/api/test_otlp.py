@@ -123,6 +123,20 @@ def test_a_late_span_keeps_a_late_score_and_an_erasure(send, scenario, admin):
     assert list(Trace.objects.values_list("passed", "input", "output")) == [(False, "", "")]
 
 
+def test_a_long_trace_takes_its_passages_along_when_a_late_span_names_its_session(send, scenario):
+    asked = "Where is my parcel, which was due last week?\n" * 100
+    for number, session in enumerate(("first", "first", "second")):
+        send(
+            chat(2, "Hello", "Hi", trace=f"{number + 1:032x}"),
+            span(1, {"session.id": session}, trace=f"{number + 1:032x}"),
+        )
+    send(chat(2, asked, "In Leeds."), span(3, {"session.id": "first"}))
+    assert scenario.sessions.get(key="first").passages.exists()
+    send(span(1, {"gepa.session": "second"}))
+    assert Trace.objects.get(trace_id=TRACE, session__key="second").input == asked
+    assert not scenario.sessions.get(key="first").passages.exists()
+
+
 def test_tokens_that_the_first_release_summed_still_count_after_a_late_span(send):
     send(span(1, {}))
     Trace.objects.update(spans=Trace.objects.get().spans | {"tokens": 7})

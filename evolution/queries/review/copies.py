@@ -1,6 +1,7 @@
 """Problems and customers' words that a change copies into the prompt."""
 
 from collections import Counter
+from operator import attrgetter
 
 from django.db.models import Q
 
@@ -12,6 +13,7 @@ from evolution.models import Problem, Step, Trace, Variant
 # An answer that many problems share is a label, which a prompt may legitimately name.
 MOST_SHARING_AN_ANSWER = 2
 # A search made these from traffic, and no person put them in a split.
+TEXTS_OF_A_TRACE = attrgetter("input", "variables", "expected", "output", "transcript", "feedback")
 UNPICKED = Q(origin=Problem.Origin.TRAFFIC, is_curated=False, in_train=False, in_validation=False, in_test=False)
 
 
@@ -46,14 +48,12 @@ def copied_traffic(before: Variant, after: Variant) -> int:
     scenario = after.scenario
     problems = scenario.problems.filter(UNPICKED).values_list("input", "extra", "expected")
     read = Step.sources.through.objects.filter(step__run__scenario=scenario).values("trace")
-    traces = Trace.objects.filter(pk__in=read).values_list(
-        "input", "variables", "expected", "output", "transcript", "feedback"
-    )
+    traces = map(TEXTS_OF_A_TRACE, Trace.objects.filter(pk__in=read).iterator(100))
     # The agent's own sentences are fair to quote, but the details in them are the customer's.
     copied = {
         text
-        for rows in (problems, traces)
-        for text, variables, *replies in rows.iterator()
+        for rows in (problems.iterator(), traces)
+        for text, variables, *replies in rows
         if added.copies([text, variables]) or added.copies_identifier(replies)
     }
     return (

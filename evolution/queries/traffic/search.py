@@ -34,7 +34,7 @@ def mentions(text: str) -> Q:
         Trace.objects.alias(**aliases).filter(found_in(*aliases)),
         Passage.objects.filter(found_in("text")),
     )
-    return Q(Exists(traces.filter(session=OuterRef("pk")))) | Exists(passages.filter(session=OuterRef("pk")))
+    return Q(*(Exists(rows.filter(session=OuterRef("pk"))) for rows in (traces, passages)), _connector=Q.OR)
 
 
 def is_tagged(tag: str) -> Exists:

@@ -15,6 +15,7 @@ from evolution.core.problems import Example
 from evolution.core.traffic.passages import CLOSE, OPEN
 from evolution.models import SYSTEM, Problem, Trace
 from evolution.models.traces import Passage
+from evolution.queries.review.copies import copied_traffic
 from evolution.workflows.scenarios.problems import store_problem
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.retention import drop_old_texts
@@ -120,6 +121,16 @@ def test_retention_keeps_only_the_passages_of_the_turns_that_it_keeps(scenario):
     drop_old_texts(scenario)
     assert read_back()[4] == (traces[4]["input"], traces[4]["transcript"])
     assert "user-6-said" not in stored()
+
+
+def test_the_copying_check_reads_the_history_of_a_turn_that_a_search_read(scenario):
+    traces = list(chat(4))
+    traces[3]["transcript"][2] = {"role": "tool", "content": "Write to jo@example.org. " * 20}
+    report(scenario, *traces[:3], traces[3] | {"passed": False, "expected": "ants"})
+    search(scenario)
+    Problem.objects.filter(origin="traffic").update(input="Another input", extra={})
+    proposal = propose(scenario, "Write to jo@example.org.")
+    assert copied_traffic(proposal.replaces, proposal.variant) == 1
 
 
 def test_the_migration_abridges_stored_conversations(scenario):
