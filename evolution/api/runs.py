@@ -1,15 +1,17 @@
 from ninja import Body as InBody
-from ninja import Router
-from pydantic import Field
+from ninja import Query, Router
+from pydantic import BaseModel, Field
 
-from evolution.api.base import ApiRequest, Body
+from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
 from evolution.core.spending import CostEstimate
 from evolution.models import Run
 from evolution.queries.estimates import Estimates
 from evolution.queries.people.access import readable, scenario_for
+from evolution.queries.scenarios.listing import ResultFilter, RunFilter
 from evolution.schemas.proposals import ProposalDocument, proposal_document
-from evolution.schemas.runs import RunDocument, run_document
+from evolution.schemas.runs import ListedRun, ResultDocument, RunDocument, listed_run, result_documents, run_document
 from evolution.schemas.spending import SpendDocument, spend_document
+from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.generations import Generation, start_generation
 from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.points import propose_point
@@ -34,6 +36,19 @@ def start(request: ApiRequest, name: str, body: InBody[NewRun] = NewRun()) -> Ru
     """Queues a search for a worker."""
     scenario, options = scenario_for(request.auth, name), SearchOptions.asked(**body.model_dump(exclude={"seed"}))
     return run_document(start_search(actor=request.auth, scenario=scenario, seed=body.seed, options=options))
+
+
+class RunList(BaseModel):
+    runs: list[ListedRun]
+    next_page: int | None
+
+
+@router.get("/scenarios/{name}/runs", response=RunList)
+def list_runs(request: ApiRequest, name: str, filters: Query[RunFilter], paging: Query[Paging]) -> RunList:
+    scenario = scenario_for(request.auth, name)
+    refuse_unknown_filters(request, RunFilter.model_fields)
+    runs, next_page = paging.of(filters.runs(scenario))
+    return RunList(runs=list(map(listed_run, runs)), next_page=next_page)
 
 
 class Rescore(Body):
@@ -64,6 +79,21 @@ def rescore(request: ApiRequest, name: str, body: Rescore) -> Generation:
 @router.get("/runs/{int:id}", response=RunDocument)
 def get_run(request: ApiRequest, id: int) -> RunDocument:
     return run_document(readable(request.auth, Run, id))
+
+
+class ResultList(BaseModel):
+    results: list[ResultDocument]
+    next_page: int | None
+
+
+@router.get("/runs/{int:id}/results", response=ResultList)
+def list_results(request: ApiRequest, id: int, filters: Query[ResultFilter], paging: Query[Paging]) -> ResultList:
+    """Lists results, oldest first. Whoever lists a test problem's is recorded as having seen it, as on a page."""
+    run = readable(request.auth, Run, id)
+    refuse_unknown_filters(request, ResultFilter.model_fields)
+    results, next_page = paging.of(filters.results(run))
+    record_test_exposure(request.auth, (each.problem for each in results))
+    return ResultList(results=result_documents(run, results), next_page=next_page)
 
 
 class ChosenPoint(Body):

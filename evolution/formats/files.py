@@ -27,15 +27,16 @@ class OtherKindOfFile(Unreadable):
     """The file may be valid, but it does not hold what was asked for."""
 
 
-def read_text(path: Path, *, exactly: bool = False) -> str:
+def read_text(source: Path | IO[bytes], *, exactly: bool = False) -> str:
     """Reads a UTF-8 file. `exactly` keeps the byte-order mark and line endings, so it can be written back as is."""
+    file = UserFile.of(source)
     try:
-        return path.read_bytes().decode() if exactly else path.read_text(encoding="utf-8-sig")
+        with file.binary() as stream:
+            text = stream.read().decode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"{path}, line {line}", NOT_UTF8) from None
-    except OSError as error:
-        raise Unreadable(str(path), f"{error.strerror}.") from None
+        raise Unreadable(file.line(line), NOT_UTF8) from None
+    return text if exactly else re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
 def has_undecoded_bytes(text: str) -> bool:

@@ -1,10 +1,14 @@
 """Searches and tuning cycles as JSON."""
 
+from datetime import datetime
+from typing import Any
+
 from pydantic import BaseModel
 
 from evolution.core.content import ParameterValue
+from evolution.core.problems import Split
 from evolution.core.tuning.values import Projections
-from evolution.models import Doubt, Run
+from evolution.models import Doubt, Evaluation, Purpose, Run
 from evolution.queries.search.story import FoundMode, chapter_of
 from evolution.queries.search.tradeoffs import Tradeoff, search_tradeoffs
 from evolution.queries.traffic.metrics import VariantMetrics
@@ -164,6 +168,67 @@ def run_document(run: Run) -> RunDocument:
             for each in Doubt.objects.open().filter(step__run=run).select_related("problem")
         ],
     )
+
+
+class ListedRun(BaseModel):
+    id: int
+    kind: str
+    status: str
+    reason: str | None
+    started_by: str
+    created_at: datetime
+    finished_at: datetime | None
+    max_metric_calls: int
+    metric_calls: int
+    start_score: float | None
+    best_score: float | None
+    best: str
+    proposal: int | None
+
+
+def listed_run(run: Run) -> ListedRun:
+    derived = {"kind": run.public_kind, "reason": run.end or None, "best": run.best.name, "proposal": run.proposal_id}
+    return ListedRun.model_validate(vars(run) | derived)
+
+
+class ResultDocument(BaseModel, use_attribute_docstrings=True):
+    """One variant's output and score on one problem."""
+
+    id: int
+    variant: str
+    problem: int
+    split: Split | None
+    """As the run had it. Null for an input that came from traffic or a trial."""
+    input: str
+    expected: str
+    variables: dict[str, Any]
+    sample: int
+    """Counts the times that this variant was run on this problem, from 0."""
+    output: str
+    score: float | None
+    """Null if there is an `error`."""
+    scores: dict[str, float | None]
+    feedback: str
+    error: str
+    transcript: list[dict[str, Any]]
+    latency_ms: float | None
+    tokens: int | None
+    cost: float | None
+    reused: bool
+    """Whether another run paid for it."""
+
+
+def result_documents(run: Run, evaluations: list[Evaluation]) -> list[ResultDocument]:
+    splits = {} if run.purpose == Purpose.TRIAL else {pk: split for split in Split for pk in run.splits.get(split, ())}
+    return [
+        ResultDocument.model_validate(
+            vars(each)
+            | {"variant": each.variant.name, "problem": each.problem_id, "split": splits.get(each.problem_id)}
+            | {"input": each.problem.input, "expected": each.problem.expected, "variables": each.problem.extra}
+            | {"reused": each.run_id != run.pk}
+        )
+        for each in evaluations
+    ]
 
 
 class CandidateDocument(BaseModel):

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.contrib.auth.views import redirect_to_login
 from django.db import InterfaceError, OperationalError
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.deprecation import MiddlewareMixin
@@ -113,7 +113,10 @@ class PageMiddleware(LoginRequiredMiddleware):
         return _refusal_page(request, refusal) if (refusal := refusal_for(error)) else None
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
-        if request.method == "GET" and "text/html" in request.headers.get("Accept", "") and response.status_code == 405:
+        is_browsing = request.method == "GET" and "text/html" in request.headers.get("Accept", "")
+        if f"{request.path_info}/".startswith("/api/"):
+            response = _in_json(request, response)
+        elif is_browsing and response.status_code == 405:
             allowed, response = response["Allow"], _refusal_page(request, FormOnly("This address only takes a form."))
             response["Allow"] = allowed
         elif request.method == "GET" and _is_page(response) and not _is_for_fragment(request):
@@ -123,6 +126,18 @@ class PageMiddleware(LoginRequiredMiddleware):
         # The Back button must not bring up a decision that is no longer there to take.
         response.setdefault("Cache-Control", "no-store")
         return push_url(response, False) if response.status_code >= 400 else response
+
+
+def _in_json(request: HttpRequest, response: HttpResponse) -> HttpResponse:
+    """Replaces Django's own answer to a request that reached no route of the API."""
+    if response.status_code not in (403, 404, 405) or response["Content-Type"].startswith("application/json"):
+        return response
+    missing = f"There is no route {request.method} {request.path}."
+    if response.status_code == 405:
+        allowed = ", ".join(sorted(response["Allow"].split(", ")))
+        body = {"detail": f"{missing} This address takes {allowed}.", "code": "no_route"}
+        return JsonResponse(body, status=405, headers={"Allow": allowed})
+    return JsonResponse({"detail": f"{missing} /api/v1/openapi.json lists them.", "code": "no_route"}, status=404)
 
 
 class FormOnly(Refusal):

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from evolution.core.errors import Invalid
+from evolution.core.scorers import Scoring
 from evolution.core.settings.scenario import Settings
 
 TASK, REFLECTION, JUDGE, ALTERNATIVES = (
@@ -56,6 +57,14 @@ def value_at(settings: BaseModel, key: str) -> Any:
     for name in key.split("."):
         value = getattr(value, name, None)
     return value
+
+
+def has_editable_scorer(settings: Settings) -> bool:
+    """Says whether the scorer is one that a page could have chosen: it offers it, and knows no option but a rubric."""
+    scoring = settings.evolution.evaluate
+    if not (isinstance(scoring, Scoring) and scoring.scorer and scoring.scorer.is_offered_on_pages):
+        return False
+    return scoring.model_dump(exclude_defaults=True).keys() <= {"name", "rubric"}
 
 
 def keys_given(file: BaseModel) -> list[str]:

@@ -71,6 +71,8 @@ class Declared(Section):
 class Settings(Declared):
     evolution: Evolution = Evolution()
     folder: str = ""
+    sent: dict[str, Any] = {}
+    """What a program last sent through the API for each key that a page may change, with models by their names."""
     generation: int = 0
     """How many times people have set the stored scores aside."""
     input_columns: str | list[str] = "input"

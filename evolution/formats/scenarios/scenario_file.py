@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import IO, Annotated, Any, Self
 
 from pydantic import AfterValidator, RootModel, model_validator
 
@@ -26,8 +26,8 @@ from evolution.core.text import storable
 from evolution.core.variables import tools_in, variables_kept, variables_of, with_input_columns
 from evolution.formats.files import read_text
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples, to_examples
-from evolution.formats.scenarios.reef import adapt_reef_file
-from evolution.formats.scenarios.yaml_document import Keys, YamlDocument
+from evolution.formats.scenarios.reef import Adapted, adapt_reef_file
+from evolution.formats.scenarios.yaml_document import Document, Keys, YamlDocument
 from evolution.formats.tabular.rows import Row
 
 SCENARIO_NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
@@ -38,7 +38,7 @@ SPLIT_KEYS = {Split.TRAIN: "train", Split.VALIDATION: "tasks", Split.TEST: "test
 VERBATIM = frozenset({"api_key_env", "headers_env", "rubric", "pattern", "description", "redact"})
 
 
-def _is_clutter(part: str) -> bool:
+def is_clutter(part: str) -> bool:
     return part in ("__pycache__", "node_modules", MANIFEST_NAME) or (
         part.startswith(".") and part not in AGENT_FOLDERS
     )
@@ -79,6 +79,9 @@ class _EvolutionSection(Evolution):
         return self
 
 
+EVOLUTION_KEYS = tuple(_EvolutionSection.model_fields)
+
+
 class _File(Declared):
     name: Annotated[str, AfterValidator(_scenario_name)]
     components: Annotated[Any, AfterValidator(_folder_or_files)] = {}
@@ -103,20 +106,25 @@ class ScenarioFile:
     """What was chosen on a page, if it comes from one."""
     log: Path | None = None
     """A file or folder of traces, which is imported whenever the scenario file is applied."""
+    replaces: Sequence[str] = ()
+    """Further keys that it sets, and that a page may change afterwards."""
+
+    @property
+    def given(self) -> list[str]:
+        return [*self.keys, *self.replaces]
 
 
 def read_scenario_file(path: Path) -> ScenarioFile:
-    return _Reader(path).read()
+    document = YamlDocument(path)
+    reef = adapt_reef_file(document, keys=_File.model_fields, evolution_keys=EVOLUTION_KEYS)
+    file = ScenarioReader(document, path.parent, reef).read()
+    return replace(file, settings=file.settings.model_copy(update={"folder": str(path.parent.resolve())}))
 
 
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self.folder = path.parent
-        self.document = YamlDocument(path)
-        self.reef = adapt_reef_file(
-            self.document, keys=_File.model_fields, evolution_keys=_EvolutionSection.model_fields
-        )
-        self.file = self.document.parse(_File, verbatim=VERBATIM)
+class ScenarioReader:
+    def __init__(self, document: Document, folder: Path, reef: Adapted) -> None:
+        self.document, self.folder, self.reef = document, folder, reef
+        self.file = document.parse(_File, verbatim=VERBATIM)
         self.keys = keys_given(self.file)
         self.fields_needed, self.variables = set[str](), set[str]()
         self.notes = list(self.reef.notes)
@@ -162,6 +170,12 @@ class _Reader:
         except Invalid as error:
             raise self.document.error(keys, error) from None
 
+    def opened(self, path: Path) -> Path | IO[bytes]:
+        return path
+
+    def paths_under(self, folder: Path) -> list[Path]:
+        return [path for path in folder.rglob("*") if path.is_file()]
+
     def components(self) -> dict[str, str]:
         given = self.file.components
         if isinstance(given, str):
@@ -175,12 +189,12 @@ class _Reader:
         for name, path in paths.items():
             with self.at("components", name):
                 check_component_name(name)
-                components[name] = storable(read_text(path, exactly=isinstance(given, str)))
+                components[name] = storable(read_text(self.opened(path), exactly=isinstance(given, str)))
         return components
 
     def files_under(self, folder: Path) -> dict[str, Path]:
-        names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
-        files = {name.as_posix(): folder / name for name in names if not any(map(_is_clutter, name.parts))}
+        names = (path.relative_to(folder) for path in sorted(self.paths_under(folder)))
+        files = {name.as_posix(): folder / name for name in names if not any(map(is_clutter, name.parts))}
         if not files:
             cause = f"{folder} is not a folder with files in it. For one file, write `rules: {folder.name}`."
             raise self.document.error(["components"], cause)
@@ -213,11 +227,11 @@ class _Reader:
             values["evolution"]["gepa"]["strategy"] = NEW_STRATEGY
         if prompt_file := self.file.evolution.gepa.reflection_prompt:
             with self.at("evolution", "gepa", "reflection_prompt"):
-                prompt = storable(read_text(self.folder / prompt_file))
+                prompt = storable(read_text(self.opened(self.folder / prompt_file)))
                 if "{text}" not in prompt or "{examples}" not in prompt:
                     raise Invalid(f"{prompt_file} must hold both {{text}} and {{examples}}.")
             values["evolution"]["gepa"]["reflection_prompt"] = prompt
-        return Settings(**values, folder=str(self.folder.resolve()))
+        return Settings(**values)
 
     def examples(self, key: str) -> list[Example]:
         evolution = self.file.evolution
@@ -225,11 +239,14 @@ class _Reader:
         reading = replace(Reading.for_scorer(evolution.columns, evolution.evaluate), check=self.check, notes=self.notes)
         reading = replace(reading, reader=MessageReader(self.variables))
         if isinstance(source, list):
-            rows = (Row(self.document.place(["evolution", key, n]), value) for n, value in enumerate(source))
-            return to_examples(rows, reading)
-        if not (self.folder / source).is_file():
-            raise self.document.error(["evolution", key], f"There is no file {self.folder / source}.")
-        return read_examples(self.folder / source, reading)
+            return to_examples(self.rows(key, source), reading)
+        with self.at("evolution", key):
+            if isinstance(file := self.opened(self.folder / source), Path) and not file.is_file():
+                raise Invalid(f"There is no file {file}.")
+        return read_examples(file, reading)
+
+    def rows(self, key: str, values: list[Any]) -> Iterator[Row]:
+        return (Row(self.document.place(["evolution", key, n]), value) for n, value in enumerate(values))
 
 
 class _Models(RootModel[dict[str, Endpoint]]):

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import IO, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
@@ -24,12 +24,76 @@ MAX_VALUES = 1_000_000
 LONGEST_FILE = 2_000_000
 
 
-class YamlDocument:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class Document:
+    """Plain values, such as a request's, with errors that point at a key."""
+
+    reads_environment = False
+
+    def __init__(self, loaded: Any) -> None:
+        self.loaded = loaded
+
+    def place(self, keys: Keys) -> str:
+        return ".".join(map(str, keys)) or "The body"
+
+    def error(self, keys: Keys, cause: object) -> Invalid:
+        return Invalid(f"{self.place(keys)}: {cause}")
+
+    def parse(self, schema: type[Schema], *, verbatim: frozenset[str]) -> Schema:
+        """Reads ${NAME} from the environment, except in lists of rows and under the `verbatim` keys."""
+        try:
+            return schema.model_validate(self._plain(self.loaded, (), verbatim, expand=True))
+        except ValidationError as error:
+            raise self._first_error(error, schema) from None
+
+    def _plain(self, value: Any, keys: Keys, verbatim: frozenset[str], *, expand: bool) -> Any:
+        match value:
+            case dict():
+                return {
+                    str(key): self._plain(item, (*keys, key), verbatim, expand=expand and key not in verbatim)
+                    for key, item in value.items()
+                    if item is not None
+                }
+            case list():
+                return [self._plain(item, (*keys, n), verbatim, expand=False) for n, item in enumerate(value)]
+            case str():
+                return storable(self._expanded(value, keys) if expand else value)
+            case datetime.date():
+                return value.isoformat()
+        return value
+
+    def _expanded(self, text: str, keys: Keys) -> str:
+        for name in VARIABLE.findall(text):
+            if not self.reads_environment:
+                raise self.error(keys, f"Only files on the server can read its ${{{name}}}. Give the value itself.")
+            if name not in os.environ:
+                raise self.error(keys, f"The environment variable {name} is not set.")
+        return VARIABLE.sub(lambda match: os.environ[match[1]], text)
+
+    def _first_error(self, error: ValidationError, schema: type[BaseModel]) -> Invalid:
+        # A misspelt key is the usual reason for a missing one, so it is reported first.
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        keys = fault["loc"]
+        match fault["type"]:
+            case "extra_forbidden":
+                return self.error(keys, f"Unknown key. {suggestion(str(keys[-1]), _keys_at(schema, keys[:-1]))}")
+            case "missing":
+                return self.error(keys, "This key is required.")
+            case "model_type" | "dict_type":
+                return self.error(keys, "This should hold keys with values.")
+            case "literal_error" | "enum" if isinstance(fault["input"], str):
+                choices = re.findall("'(.*?)'", fault["ctx"]["expected"])
+                return self.error(keys, f"{fault['input']!r} is not known. {suggestion(fault['input'], choices)}")
+        cause = fault["msg"].removeprefix("Value error, ")
+        return self.error(keys, cause if cause.endswith((".", "?")) else f"{cause}.")
+
+
+class YamlDocument(Document):
+    def __init__(self, source: Path | IO[bytes], *, reads_environment: bool = True) -> None:
+        self.path = path = source if isinstance(source, Path) else Path(source.name)
+        self.reads_environment = reads_environment
         self.moved: dict[tuple[str, ...], Keys] = {}
         """Where the file has each value that stands elsewhere in `loaded`, in the order of the moves."""
-        text = read_text(path)
+        text = read_text(source)
         if len(text) > LONGEST_FILE:
             raise Invalid(f"{path}: It has over {LONGEST_FILE:,} characters. Put long lists of problems in data files.")
         try:
@@ -58,56 +122,6 @@ class YamlDocument:
                 line, node = found[0].start_mark.line, found[1]
         path = ".".join(map(str, keys))
         return f"{self.path}, line {line + 1}" + (f" ({path})" if path else "")
-
-    def error(self, keys: Keys, cause: object) -> Invalid:
-        return Invalid(f"{self.place(keys)}: {cause}")
-
-    def parse(self, schema: type[Schema], *, verbatim: frozenset[str]) -> Schema:
-        """Reads ${NAME} from the environment, except in lists of rows and under the `verbatim` keys."""
-        try:
-            return schema.model_validate(self._plain(self.loaded, (), verbatim, expand=True))
-        except ValidationError as error:
-            raise self._first_error(error, schema) from None
-
-    def _plain(self, value: Any, keys: Keys, verbatim: frozenset[str], *, expand: bool) -> Any:
-
-        match value:
-            case dict():
-                return {
-                    str(key): self._plain(item, (*keys, key), verbatim, expand=expand and key not in verbatim)
-                    for key, item in value.items()
-                    if item is not None
-                }
-            case list():
-                return [self._plain(item, (*keys, n), verbatim, expand=False) for n, item in enumerate(value)]
-            case str():
-                return storable(self._expanded(value, keys) if expand else value)
-            case datetime.date():
-                return value.isoformat()
-        return value
-
-    def _expanded(self, text: str, keys: Keys) -> str:
-        for name in VARIABLE.findall(text):
-            if name not in os.environ:
-                raise self.error(keys, f"The environment variable {name} is not set.")
-        return VARIABLE.sub(lambda match: os.environ[match[1]], text)
-
-    def _first_error(self, error: ValidationError, schema: type[BaseModel]) -> Invalid:
-        # A misspelt key is the usual reason for a missing one, so it is reported first.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        keys = fault["loc"]
-        match fault["type"]:
-            case "extra_forbidden":
-                return self.error(keys, f"Unknown key. {suggestion(str(keys[-1]), _keys_at(schema, keys[:-1]))}")
-            case "missing":
-                return self.error(keys, "This key is required.")
-            case "model_type" | "dict_type":
-                return self.error(keys, "This should hold keys with values.")
-            case "literal_error" | "enum" if isinstance(fault["input"], str):
-                choices = re.findall("'(.*?)'", fault["ctx"]["expected"])
-                return self.error(keys, f"{fault['input']!r} is not known. {suggestion(fault['input'], choices)}")
-        cause = fault["msg"].removeprefix("Value error, ")
-        return self.error(keys, cause if cause.endswith((".", "?")) else f"{cause}.")
 
 
 def _size(node: Node | None, known: dict[Node | None, int]) -> int:

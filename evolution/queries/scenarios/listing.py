@@ -1,15 +1,18 @@
-"""The filters by which the API lists a scenario's traces, problems and variants, newest first."""
+"""The filters by which the API lists a scenario's traces, problems, variants, runs and results."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from django.db.models import Q, QuerySet
 from django.utils.timezone import is_aware, make_aware
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from evolution.core.problems import Split
 from evolution.core.text import storable
-from evolution.models import Problem, Scenario, Trace, Variant
+from evolution.models import Evaluation, Problem, Run, Scenario, Trace, Variant
+from evolution.models.runs import PUBLIC_KINDS, RunStatus
+from evolution.queries.people.access import variant_named
+from evolution.queries.search.tradeoffs import variants_of
 from evolution.queries.traffic.search import is_tagged, mentions
 
 OUTCOMES = {"passed": True, "failed": False, "unscored": None}
@@ -95,3 +98,37 @@ class VariantFilter(_Filter):
         if self.status:
             found = found.filter(pk__in=[pk for pk, status in statuses.items() if status == self.status])
         return found.prefetch_related("parent_links__parent").order_by("-id")
+
+
+class RunFilter(_Filter):
+    status: RunStatus | None = None
+    kind: Literal["reflect", "tune", "revise", "import", "evaluate", "measure", "ablate", "trial"] | None = None
+
+    def runs(self, scenario: Scenario) -> QuerySet[Run]:
+        found = scenario.runs.filter(status=self.status) if self.status else scenario.runs.all()
+        if self.kind:
+            purposes = [purpose for purpose, kind in PUBLIC_KINDS.items() if kind == self.kind]
+            found = found.filter(Q(kind=self.kind) | Q(purpose__in=purposes))
+        return found.select_related("best")
+
+
+class ResultFilter(_Filter):
+    variant: str | None = None
+    split: Split | None = None
+    """As the run had it. Results on test problems are listed only for `test`, or for a `problem`."""
+    problem: Annotated[int, Field(ge=1, lt=2**63)] | None = None
+
+    def results(self, run: Run) -> QuerySet[Evaluation]:
+        """Lists the results that a run paid for, and the stored scores of its variants that it could use instead."""
+        problems = [pk for split in Split for pk in run.splits.get(split, ())]
+        stored = Q(setup=run.setup_id, variant__in=variants_of(run), problem__in=problems, error="", run__lt=run.pk)
+        found = Evaluation.objects.filter(Q(run=run) | stored)
+        if self.variant:
+            found = found.filter(variant=variant_named(run.scenario, self.variant))
+        if self.split:
+            found = found.filter(problem__in=run.splits.get(self.split, ()))
+        elif not self.problem:
+            found = found.filter(problem__in_test=False)
+        if self.problem:
+            found = found.filter(problem=self.problem)
+        return found.select_related("variant", "problem").order_by("id")

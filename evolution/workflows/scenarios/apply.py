@@ -55,6 +55,10 @@ class _Overtaken(Exception):
     """Another apply wrote to the scenario after this one had read it."""
 
 
+class NameTaken(Stale):
+    pass
+
+
 @dataclass(frozen=True)
 class Applied:
     scenario: Scenario
@@ -82,10 +86,10 @@ def apply_file(*, actor: Actor, path: Path) -> Applied:
         raise file.error(["traces", "redact_hook"], error) from None
     if file.log and not (file.log.exists() or Scenario.objects.filter(name=file.name).exists()):
         raise file.error(["log"], f"There is no file {file.log}.")
-    return _with_log(actor, apply_scenario(actor=actor, file=file, source=path.name), file.log)
+    return with_log(actor, apply_scenario(actor=actor, file=file, source=path.name), file.log)
 
 
-def _with_log(actor: Actor, applied: Applied, log: Path | IO[bytes] | None) -> Applied:
+def with_log(actor: Actor, applied: Applied, log: Path | IO[bytes] | None) -> Applied:
     """Imports a log's new traces. The scenario stands if that fails, since a log may be moved once it has been read."""
     if log is None:
         return applied
@@ -114,14 +118,14 @@ def apply_scenario(*, actor: Actor, file: ScenarioFile, source: str, founder: Us
 def _apply(actor: Actor, file: ScenarioFile, source: str, founder: User | None) -> Applied:
     scenario = Scenario.objects.filter(name=file.name).first()
     if scenario and founder:
-        raise Stale(f"There is a scenario named {file.name} already.")
+        raise NameTaken(f"There is a scenario named {file.name} already.")
     if scenario:
         require(actor, Permission.CURATE, scenario)
         require_own_settings(scenario)
         # These refuse a file before any of its problems is stored.
         policy_after_apply(actor, scenario, file.settings.review)
-        with_page_settings(scenario, file.settings, file.keys)
-        if STRATEGY not in file.keys:
+        with_page_settings(scenario, file)
+        if STRATEGY not in file.given:
             file = replace(file, settings=file.settings.with_search(strategy=scenario.settings.evolution.gepa.strategy))
     sync = plan_sync(scenario, file)
     batches, created = sync.batches, scenario is None
@@ -177,8 +181,9 @@ def _update(
         "generation": scenario.settings.generation,
         "request_version": max(scenario.settings.request_version, file.settings.request_version),
     }
-    settings, overridden = with_page_settings(scenario, file.settings, file.keys)
-    scenario.page_settings = {key: value for key, value in scenario.page_settings.items() if key not in file.keys}
+    settings, overridden = with_page_settings(scenario, file)
+    on_pages = {key: value for key, value in scenario.page_settings.items() if key not in file.given}
+    scenario.page_settings = file.page_settings | on_pages
     scenario.stored_applied, scenario.file_keys = asdict(file.content), file.keys
     warnings = sync.warnings + overridden + store_settings(scenario, settings.model_copy(update=kept))
     after, problems_changed = _state(scenario, sync.sizes_after), bool(sync.placements) or was_half_applied
@@ -240,7 +245,7 @@ def create_scenario(
         error=lambda _keys, cause: Invalid(str(cause)),
         page_settings=chosen,
     )
-    return _with_log(actor, apply_scenario(actor=actor, file=file, source="a page", founder=actor), log)
+    return with_log(actor, apply_scenario(actor=actor, file=file, source="a page", founder=actor), log)
 
 
 def _state(scenario: Scenario, sizes: dict[str, int]) -> dict[str, object]:

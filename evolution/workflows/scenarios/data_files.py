@@ -91,7 +91,10 @@ def _splits_of(file: ScenarioFile, stock: Stock) -> tuple[Splits, list[str]]:
     given = file.splits
     if file.unsplit:
         seed = file.settings.evolution.gepa.seed
-        given = assign_splits(file.unsplit, seed=seed, earlier=stock.places(file.unsplit), variables=stock.variables)
+        named = {each.asked(stock.variables): split for split in Split for each in given[split]}
+        earlier, beside = stock.places(file.unsplit) | named, Counter(named.values())
+        dealt = assign_splits(file.unsplit, seed=seed, earlier=earlier, beside=beside, variables=stock.variables)
+        given = {split: given[split] + dealt[split] for split in Split}
     splits, warnings = deduplicate(given, stock.variables)
     for split in Split:
         if given[split] and not splits[split]:

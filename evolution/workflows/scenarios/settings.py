@@ -14,6 +14,7 @@ from evolution.core.settings import editable
 from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import counted, storable_json
+from evolution.formats.scenarios.scenario_file import ScenarioFile
 from evolution.models import Actor, Proposal, Run, Scenario
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require, require_unarchived
@@ -146,15 +147,15 @@ def _scored_by(settings: Settings) -> list[object]:
     return [evolution.evaluate.identity, *(each.identity for each in (*called, *settings.alternatives.values()))]
 
 
-def with_page_settings(scenario: Scenario, in_file: Settings, given: list[str]) -> tuple[Settings, list[str]]:
+def with_page_settings(scenario: Scenario, file: ScenarioFile) -> tuple[Settings, list[str]]:
     """Returns a file's settings with those from pages that it does not give, and says which it overrides."""
     values = {key: editable.value_at(scenario.settings, key) for key in scenario.page_settings}
-    kept = {key: value for key, value in values.items() if key not in given}
+    kept = {key: value for key, value in values.items() if key not in file.given}
     try:
-        settings = editable.with_values(in_file, kept) if kept else in_file
+        settings = editable.with_values(file.settings, kept) if kept else file.settings
     except Invalid as refusal:
         raise Invalid(
             f"The file does not fit what was set on the Settings page ({', '.join(kept)}). {refusal}"
         ) from None
-    lost = [key for key, value in values.items() if value != editable.value_at(settings, key)]
+    lost = [key for key in file.keys if key in values and values[key] != editable.value_at(settings, key)]
     return settings, [f"The file now owns {key}, and replaces what was set on a page." for key in lost]
