@@ -14,6 +14,8 @@ from evolution.core.text import counted
 
 LONGER_BY_FACTOR, LONGER_BY_CHARACTERS = 2, 500
 LIST_NUMBER = re.compile(r"^\d+[.)]\s")
+# A sentence is sought in this many that share its rarest word. Past that it counts as removed, which is the safe side.
+MOST_COMPARED = 100
 
 
 class Severity(StrEnum):
@@ -69,7 +71,7 @@ def removed_instructions(
     added = [words for words in new if words not in old]
     having = defaultdict(list)
     for words in added:
-        for word in words:
+        for word in set(words):
             having[word].append(words)
     # A sentence that was divided runs on across those that were added.
     run_on = f" {' '.join(word for words in added for word in words)} "
@@ -79,7 +81,9 @@ def removed_instructions(
         if words
         and words not in new
         and f" {' '.join(words)} " not in run_on
-        and not any(_is_within(words, longer) for longer in min((having[word] for word in words), key=len))
+        and not any(
+            _is_within(words, longer) for longer in min(map(having.__getitem__, words), key=len)[:MOST_COMPARED]
+        )
     ]
 
 
