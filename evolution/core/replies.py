@@ -43,6 +43,12 @@ STATEMENT = re.compile(
     r"|(?P<other>(?:答案|答え|정답|คำตอบ)(?:是|为|は|은|คือ|[:\uff1a])|<answer>))",
     re.IGNORECASE,
 )
+# A last sentence that takes the answer back, as in "A. Wait, no: B".
+CORRECTION = re.compile(
+    r".*[.!?\u2026\u2014\n]\s*+(?:(?:no|oh|hmm|sorry|oops),? )?(?:wait|actually|correction|I meant?|on second thought)"
+    r"(?:,? no)?[,:.!]? (?:it['\u2019]s |it is |it should be |make that )?([^\n]++)\Z",
+    re.DOTALL | re.IGNORECASE,
+)
 NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Input|Problem):")
 MOST_STATEMENTS, LONGEST_STATEMENT = 50, 400
 ANSWER_KEYS = ("final_answer", *ANSWER_WORDS, *LABEL_WORDS, *CHOICE_WORDS, "result")
@@ -130,6 +136,12 @@ def stated_answers(reply: str) -> list[Statement]:
         says_answer = bool(match["answer"] or match["other"])
         statements.append(Statement(match.end(), line, says_answer, is_final, bool(match["colon"]), is_last_line))
     return statements
+
+
+def correction_in(reply: str) -> str:
+    """Returns what a reply's last words put in place of its answer. It counts only if it is an answer and no more."""
+    found = CORRECTION.match(reply.rstrip()[-LONGEST_STATEMENT:])
+    return found[1] if found else ""
 
 
 def last_boxed(reply: str) -> str | None:

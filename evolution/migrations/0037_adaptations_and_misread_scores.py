@@ -8,6 +8,7 @@ from django.db.models import Q
 import evolution.models.fields
 
 SCORED_REASONING = r"^\s*(<thoughts?>|<seed:think>|\[think\]|◁think▷|<\|(begin_of_thought|start_thinking|channel))"
+ENDS_IN_CORRECTION = r"[.!?…—\n]\s*(\w+,? )?(wait|actually|correction|I meant?|on second thought)[^\n]{1,60}\s*$"
 
 
 def set_misread_scores_aside(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
@@ -15,12 +16,14 @@ def set_misread_scores_aside(apps: Apps, schema_editor: BaseDatabaseSchemaEditor
     alias = schema_editor.connection.alias
     setups = dict(apps.get_model("evolution", "Setup").objects.using(alias).values_list("pk", "description"))
     judged = [pk for pk, description in setups.items() if "judge" in description]
+    labelled = [pk for pk, description in setups.items() if "'label'" in str(description.get("scorer"))]
     misread = (
         apps.get_model("evolution", "Evaluation")
         .objects.using(alias)
         .filter(
             Q(output="", feedback__endswith="The reply was cut off at max_tokens.")
             | Q(output__iregex=SCORED_REASONING)
+            | Q(setup__in=labelled, output__iregex=ENDS_IN_CORRECTION)
             | Q(setup__in=judged, problem__input__contains='"image_url"'),
             error="",
         )

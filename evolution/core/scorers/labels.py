@@ -10,7 +10,7 @@ from typing import NamedTuple
 import regex
 
 from evolution.core.problems import Example
-from evolution.core.replies import after_reasoning, answer_field, last_boxed, stated_answers, unfenced
+from evolution.core.replies import after_reasoning, answer_field, correction_in, last_boxed, stated_answers, unfenced
 from evolution.core.scorers.answers import WORD_END, WORD_START, acceptable, composed, folded, in_words, right
 from evolution.core.scorers.base import Grade, ScorerOptions
 
@@ -91,7 +91,7 @@ class _Labels:
     def given_by(self, reply: str) -> list[str]:
         """Returns the label that a reply gives, none, or the several between which it does not choose."""
         reply = after_reasoning(reply)
-        if alone := self._alone(reply):
+        if alone := self._alone(reply) or self._alone(correction_in(reply)):
             return alone
         if (field := answer_field(reply) or last_boxed(reply)) is not None:
             reply = field

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from evolution.core.problems import Example
-from evolution.core.replies import after_reasoning, answer_field, last_boxed, stated_answers
+from evolution.core.replies import after_reasoning, answer_field, correction_in, last_boxed, stated_answers
 from evolution.core.scorers.answers import acceptable, right
 from evolution.core.scorers.base import Grade, ScorerOptions
 
@@ -80,7 +80,9 @@ def _final(expected: str) -> str:
 
 
 def _given(reply: str) -> str | None:
-    """Takes the number from a box, a #### line or a stated answer, or else takes the last one."""
+    """Takes the number from a correction, a box, a #### line or a stated answer, or else takes the last one."""
+    if NUMBER.fullmatch(corrected := correction_in(reply).lstrip(OPENERS).rstrip("*.!")):
+        return _last(corrected)
     if (boxed := last_boxed(reply)) is not None:
         return None if NOT_PLAIN.search(boxed) else _last(UNIT.sub("", boxed)) or _last(boxed)
     # The first, since a model may go on to invent another question.
