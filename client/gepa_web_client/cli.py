@@ -5,14 +5,17 @@ import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 
 from gepa_web_client.changes import gather_changes
 from gepa_web_client.check_reports import Markdown, PlainText, check_report, fault_report
 from gepa_web_client.checks import run_check
-from gepa_web_client.errors import Fault
-from gepa_web_client.folder import write_folder
+from gepa_web_client.deployment import Served
+from gepa_web_client.errors import Fault, Refused
+from gepa_web_client.folder import copy_edits, write_folder
 from gepa_web_client.server import Server
 
 PASSED, FAILED, NO_VERDICT = 0, 1, 2
@@ -62,11 +65,21 @@ def _check(server: Server, options: Namespace) -> int:
 
 def _pull(server: Server, options: Namespace) -> str:
     deployment = server.fetch(options.id).deployment
+    copies = copy_edits(options.folder, deployment.stable, partial(_variant_named, server))
     paths = write_folder(options.folder, deployment)
     lines = [f"Wrote {deployment.stable.id}, from deployment {deployment.number}:", *(f"  {path}" for path in paths)]
     if canary := deployment.canary:
         lines.append(f"The canary {canary.variant.id} has {canary.traffic:g}% of sessions, and was not written.")
+    if copies:
+        lines.append(f"It replaced files that you had edited. Your versions are in {copies}.")
     return "\n".join(lines)
+
+
+def _variant_named(server: Server, id: str) -> Served | None:
+    """None if the folder was pulled from another scenario or server."""
+    with suppress(Refused):
+        return server.fetch(id).deployment.stable
+    return None
 
 
 def _propose(server: Server, options: Namespace) -> str:

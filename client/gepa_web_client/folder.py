@@ -1,10 +1,13 @@
 """A variant as files, in the layout of the server's own `pull`."""
 
 import json
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 
-from gepa_web_client.deployment import Deployment, ParameterValue
+from gepa_web_client.deployment import Deployment, ParameterValue, Served
 from gepa_web_client.errors import Invalid
 
 MANIFEST_NAME = "variant.json"
@@ -36,6 +39,24 @@ def write_folder(folder: Path, deployment: Deployment) -> list[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     return list(contents)
+
+
+def copy_edits(folder: Path, variant: Served, fetch: Callable[[str], Served | None]) -> Path | None:
+    """Copies the files in which a pull would undo someone's work, and returns the folder that has the copies."""
+    earlier = read_manifest(folder)
+    known = [variant, *filter(None, [fetch(earlier.id)] if earlier else [])]
+    edited = [MANIFEST_NAME] if earlier and all(earlier.parameters != each.parameters for each in known) else []
+    for name in {*variant.components, *(earlier.files if earlier else [])}:
+        texts = [each.components.get(name, "").encode().splitlines() for each in known]
+        if (path := path_in(folder, name)).is_file() and path.read_bytes().splitlines() not in texts:
+            edited.append(name)
+    if not edited:
+        return None
+    copies = folder / Path(mkdtemp(prefix=".edits-", dir=folder)).name
+    for name in edited:
+        path_in(copies, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(folder / name, copies / name)
+    return copies
 
 
 def read_manifest(folder: Path) -> Manifest | None:

@@ -38,6 +38,21 @@ def test_pull_removes_only_what_it_wrote(server):
     assert files("out").keys() == {"rules", "notes.txt", "variant.json"}
 
 
+def test_pull_keeps_a_copy_of_each_edit_that_it_replaces(server, capsys):
+    main(["pull", "tickets", "out"])
+    manifest = Path("out/variant.json")
+    manifest.write_text(edited := manifest.read_text().replace('"4"', '"5"'))
+    Path("out/refund.md").write_text("Edited.")
+    Path("out/new.md").write_text("Mine.")
+    Path("out/live.md").write_text("Live.")
+    server.deploy("v2", components={"rules": "New.", "new.md": "Theirs.", "live.md": "Live."})
+    for _ in range(2):
+        assert main(["pull", "tickets", "out"]) == 0
+    [copies] = Path("out").glob(".edits-*")
+    assert files(copies) == {"refund.md": b"Edited.", "new.md": b"Mine.", "variant.json": edited.encode()}
+    assert (Path("out/new.md").read_text(), capsys.readouterr().out.count(copies.name)) == ("Theirs.", 1)
+
+
 def test_pull_can_name_a_variant():
     assert main(["pull", "tickets", "out", "--id", "baseline-v0"]) == 0
     assert Path("out/rules").read_text() == "Rules of baseline-v0.\n"

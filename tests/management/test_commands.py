@@ -67,6 +67,18 @@ def test_nobody_can_be_named_system(command):
         command("add_user", "System", "--role", "admin")
 
 
+def test_pull_keeps_a_copy_of_an_edit_that_it_replaces(command, scenario, reviewer, tmp_path):
+    folder = tmp_path / "live"
+    command("pull", "quiz", folder)
+    approve(propose(scenario, "Promoted."), reviewer)
+    command("pull", "quiz", folder)
+    (folder / "rules").write_text("Mine.")
+    said = command("pull", "quiz", folder)
+
+    [copy] = folder.glob(".edits-*/*")
+    assert (copy.read_text(), (folder / "rules").read_text(), copy.parent.name in said) == ("Mine.", "Promoted.", True)
+
+
 def test_pull_writes_what_is_live(command, scenario, reviewer, tmp_path):
     variant = approve(propose(scenario, "Promoted."), reviewer).variant
     command("pull", "quiz", tmp_path / "live")

@@ -2,9 +2,10 @@
 
 import json
 import shutil
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +15,8 @@ from evolution.core.errors import Invalid
 
 class _Manifest(BaseModel):
     files: list[str]
+    id: str = ""
+    parameters: dict[str, object] = {}
 
 
 def write_variant(folder: Path, content: Content, *, variant: str, deployment: int) -> list[Path]:
@@ -27,7 +30,7 @@ def write_variant(folder: Path, content: Content, *, variant: str, deployment: i
     texts = content.components | {MANIFEST_NAME: json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"}
     try:
         writes = {_inside(folder, name): text for name, text in texts.items()}
-        removals = [_inside(folder, name) for name in _written_earlier(folder) if name not in texts]
+        removals = [_inside(folder, name) for name in _manifest_in(folder).files if name not in texts]
         for path in removals:
             _remove(path, folder)
         for path, text in writes.items():
@@ -35,6 +38,24 @@ def write_variant(folder: Path, content: Content, *, variant: str, deployment: i
     except OSError as error:
         raise Invalid(f"{error.filename2 or error.filename or folder}: {error.strerror}.") from None
     return list(writes)
+
+
+def copy_edits(folder: Path, content: Content, find: Callable[[str], Iterable[Content]]) -> Path | None:
+    """Copies the files in which writing `content` would undo someone's work, and returns the folder of copies."""
+    earlier = _manifest_in(folder)
+    known = [content, *find(earlier.id)]
+    edited = [MANIFEST_NAME] if earlier.id and all(earlier.parameters != each.parameters for each in known) else []
+    for name in {*content.components, *earlier.files}:
+        texts = [each.components.get(name, "").encode().splitlines() for each in known]
+        if (path := _inside(folder, name)).is_file() and path.read_bytes().splitlines() not in texts:
+            edited.append(name)
+    if not edited:
+        return None
+    copies = Path(mkdtemp(prefix=".edits-", dir=folder))
+    for name in edited:
+        _inside(copies, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(folder / name, copies / name)
+    return copies
 
 
 def _remove(path: Path, folder: Path) -> None:
@@ -64,11 +85,11 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _written_earlier(folder: Path) -> list[str]:
+def _manifest_in(folder: Path) -> _Manifest:
     try:
-        return _Manifest.model_validate_json((folder / MANIFEST_NAME).read_bytes()).files
-    except FileNotFoundError:
-        return []
+        return _Manifest.model_validate_json((folder / MANIFEST_NAME).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return _Manifest(files=[])
     except ValidationError:
         raise Invalid(
             f"{folder / MANIFEST_NAME} was not written by `pull`. Move it, or choose another folder."
