@@ -64,13 +64,20 @@ export function filtered<Value>(fields: Map<string, Value>, keeps: (name: string
   return new Map([...fields].filter(([name]) => keeps(name)));
 }
 
-/** Writes the agent's own objects as JSON. Throws for a cycle, and for a number that JSON does not have. */
-export function stringify(value: unknown): string {
-  return JSON.stringify(value, (_key, item: unknown) => plain(item)) ?? "null";
+/** Writes the agent's own objects as JSON. Throws for a cycle. NaN and infinity become null, if `onNaN` returns. */
+export function stringify(value: unknown, onNaN: (number: number) => void = refuse): string {
+  const replacer = (_key: string, item: unknown) => {
+    if (typeof item === "number" && !Number.isFinite(item)) onNaN(item);
+    return plain(item);
+  };
+  return JSON.stringify(value, replacer) ?? "null";
+}
+
+function refuse(number: number): never {
+  throw new RangeError(`JSON has no ${number}`);
 }
 
 function plain(value: unknown): unknown {
-  if (typeof value === "number" && !Number.isFinite(value)) throw new RangeError(`JSON has no ${value}`);
   if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
   if (value instanceof Map) return Object.fromEntries(value);
   if (value instanceof Set || (ArrayBuffer.isView(value) && Symbol.iterator in value)) {

@@ -40,10 +40,10 @@ interface Report {
 type Result = "answered" | "failed" | "refused";
 
 /** Writes a report as the API takes it: in snake case, and without the fields that are not known. */
-export function encode(fields: object): string {
+export function encode(fields: object, onNaN: (number: number) => void): string {
   const known = Object.entries(fields).filter(([, value]) => value !== undefined && value !== null);
   const named = known.map(([name, value]) => [name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`), value]);
-  return stringify(Object.fromEntries(named));
+  return stringify(Object.fromEntries(named), onNaN);
 }
 
 export class Outbox implements Queue {
@@ -71,7 +71,8 @@ export class Outbox implements Queue {
   put(route: Route, session: string, fields: object): void {
     let body: string;
     try {
-      body = encode({ session, ...fields });
+      const warn = (nan: number) => this.log.complain("warn", "NaN", `A report holds ${nan}, which is sent as null.`);
+      body = encode({ session, ...fields }, warn);
     } catch (error) {
       this.#drop("it cannot be written as JSON", `Session '${session}': ${messageOf(error)}.`);
       return;

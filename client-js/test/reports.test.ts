@@ -70,7 +70,6 @@ test("a bad report is dropped alone, with the reason", async () => {
   const variant = await client.variant("a");
   const cycle: unknown[] = [];
   cycle.push(cycle);
-  variant.report({ score: Number.NaN });
   variant.report({ output: cycle });
   server.interfere = (rows) =>
     rows.some((row) => row.session === "big") ? new Response("", { status: 413 }) : undefined;
@@ -80,8 +79,15 @@ test("a bad report is dropped alone, with the reason", async () => {
     server.traces.map((trace) => trace.session),
     ["b", "c"],
   );
-  assert.deepEqual(client.counts, { sent: 2, waiting: 0, dropped: 4 });
-  assert.match(server.logged.join(), /JSON has no NaN.*It has no session/);
+  assert.deepEqual(client.counts, { sent: 2, waiting: 0, dropped: 3 });
+  assert.match(server.logged.join(), /cannot be written as JSON.*It has no session/s);
+});
+
+test("a number that JSON lacks costs the report nothing else", async () => {
+  (await client.variant("a")).report({ passed: false, cost: Number.NaN });
+  assert.ok(await client.flush());
+  assert.deepEqual([server.traces[0]?.passed, server.traces[0]?.cost], [false, null]);
+  assert.match(server.logged.join(), /sent as null/);
 });
 
 test("a report that crashes the server lets others by, and is dropped", async () => {

@@ -2,15 +2,21 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+COMPACT = (",", ":")
 
-def encode(report: Mapping[str, object]) -> bytes:
+
+def encode(report: Mapping[str, object], *, on_nan: Callable[[str], None]) -> bytes:
+    """Writes null for NaN and infinity, which JSON lacks, and tells `on_nan` of each."""
     given = {name: value for name, value in report.items() if value is not None}
-    return json.dumps(given, default=_plain, allow_nan=False, separators=(",", ":")).encode()
+    text = json.dumps(given, default=_plain, separators=COMPACT)
+    if "NaN" in text or "Infinity" in text:
+        text = json.dumps(json.loads(text, parse_constant=on_nan), separators=COMPACT)
+    return text.encode()
 
 
 def as_json(value: object) -> Any:

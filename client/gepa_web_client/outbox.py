@@ -27,7 +27,7 @@ SHUTDOWN_SECONDS = 60.0
 SHUTDOWN_FLUSH_SECONDS = 1.0
 CRASHES_TO_DROP = 4
 
-Route = Literal["traces", "scores"]
+Route = Literal["traces", "traces?amend=true", "scores"]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Outbox:
     def put(self, route: Route, session: str, fields: Mapping[str, object]) -> None:
         """Encodes now, so that a retry is identical whatever the agent does with its objects afterwards."""
         try:
-            body = encode({"session": session, **fields})
+            body = encode({"session": session, **fields}, on_nan=self._warn_of_nan)
         except Exception as error:  # Encoding runs the agent's own __str__ and model_dump.
             self._drop("it cannot be written as JSON", f"Session {session!r}: {error}.")
             return
@@ -115,6 +115,9 @@ class Outbox:
         with self._changed:
             if count := self._settle(list(self._queue.values()), sent=False):
                 self._log.say(logging.WARNING, f"Stopping with reports unsent: {count:,}. {self._total_dropped()}")
+
+    def _warn_of_nan(self, number: str) -> None:
+        self._log.complain(logging.WARNING, "NaN", f"A report holds {number}, which is sent as null.")
 
     def _enqueue(self, route: Route, session: str, body: bytes) -> bool:
         with self._changed:

@@ -22,7 +22,7 @@ from gepa_web_client.outbox import Outbox
 UNTAGGED = "(untagged)"
 HOLD_SECONDS = 60.0
 SWEEP_SECONDS = 0.25
-SCORE_FIELDS = ("passed", "score", "feedback")
+OUTCOME_FIELDS = ("passed", "score")
 STRAY_ADVICE = "A call used no variant's request. If it used a variant's values, make it inside `with variant:`."
 
 
@@ -130,7 +130,7 @@ class Recorder:
                 for stray in [each for each, maker in list(self._strays.items()) if maker is caller]:
                     self._forget(stray)
         if trace_id:
-            self._report_late(recording.session, trace_id, given)
+            self._report_late(recording, trace_id, given)
         else:
             self._outbox.put("traces", recording.session, {"at": _now(), **given, **recording.stamps})
 
@@ -203,15 +203,14 @@ class Recorder:
             fields = {"at": _now(), "trace_id": trace_id, "error": failure}
             self._outbox.put("traces", recording.session, {**fields, **recording.stamps})
 
-    def _report_late(self, session: str, trace_id: str, given: Mapping[str, object]) -> None:
-        """Sends the outcome as a score, which is all that can be added to a trace that has gone."""
-        is_scored = "passed" in given or "score" in given
-        outcome = {name: given[name] for name in SCORE_FIELDS if is_scored and name in given}
+    def _report_late(self, recording: Recording, trace_id: str, given: Mapping[str, object]) -> None:
+        """Amends a trace that has gone. Its outcome is sent as a score, so that the guard knows it came late."""
+        outcome = {name: given[name] for name in OUTCOME_FIELDS if name in given}
+        if others := {name: value for name, value in given.items() if name not in outcome}:
+            fields = {**others, **recording.stamps, "trace_id": trace_id}
+            self._outbox.put("traces?amend=true", recording.session, fields)
         if outcome:
-            self._outbox.put("scores", session, outcome | {"trace_id": trace_id})
-        if lost := ", ".join(sorted(given.keys() - outcome.keys())):
-            message = f"A report came after its calls were sent, so it lost {lost}. Report inside `with variant:`."
-            self._log.complain(logging.WARNING, "late report", message)
+            self._outbox.put("scores", recording.session, outcome | {"trace_id": trace_id})
 
 
 def _now() -> str:

@@ -65,8 +65,9 @@ class Server:
             raise self._strange_answer() from None
 
     def send(self, route: str, reports: list[bytes], *, timeout: float) -> Receipt:
-        """`route` is traces or scores, and each report is JSON already."""
-        match self._post(route, b'{"%b":[%b]}' % (route.encode(), b",".join(reports)), timeout):
+        """`route` is traces or scores, with any query, and each report is JSON already."""
+        key = route.partition("?")[0].encode()
+        match self._post(route, b'{"%b":[%b]}' % (key, b",".join(reports)), timeout):
             case {"accepted": int(), "rejected": list(rejected)} as answer:
                 return Receipt([str(row["reason"]) for row in rejected], list(map(str, answer.get("warnings", []))))
         raise self._strange_answer()

@@ -20,7 +20,7 @@ from evolution.schemas.records import TraceDocument, trace_document
 from evolution.schemas.runs import CycleDocument, cycle_document
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.traffic.scores import record_scores
-from evolution.workflows.traffic.traces import Receipt, record_traces
+from evolution.workflows.traffic.traces import Receipt, amend_traces, record_traces
 from evolution.workflows.traffic.tuning import start_cycle
 
 router = Router(tags=["traffic"])
@@ -47,10 +47,11 @@ class Metrics(BaseModel):
 
 
 @router.post("/scenarios/{name}/traces", response=Receipt)
-def report_traces(request: ApiRequest, name: str, body: Traces) -> Receipt:
-    """Stores a batch of traces. Responds after the accepted ones are committed."""
+def report_traces(request: ApiRequest, name: str, body: Traces, amend: bool = False) -> Receipt:
+    """Stores traces, and responds once they are committed. With `amend`, each updates the one with its id."""
     scenario = scenario_for(request.auth, name, Permission.REPORT)
-    return record_traces(actor=request.auth, scenario=scenario, reports=_within_limit(body.traces))
+    store = amend_traces if amend else record_traces
+    return store(actor=request.auth, scenario=scenario, reports=_within_limit(body.traces))
 
 
 @router.get("/scenarios/{name}/traces", response=TraceList)

@@ -22,7 +22,7 @@ class FakeServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.traces, self.scores, self.proposals = [], [], [], []
-        self.environments, self.proxied = {}, []
+        self.environments, self.proxied, self.amendments = {}, [], []
         self.variants, self.deployment, self.warnings = {}, 0, []
         self.interfere = lambda route, body: None
         self.answering = threading.Event()
@@ -57,7 +57,7 @@ class FakeServer(ThreadingHTTPServer):
             return self.propose(body)
         rows = body[route]
         rejected = [{"index": n, "reason": "It has no session."} for n, row in enumerate(rows) if not row["session"]]
-        getattr(self, route).extend(row for row in rows if row["session"])
+        getattr(self, "amendments" if "amend" in query else route).extend(row for row in rows if row["session"])
         accepted = len(rows) - len(rejected)
         return 200, {"accepted": accepted, "duplicates": 0, "rejected": rejected, "warnings": self.warnings}
 

@@ -126,7 +126,6 @@ def circular():
     ("session", "fields", "cause"),
     [
         ("bad", {"output": circular()}, "cannot be written as JSON"),
-        ("bad", {"score": float("nan")}, "cannot be written as JSON"),
         ("bad", {"output": "x" * 2000}, "too large"),
         ("", {}, "It has no session."),
     ],
@@ -140,6 +139,14 @@ def test_one_bad_report_is_counted_and_spoils_no_other(server, connect, monkeypa
     assert sessions(server) == ["a", "b"]
     assert client.counts == Counts(sent=2, waiting=0, dropped=1)
     assert cause in caplog.text
+
+
+def test_a_number_that_json_lacks_costs_the_report_nothing_else(server, connect, caplog):
+    with connect() as client:
+        client.variant("a").report(passed=False, cost=float("nan"), variables={"age": float("-inf")}, output="NaN")
+    [trace] = server.traces
+    assert [trace[name] for name in ("passed", "cost", "variables", "output")] == [False, None, {"age": None}, "NaN"]
+    assert "sent as null" in caplog.text
 
 
 @pytest.mark.parametrize("status", [413, 422])

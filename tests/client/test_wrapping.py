@@ -162,13 +162,14 @@ def test_a_call_that_the_agent_reports_itself_is_not_sent_again(client, create, 
     assert "inside `with variant:`" in caplog.text
 
 
-def test_a_report_after_the_trace_has_gone_becomes_its_score(server, client, create, traces, caplog):
+def test_a_report_after_the_trace_has_gone_amends_and_scores_it(server, client, create, traces):
     with client.variant("a") as variant:
         create(**variant.request("Hi"))
-    variant.report(passed=True, cost=0.1)
+    variant.report(passed=True, cost=0.1, expected="Hello")
     [(trace_id,)] = traces("trace_id")
+    [amendment] = server.amendments
+    assert [amendment[name] for name in ("trace_id", "cost", "expected")] == [trace_id, 0.1, "Hello"]
     assert server.scores == [{"session": "a", "trace_id": trace_id, "passed": True}]
-    assert "so it lost cost" in caplog.text
 
 
 def test_a_score_does_not_overtake_a_call_that_is_held(server, client, create):

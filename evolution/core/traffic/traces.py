@@ -38,6 +38,10 @@ def _checked_moment(at: datetime) -> datetime:
     return at if at.tzinfo else at.replace(tzinfo=UTC)
 
 
+def _known(given: Any) -> Any:
+    return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
 Moment = Annotated[datetime, AfterValidator(_checked_moment)]
 
 
@@ -73,7 +77,7 @@ class TraceReport(Reported):
     passed: bool | None = None
     score: Score | None = None
     latency_ms: Amount | None = None
-    phases: dict[str, Amount] = {}
+    phases: Annotated[dict[str, Amount], BeforeValidator(_known)] = {}
     tokens: Whole | None = None
     cost: Amount | None = None
     issues: Whole | list[Text] | dict[str, list[Text]] | None = None

@@ -1,7 +1,7 @@
-"""Fills in what an earlier import of the same rows did not read, as when `traces.fields` has been mended since."""
+"""Adds to stored traces: what an earlier import of the same rows did not read, and what an agent reports late."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.db.models import Max
@@ -40,12 +40,15 @@ class Reimport:
             if is_displaced or (differing and stored.digest != trace.digest):
                 continue
             self.matched.add(stored.pk)
-            self.completed += bool(missing)
-            self.unchanged += not missing
-            if missing:
-                _complete(batch, report.session, stored, missing)
+            self._fill(batch, report.session, stored, missing)
             return True
         return False
+
+    def _fill(self, batch: SessionBatch, key: str, stored: Trace, values: dict[str, Any]) -> None:
+        self.completed += bool(values)
+        self.unchanged += not values
+        if values:
+            _complete(batch, key, stored, values)
 
     def _candidates(self, session: Session, report: TraceReport, trace: Trace) -> Iterator[Trace]:
         for stored in sorted(self.stored[session.pk], key=lambda each: each.digest != trace.digest):
@@ -55,8 +58,31 @@ class Reimport:
                 yield stored
 
 
+class Amendments(Reimport):
+    """Matches each report to the trace that has its id. Its texts and measures replace that trace's own."""
+
+    def takes(self, batch: SessionBatch, report: TraceReport, trace: Trace) -> bool:
+        entry = batch.entries.get(report.session)
+        known = self.stored[entry.session.pk] if entry and report.trace_id else []
+        stored = next((each for each in known if each.trace_id == report.trace_id), None)
+        if entry is None or stored is None:
+            return False
+        changes, _ = _compared(stored, trace, report, entry.session, batch, replaced=(*MEASURES, *Trace.BODY))
+        if report.is_numbered and trace.place not in entry.traces:
+            changes |= {name: getattr(trace, name) for name in ("turn", "iteration", "is_turn_fixed", "final")}
+        elif trace.place != stored.place:
+            changes = {name: value for name, value in changes.items() if name not in ("turn", "iteration")}
+        self._fill(batch, report.session, stored, changes)
+        return True
+
+
 def _compared(
-    stored: Trace, trace: Trace, report: TraceReport, session: Session, batch: SessionBatch
+    stored: Trace,
+    trace: Trace,
+    report: TraceReport,
+    session: Session,
+    batch: SessionBatch,
+    replaced: Collection[str] = (),
 ) -> tuple[dict[str, Any], bool]:
     """Returns the row's values that the stored trace lacks, and whether the two differ in any other."""
     names = [*MEASURES, *(() if session.erased_at or session.is_trimmed else Trace.BODY)]
@@ -67,7 +93,7 @@ def _compared(
     # These stand in for values that were not reported.
     defaults = {"at": session.received_at, "variant": batch.timeline.variant_of("", stored.at)}
     defaults |= {"environment": PRODUCTION, "feedback": ENDED_IN_ERROR}
-    lacking = {name for name, value in held.items() if value in BLANK or value == defaults.get(name)}
+    lacking = {name for name, value in held.items() if value in BLANK or value == defaults.get(name)} | {*replaced}
     if stored.has_failed_by_error or stored.pk in batch.judged:
         lacking |= {"passed", "score", "feedback"}
     elif trace.has_error and not stored.has_error:

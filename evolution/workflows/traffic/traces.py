@@ -18,7 +18,7 @@ from evolution.core.traffic.traces import UNTAGGED, TraceReport, first_error, ou
 from evolution.core.variables import variables_kept
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
-from evolution.workflows.traffic.reimports import Reimport
+from evolution.workflows.traffic.reimports import Amendments, Reimport
 from evolution.workflows.traffic.sessions import SessionBatch, in_turns
 from evolution.workflows.transactions import locked
 
@@ -78,6 +78,15 @@ def record_traces(
         with locked(scenario):
             _store(scenario, part, receipt, tells_errors=tells_errors, reimport=reimport)
     receipt.rejected.sort(key=lambda rejection: rejection.index)
+    return receipt
+
+
+def amend_traces(*, actor: Actor, scenario: Scenario, reports: Sequence[object]) -> Receipt:
+    """Gives each report's fields to the stored trace with its `trace_id`, or stores it if there is none."""
+    amendments = Amendments()
+    receipt = record_traces(actor=actor, scenario=scenario, reports=reports, reimport=amendments)
+    receipt.accepted += amendments.completed
+    receipt.duplicates += amendments.unchanged
     return receipt
 
 
