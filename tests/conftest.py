@@ -111,13 +111,13 @@ def pages():
 
 @pytest.fixture
 def api():
-    """Calls the API as a user: a GET, or a POST when there is a body."""
+    """Calls the API as a user: a GET, or by default a POST when there is a body."""
 
-    def call(user, path, body=None, **headers):
+    def call(user, path, body=None, method="post", **headers):
         client = Client(headers={"Authorization": f"Bearer {issue_token(user=user, name='test')}"} | headers)
         if body is None:
             return client.get(f"/api/v1/{path}")
-        return client.post(f"/api/v1/{path}", body, content_type="application/json")
+        return getattr(client, method)(f"/api/v1/{path}", body, content_type="application/json")
 
     return call
 

@@ -6,9 +6,12 @@ from ninja import Query, Router
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
-from evolution.formats.scenarios.sent import paths_named, sent_yaml
+from evolution.core.roles import Permission
+from evolution.core.settings.scenario import Declared
+from evolution.formats.scenarios.sent import paths_named, sent_yaml, settings_by_key
 from evolution.formats.scenarios.yaml_document import Document
-from evolution.queries.people.access import readable_scenarios, scenario_for
+from evolution.queries.installation import named_models
+from evolution.queries.people.access import readable_scenarios, require_somewhere, scenario_for
 from evolution.schemas.scenarios import (
     AppliedDocument,
     ListedScenario,
@@ -17,7 +20,11 @@ from evolution.schemas.scenarios import (
     listed_scenario,
     scenario_document,
 )
+from evolution.workflows.scenarios.apply import set_review_policy
+from evolution.workflows.scenarios.archiving import archive_scenario, restore_scenario
 from evolution.workflows.scenarios.sent import apply_sent
+from evolution.workflows.scenarios.settings import change_settings
+from evolution.workflows.transactions import locked
 
 router = Router(tags=["scenarios"])
 
@@ -78,12 +85,14 @@ class Paths(BaseModel):
 @router.post("/scenario-file/paths", response=Paths)
 def list_paths(request: ApiRequest, body: SentFile) -> Paths:
     """Lists the files and folders that a scenario file names, so that a client need not read YAML."""
+    require_somewhere(request.auth, Permission.CURATE)
     return Paths(paths=paths_named(sent_yaml(body.name, body.content)))
 
 
 @router.post("/scenario-file", response=AppliedDocument)
 def apply_scenario_file(request: ApiRequest, body: SentFiles) -> AppliedDocument:
     """Does what `POST /scenarios` does, from a scenario file and the files that it names."""
+    require_somewhere(request.auth, Permission.CURATE)
     document = sent_yaml(body.name, body.content)
     return applied_document(apply_sent(actor=request.auth, document=document, files=body.files))
 
@@ -91,3 +100,49 @@ def apply_scenario_file(request: ApiRequest, body: SentFiles) -> AppliedDocument
 @router.get("/scenarios/{name}", response=ScenarioDocument)
 def get_scenario(request: ApiRequest, name: str) -> ScenarioDocument:
     return scenario_document(scenario_for(request.auth, name))
+
+
+class ScenarioChanges(Body):
+    """Any other key is a setting, nested or with dots as in `evolution.gepa.max_metric_calls`. Null is its default."""
+
+    model_config = ConfigDict(extra="allow")
+
+    reason: str = ""
+    settings: dict[str, Any] = {}
+    """Settings may stand here too, as they are read."""
+    review: dict[str, Any] = {}
+    archived: bool | None = None
+
+
+@router.patch("/scenarios/{name}", response=ScenarioDocument)
+def change_scenario(request: ApiRequest, name: str, body: ScenarioChanges) -> ScenarioDocument:
+    """Changes settings, the review policy and archiving: all that is asked, or nothing."""
+    actor, scenario, notes = request.auth, scenario_for(request.auth, name, Permission.MANAGE), None
+    values = settings_by_key(body.settings | (body.model_extra or {}))
+    with locked(scenario):
+        if body.archived is False and scenario.archived_at:
+            restore_scenario(actor=actor, scenario=scenario)
+        if values:
+            notes = change_settings(actor=actor, scenario=scenario, values=values, seen=None, reason=body.reason)
+        policy = Document({"review": scenario.settings.review.model_dump() | body.review})
+        if (review := policy.parse(Declared, verbatim=frozenset()).review) != scenario.settings.review:
+            set_review_policy(actor=actor, scenario=scenario, review=review, reason=body.reason)
+        if body.archived and not scenario.archived_at:
+            archive_scenario(actor=actor, scenario=scenario, reason=body.reason)
+    return scenario_document(scenario, notes)
+
+
+class NamedModel(BaseModel):
+    name: str
+    model: str
+
+
+class ModelList(BaseModel):
+    models: list[NamedModel]
+
+
+@router.get("/models", response=ModelList)
+def list_models(request: ApiRequest) -> ModelList:
+    """Lists the models that a scenario may name."""
+    require_somewhere(request.auth, Permission.READ)
+    return ModelList(models=[NamedModel(name=name, model=each.model) for name, each in named_models().items()])

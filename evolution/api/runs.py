@@ -3,17 +3,35 @@ from ninja import Query, Router
 from pydantic import BaseModel, Field
 
 from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
+from evolution.api.records import Asked
+from evolution.core.problems import Split
+from evolution.core.roles import Permission
 from evolution.core.spending import CostEstimate
-from evolution.models import Run
+from evolution.models import Problem, Proposal, Run
 from evolution.queries.estimates import Estimates
-from evolution.queries.people.access import readable, scenario_for
+from evolution.queries.people.access import readable, scenario_for, step_numbered, variant_named
 from evolution.queries.scenarios.listing import ResultFilter, RunFilter
+from evolution.queries.search.story import chapter_of
 from evolution.schemas.proposals import ProposalDocument, proposal_document
-from evolution.schemas.runs import ListedRun, ResultDocument, RunDocument, listed_run, result_documents, run_document
+from evolution.schemas.runs import (
+    ListedRun,
+    PlanDocument,
+    ResultDocument,
+    RunDocument,
+    StepDetail,
+    listed_run,
+    plan_document,
+    result_documents,
+    run_document,
+    step_document,
+)
 from evolution.schemas.spending import SpendDocument, spend_document
+from evolution.workflows.ratings.judges import start_judge_search
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.generations import Generation, start_generation
+from evolution.workflows.search.measurements import measure_variant, try_input
 from evolution.workflows.search.options import SearchOptions
+from evolution.workflows.search.plans import plan_search
 from evolution.workflows.search.points import propose_point
 from evolution.workflows.search.runs import cancel_run, pause_run, resume_run, start_search
 
@@ -30,12 +48,59 @@ class NewRun(Body):
     budget: int | None = None
     """Metric calls for this run, in place of the scenario's `max_metric_calls`."""
 
+    @property
+    def options(self) -> SearchOptions:
+        return SearchOptions.asked(**self.model_dump(exclude={"seed"}))
+
 
 @router.post("/scenarios/{name}/runs", response=RunDocument)
 def start(request: ApiRequest, name: str, body: InBody[NewRun] = NewRun()) -> RunDocument:  # noqa: B008
     """Queues a search for a worker."""
-    scenario, options = scenario_for(request.auth, name), SearchOptions.asked(**body.model_dump(exclude={"seed"}))
-    return run_document(start_search(actor=request.auth, scenario=scenario, seed=body.seed, options=options))
+    scenario = scenario_for(request.auth, name)
+    return run_document(start_search(actor=request.auth, scenario=scenario, seed=body.seed, options=body.options))
+
+
+@router.get("/scenarios/{name}/runs/plan", response=PlanDocument)
+def plan_run(request: ApiRequest, name: str, given: Query[NewRun]) -> PlanDocument:
+    """Says what a search with these options would do and cost, and calls no model."""
+    scenario = scenario_for(request.auth, name, Permission.RUN)
+    return plan_document(plan_search(scenario, seed=given.seed, options=given.options))
+
+
+class JudgeSearch(Body):
+    judge: str | None = None
+    """Which of several judges."""
+
+
+@router.post("/scenarios/{name}/judge/runs", response=RunDocument)
+def evolve_rubric(request: ApiRequest, name: str, body: InBody[JudgeSearch] = JudgeSearch()) -> RunDocument:  # noqa: B008
+    """Queues a search for a rubric that agrees better with people's ratings. It runs in the judge's own scenario."""
+    run, warnings = start_judge_search(actor=request.auth, scenario=scenario_for(request.auth, name), name=body.judge)
+    return run_document(run).model_copy(update={"warnings": [*warnings, *run.warnings]})
+
+
+class NewMeasurement(Body):
+    split: Split = Split.VALIDATION
+    model: str = ""
+    """A name from the server's models.yaml. By default the variant runs on its own."""
+    samples: int = 1
+    beside: str | None = None
+    """A second variant to run in the same way."""
+
+
+@router.post("/scenarios/{name}/variants/{variant}/measure", response=RunDocument)
+def start_measurement(request: ApiRequest, name: str, variant: str, body: NewMeasurement) -> RunDocument:
+    """Queues a run that scores a variant on a split."""
+    scenario = scenario_for(request.auth, name)
+    given = dict(body) | {"beside": variant_named(scenario, body.beside) if body.beside else None}
+    return run_document(measure_variant(actor=request.auth, variant=variant_named(scenario, variant), **given))
+
+
+@router.post("/proposals/{int:id}/trials", response=RunDocument)
+def start_trial(request: ApiRequest, id: int, body: Asked) -> RunDocument:
+    """Queues a run of a proposal's two variants on one input. The run's results have both outputs."""
+    proposal = readable(request.auth, Proposal, id)
+    return run_document(try_input(actor=request.auth, proposal=proposal, example=body.example))
 
 
 class RunList(BaseModel):
@@ -81,9 +146,19 @@ def get_run(request: ApiRequest, id: int) -> RunDocument:
     return run_document(readable(request.auth, Run, id))
 
 
-class ResultList(BaseModel):
+@router.get("/runs/{int:id}/steps/{int:number}", response=StepDetail)
+def get_step(request: ApiRequest, id: int, number: int) -> StepDetail:
+    step = step_numbered(readable(request.auth, Run, id), number)
+    quoted = [*step.minibatch, *chapter_of(step).record.own_cases]
+    record_test_exposure(request.auth, Problem.objects.filter(pk__in=quoted))
+    return StepDetail(**dict(step_document(step)), request=step.request, reply=step.reply)
+
+
+class ResultList(BaseModel, use_attribute_docstrings=True):
     results: list[ResultDocument]
     next_page: int | None
+    sealed: int
+    """How many more are on test problems. `split=test` lists those."""
 
 
 @router.get("/runs/{int:id}/results", response=ResultList)
@@ -91,9 +166,11 @@ def list_results(request: ApiRequest, id: int, filters: Query[ResultFilter], pag
     """Lists results, oldest first. Whoever lists a test problem's is recorded as having seen it, as on a page."""
     run = readable(request.auth, Run, id)
     refuse_unknown_filters(request, ResultFilter.model_fields)
-    results, next_page = paging.of(filters.results(run))
+    found = filters.results(run)
+    shown = found if filters.split or filters.problem else found.filter(problem__in_test=False)
+    results, next_page = paging.of(shown)
     record_test_exposure(request.auth, (each.problem for each in results))
-    return ResultList(results=result_documents(run, results), next_page=next_page)
+    return ResultList(results=result_documents(run, results), next_page=next_page, sealed=found.count() - shown.count())
 
 
 class ChosenPoint(Body):

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from evolution.core.problems import Split
-from evolution.models import Problem, Trace
+from evolution.models import Doubt, Problem, Trace
 
 
 class TraceDocument(BaseModel, use_attribute_docstrings=True):
@@ -80,4 +80,20 @@ def problem_document(problem: Problem) -> ProblemDocument:
         splits=problem.splits,
         must_pass=problem.must_pass,
         origin=problem.origin,
+    )
+
+
+class DoubtDocument(BaseModel, use_attribute_docstrings=True):
+    problem: int
+    input: str
+    expected: str
+    answer: str
+    """What the model would expect."""
+    reason: str
+
+
+def doubt_document(doubt: Doubt) -> DoubtDocument:
+    problem = doubt.problem
+    return DoubtDocument(
+        problem=problem.pk, input=problem.input, expected=problem.expected, answer=doubt.answer, reason=doubt.reason
     )

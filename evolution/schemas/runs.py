@@ -7,22 +7,19 @@ from pydantic import BaseModel
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
+from evolution.core.requests import request_for
+from evolution.core.spending import CostEstimate
 from evolution.core.tuning.values import Projections
-from evolution.models import Doubt, Evaluation, Purpose, Run
+from evolution.models import Evaluation, Purpose, Run, Step
+from evolution.queries.scenarios.problems import open_doubts
 from evolution.queries.search.story import FoundMode, chapter_of
 from evolution.queries.search.tradeoffs import Tradeoff, search_tradeoffs
 from evolution.queries.traffic.metrics import VariantMetrics
 from evolution.queries.traffic.tuning import cycle_of
+from evolution.schemas.records import DoubtDocument, doubt_document
 from evolution.schemas.variants import VariantDocument, variant_document
 from evolution.workflows.search.outcomes import outcome_of, scored_problems
-
-
-class DoubtDocument(BaseModel):
-    problem: int
-    expected: str
-    answer: str
-    """What the model would expect."""
-    reason: str
+from evolution.workflows.search.plans import SearchPlan
 
 
 class StepDocument(BaseModel):
@@ -40,6 +37,30 @@ class StepDocument(BaseModel):
     lead: float | None
     note: str
     failure_modes: list[FoundMode]
+
+
+def step_document(step: Step) -> StepDocument:
+    return StepDocument(
+        number=step.number,
+        outcome=step.outcome or None,
+        parent=step.parent.name,
+        other_parent=step.other_parent.name if step.other_parent else None,
+        served_traces=len(step.uses.all()),
+        child=step.child.name if step.child else None,
+        component=step.component or None,
+        parent_sum=step.parent_sum,
+        child_sum=step.child_sum,
+        validation_score=step.validation_score,
+        lead=step.lead,
+        note=step.note,
+        failure_modes=chapter_of(step).modes,
+    )
+
+
+class StepDetail(StepDocument, use_attribute_docstrings=True):
+    request: str
+    """What the reflection model was asked."""
+    reply: str
 
 
 class FailedProblemDocument(BaseModel):
@@ -97,26 +118,7 @@ class RunDocument(BaseModel):
 
 def run_document(run: Run) -> RunDocument:
     outcome = outcome_of(run)
-    steps = [
-        StepDocument(
-            number=step.number,
-            outcome=step.outcome or None,
-            parent=step.parent.name,
-            other_parent=step.other_parent.name if step.other_parent else None,
-            served_traces=len(step.uses.all()),
-            child=step.child.name if step.child else None,
-            component=step.component or None,
-            parent_sum=step.parent_sum,
-            child_sum=step.child_sum,
-            validation_score=step.validation_score,
-            lead=step.lead,
-            note=step.note,
-            failure_modes=chapter_of(step).modes,
-        )
-        for step in run.steps.select_related("parent", "other_parent", "child")
-        .prefetch_related("uses")
-        .defer("request", "reply", "new_text")
-    ]
+    steps = run.steps.select_related("parent", "other_parent", "child").prefetch_related("uses")
     failures = [
         FailedProblemDocument(
             problem=each.evaluation.problem_id,
@@ -160,13 +162,29 @@ def run_document(run: Run) -> RunDocument:
         best=variant_document(run.best),
         proposal=run.proposal_id,
         simulated=run.settings.is_simulated,
-        steps=steps,
-        doubts=[
-            DoubtDocument(
-                problem=each.problem_id, expected=each.problem.expected, answer=each.answer, reason=each.reason
-            )
-            for each in Doubt.objects.open().filter(step__run=run).select_related("problem")
-        ],
+        steps=list(map(step_document, steps.defer("request", "reply", "new_text"))),
+        doubts=list(map(doubt_document, open_doubts(run.scenario).filter(step__run=run))),
+    )
+
+
+class PlanDocument(BaseModel, use_attribute_docstrings=True):
+    problems: dict[Split, int]
+    children: int
+    plan: dict[str, str]
+    warnings: list[str]
+    request: Any
+    """One request, for a training problem, as it will be sent."""
+    estimate: CostEstimate
+
+
+def plan_document(plan: SearchPlan) -> PlanDocument:
+    return PlanDocument(
+        problems={split: len(problems) for split, problems in plan.splits.items()},
+        children=plan.children,
+        plan=plan.summary(),
+        warnings=plan.all_warnings,
+        request=request_for(plan.settings, plan.content, plan.first_problem, plan.live.scenario.adaptations),
+        estimate=plan.estimate,
     )
 
 

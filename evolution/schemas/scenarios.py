@@ -69,6 +69,8 @@ class AppliedDocument(ScenarioDocument):
     changed: bool
     proposal: int | None
     """It holds any change to a component, a parameter's value or the task model."""
+    imported: str
+    """Says what was read from its log, if it has one."""
 
 
 def applied_document(applied: Applied) -> AppliedDocument:
@@ -77,4 +79,5 @@ def applied_document(applied: Applied) -> AppliedDocument:
         created=applied.created,
         changed=applied.changed,
         proposal=applied.proposal.pk if applied.proposal else None,
+        imported=str(applied.imported or ""),
     )

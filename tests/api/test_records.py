@@ -1,5 +1,5 @@
-from evolution.models import TestExposure
-from tests.support.scenarios import propose
+from evolution.models import Doubt, Rating, TestExposure
+from tests.support.scenarios import propose, search
 
 PROBLEMS, TRACES = "scenarios/quiz/problems", "scenarios/quiz/traces"
 
@@ -30,6 +30,54 @@ def test_every_problem_sent_is_added_or_accounted_for(scenario, api, reviewer):
     refused = api(reviewer, PROBLEMS, {"problems": [{"input": "fine", "expected": "a"}, {"input": " "}]})
     assert refused.json()["detail"].startswith("problems[1]")
     assert scenario.problems.count() == 26
+
+
+def test_a_problem_is_marked_corrected_retired_and_revived(scenario, api, reviewer, proposer, outsider):
+    old = scenario.problems.filter(in_test=True).first()
+    route = f"problems/{old.pk}"
+    assert api(outsider, route).status_code == 404
+    assert api(proposer, f"{route}/retire", {"reason": "No."}).status_code == 403
+    assert not TestExposure.objects.exists()
+    assert api(reviewer, f"{route}/must-pass", {"must_pass": True}).json()["must_pass"] is True
+    assert TestExposure.objects.get().user == reviewer
+    assert api(reviewer, f"{route}/correct", {"expected": 7, "reason": " "}).status_code == 422
+    new = api(reviewer, f"{route}/correct", {"expected": 7, "reason": "Mislabelled."}).json()
+    assert (new["input"], new["expected"], new["split"], new["must_pass"]) == (old.input, "7", "test", True)
+    assert api(reviewer, f"{route}/correct", {"expected": 8, "reason": "Late."}).status_code == 409
+    assert api(reviewer, f"problems/{new['id']}/retire", {"reason": "Unclear."}).json()["split"] is None
+    again = {"problems": [{"input": old.input, "expected": 7}]}
+    assert [api(reviewer, PROBLEMS, again | {"revive": revive}).json()["added"] for revive in (False, True)] == [0, 1]
+
+
+def test_doubts_are_listed_and_settled_once(scenario, api, reviewer, viewer):
+    step, (first, second, third) = search(scenario).steps.first(), scenario.problems.filter(in_train=True)[:3]
+    Doubt.objects.bulk_create(Doubt(problem=each, step=step, answer="wasps") for each in (first, second))
+    listed = api(viewer, "scenarios/quiz/doubts").json()["doubts"]
+    assert [(each["problem"], each["answer"]) for each in listed] == [(first.pk, "wasps"), (second.pk, "wasps")]
+
+    def settle(user, problem, **body):
+        return api(user, f"problems/{problem.pk}/doubt", body)
+
+    assert (settle(viewer, first, confirm=True).status_code, settle(reviewer, first).status_code) == (403, 422)
+    assert settle(reviewer, first, answer="wasps").json()["expected"] == "wasps"
+    assert settle(reviewer, second, confirm=True).json()["expected"] == second.expected
+    assert [settle(reviewer, each, confirm=True).status_code for each in (first, second, third)] == [409, 409, 404]
+    assert api(viewer, "scenarios/quiz/doubts").json()["doubts"] == []
+
+
+def test_problems_are_made_of_production_traces_and_of_a_correction(scenario, api, agent, reviewer):
+    traces = [
+        {"session": "a", "input": "Answered", "expected": "yes"},
+        {"session": "b", "input": "Open", "output": "no"},
+        {"session": "c", "input": "Staged", "expected": "yes", "environment": "staging"},
+    ]
+    api(agent, TRACES, {"traces": traces})
+    plan = api(reviewer, f"{PROBLEMS}/from-traces", {"dry_run": True}).json()
+    assert (plan["added"], plan["ready"], len(plan["unanswered"]), scenario.problems.count()) == (0, 1, 1, 24)
+    assert [api(reviewer, f"{PROBLEMS}/from-traces?session=a", {}).json()["added"] for _ in range(2)] == [1, 0]
+    api(reviewer, "scenarios/quiz/ratings", {"ratings": [{"session": "b", "passed": False, "expected": "maybe"}]})
+    made = api(reviewer, f"ratings/{Rating.objects.get().pk}/problem", {}).json()
+    assert (made["input"], made["expected"], made["split"]) == ("Open", "maybe", "train")
 
 
 def test_traces_are_filtered_and_one_with_a_test_input_counts_as_a_look(scenario, api, agent, viewer, proposer, pages):

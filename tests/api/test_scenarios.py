@@ -4,12 +4,13 @@ import pytest
 from django.test import Client
 
 from evolution.core.roles import Role
-from evolution.models import AuditEvent, Problem, Proposal, Scenario, TestExposure, Variant
+from evolution.models import AuditEvent, Problem, Proposal, Run, Scenario, TestExposure, Variant
 from tests.support.quiz import SEED_PROMPT, problems
-from tests.support.scenarios import search
+from tests.support.scenarios import finish, propose, search
 
 pytestmark = pytest.mark.usefixtures("named_models", "quiz")
 
+ROUTE = "scenarios/support"
 BODY = {
     "name": "support",
     "components": {"rules": SEED_PROMPT + " It costs ${HOME}."},
@@ -105,6 +106,78 @@ def test_what_only_the_operator_names_and_bad_input_are_refused_with_what_to_do(
     assert advice in refused.json()["detail"]
 
 
+def test_a_patch_outlasts_the_same_body_and_gives_way_to_another_value(api, reviewer, pages):
+    budget = "evolution.gepa.max_metric_calls"
+    api(reviewer, "scenarios", BODY)
+    changes = {"gepa": {"max_metric_calls": 50}, "evaluate": "contains", "settings": {"models.judge": "other"}}
+    patched = api(reviewer, ROUTE, changes | {"review": {"approvals": 2}, "reason": "Thrift."}, "patch").json()
+    assert (patched["settings"][budget], patched["review"]["approvals"]) == (50, 2)
+    assert AuditEvent.objects.get(action="settings.changed").reason == "Thrift."
+    again = api(reviewer, "scenarios", BODY).json()
+    assert (again["changed"], again["settings"], again["review"]) == (False, patched["settings"], patched["review"])
+    assert [budget in warning for warning in again["warnings"]].count(True) == 1
+    assert api(reviewer, "scenarios", BODY | {"gepa": {"max_metric_calls": 70}}).json()["settings"][budget] == 70
+    assert api(reviewer, "scenarios", BODY | {"gepa": {}}).json()["settings"][budget] == 600
+    assert pages(reviewer).get("/scenarios/support/settings/").status_code == 200
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"evaluate": "hooks:grade"},
+        {"evaluate": ["exact"]},
+        {"runner": "remote"},
+        {"evolution.feedback": "hooks:explain"},
+        {"models": {"task": {"url": "http://model.invalid", "model": "m"}}},
+        {"models": {"alternatives": "other"}},
+        {"gepa": {"max_metric_calls": -1}},
+        {"description": "x" * 5001},
+        {"description": "Fine.", "review": {"approvals": 0}},
+        {"description": "Fine.", "reason": ""},
+    ],
+)
+def test_a_patch_that_a_page_could_not_make_changes_nothing(api, reviewer, changes):
+    api(reviewer, "scenarios", BODY)
+    before = stored()
+    assert api(reviewer, ROUTE, {"reason": "Why not."} | changes, "patch").status_code == 422
+    assert stored() == before
+
+
+def test_an_admin_archives_and_restores_and_a_file_keeps_its_own_keys(api, scenario, admin, reviewer):
+    def patch(user, **changes):
+        return api(user, "scenarios/quiz", changes | {"reason": "Done."}, "patch")
+
+    assert patch(reviewer, archived=True).status_code == 403
+    assert patch(admin, gepa={"concurrency": 2}).status_code == 409
+    assert [patch(admin, archived=True).json()["archived"] for _ in range(2)] == [True, True]
+    assert [len(api(admin, f"scenarios{query}").json()["scenarios"]) for query in ("", "?archived=true")] == [0, 1]
+    assert patch(admin, description="Old.").status_code == 409
+    restored = patch(admin, archived=False, description="Back.").json()
+    assert (restored["archived"], restored["description"]) == (False, "Back.")
+
+
+def test_models_are_listed_without_their_addresses(api, reviewer, agent):
+    assert api(reviewer, "models").json() == {"models": [{"name": "other", "model": "other-model"}]}
+    assert api(agent, "models").status_code == 403
+
+
+def test_a_search_is_planned_and_a_variant_measured_and_tried(api, scenario, reviewer, viewer):
+    plan = api(reviewer, "scenarios/quiz/runs/plan?budget=90&from=baseline-v0").json()
+    assert (plan["problems"]["validation"], plan["plan"]["Budget"][:2], scenario.runs.count()) == (6, "90", 0)
+    measure = "scenarios/quiz/variants/baseline-v0/measure"
+    assert api(viewer, measure, {}).status_code == 403
+    run = finish(Run.objects.get(pk=api(reviewer, measure, {"split": "test", "samples": 2}).json()["id"]))
+    assert api(viewer, f"runs/{run.pk}/results").json() == {"results": [], "next_page": None, "sealed": 12}
+    proposal = propose(scenario)
+    tried = api(reviewer, f"proposals/{proposal.pk}/trials", {"input": "On ants?", "expected": "ants"}).json()
+    results = api(viewer, f"runs/{finish(Run.objects.get(pk=tried['id'])).pk}/results").json()["results"]
+    assert {(each["variant"], each["split"]) for each in results} == {
+        ("baseline-v0", None),
+        (str(proposal.variant), None),
+    }
+    assert api(reviewer, "scenarios/quiz/judge/runs", {}).status_code == 422
+
+
 def test_a_scenario_file_is_read_with_only_the_files_sent_beside_it(api, reviewer):
     text = "name: sent\ncomponents: ./agent/\nevolution:\n  data: ../rows.csv\n  models: {task: other}\n"
     sent = {"name": "scenario.yaml", "content": b64encode(text.encode()).decode()}
@@ -130,6 +203,8 @@ def test_runs_are_listed_and_their_results_paged_with_the_test_split_only_by_nam
     assert [each["score"] for each in sealed] == [float(each["output"] == each["expected"]) for each in sealed]
     assert TestExposure.objects.filter(user=viewer).count() == len(sealed) == 6
     assert api(outsider, route).status_code == 404
+    step = run.steps.exclude(reply="").first()
+    assert api(viewer, f"runs/{run.pk}/steps/{step.number}").json()["reply"] == step.reply
     second = search(scenario, seed=1)
     reused = api(viewer, f"runs/{second.pk}/results?split=validation&variant=baseline-v0").json()["results"]
     assert [each["reused"] for each in reused] == [True] * 6

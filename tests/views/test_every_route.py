@@ -11,7 +11,7 @@ from django.urls import URLResolver, get_resolver
 from evolution.api import api as ninja_api
 from evolution.core.content import Content
 from evolution.core.roles import Role
-from evolution.models import SYSTEM, Token
+from evolution.models import SYSTEM, Doubt, Token
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.people.invitations import invite
 from evolution.workflows.people.tokens import issue_agent_token, issue_token
@@ -28,6 +28,7 @@ READERS = PROPOSERS | {"viewer", "rater"}
 FETCHERS, REPORTERS, RATERS = PROPOSERS | {"viewer", "agent"}, REVIEWERS | {"agent"}, REVIEWERS | {"rater"}
 # The rest name no scenario. The users of this test hold their roles on one scenario, the owner aside.
 PUBLIC, SIGNED_IN, OWNER = "anyone", "anyone who is signed in", "a role on every scenario"
+ANY_READER, ANY_REVIEWER = "a reader of any scenario", "a reviewer of any scenario"
 
 RULES = {
     PUBLIC: """
@@ -37,10 +38,13 @@ RULES = {
     SIGNED_IN: """
         GET inbox, GET scenarios, GET archived_scenarios,
         GET audit, GET audit_csv, GET audit_json, GET account, POST account, POST logout,
-        GET prometheus, GET change_password, POST change_password""",
+        GET prometheus, GET change_password, POST change_password, GET api:list_scenarios""",
+    ANY_READER: "GET api:list_models",
+    ANY_REVIEWER: "POST api:list_paths",
     OWNER: """
         GET new_scenario, POST new_scenario, GET members, POST change_role, POST invite, POST withdraw, POST revoke,
-        POST remove_user, POST restore_user, POST password_link, POST revoke_own""",
+        POST remove_user, POST restore_user, POST password_link, POST revoke_own, POST api:create_scenario,
+        POST api:apply_scenario_file""",
     frozenset(READERS): """
         GET /scenario, GET /proposals, GET /runs, GET /variants, GET /variant, GET /lineage, GET /heat_map,
         GET /blame, GET /doubts,
@@ -51,7 +55,9 @@ RULES = {
         GET api:list_comments, GET api:get_guard, GET api:get_run, GET /ratings, GET /ratings_csv,
         GET api:list_ratings, GET api:list_pair_ratings, GET /scorers, GET api:get_agreement,
         GET api:list_traces, GET api:list_problems, GET api:list_variants, GET api:list_environments,
-        GET api:get_check, GET /settings, GET api:plan_edits""",
+        GET api:get_check, GET /settings, GET api:plan_edits, GET api:get_scenario, GET api:get_problem,
+        GET api:list_doubts, GET api:list_runs, GET api:list_results, GET api:get_step, GET api:spend,
+        GET api:estimate_rescoring""",
     frozenset(RATERS): """
         GET /rate, POST /return_to_skip, POST /rate_picked, GET /upload_ratings, POST /upload_ratings,
         POST answer_draw, POST undo_draw, POST reveal_draw, POST remove_rating, POST api:report_ratings,
@@ -74,10 +80,14 @@ RULES = {
         POST api:cancel, POST /make_problems, POST settle, POST api:settle, POST api:score, POST /rescore,
         POST api:rescore, POST rating_to_problem, POST api:add_problems,
         POST /deploy_environment, POST api:deploy_environment,
-        POST /evolve_rubric, POST measure_edits, POST leave_out_edits, POST api:measure, POST api:leave_out""",
+        POST /evolve_rubric, POST measure_edits, POST leave_out_edits, POST api:measure, POST api:leave_out,
+        POST api:correct, POST api:retire, POST api:mark_must_pass, POST api:settle_doubt, POST api:make_problems,
+        POST api:problem_from_rating, GET api:plan_run, POST api:start_measurement, POST api:start_trial,
+        POST api:evolve_rubric""",
     frozenset(ADMINS): """
         GET /members, POST /change_role, POST /invite, POST /withdraw, POST /revoke, POST /agent_token, POST /policy,
-        POST /add_member, POST /settings, POST /archive, POST /restore, GET erase, POST erase""",
+        POST /add_member, POST /settings, POST /archive, POST /restore, GET erase, POST erase,
+        PATCH api:change_scenario""",
 }
 """A leading slash marks a page under /scenarios/NAME/."""
 ALLOWED = {tuple(entry.split()): who for who, entries in RULES.items() for entry in entries.split(",")}
@@ -124,6 +134,7 @@ def addresses(scenario, reviewer, admin):
     record_traces(actor=SYSTEM, scenario=scenario, reports=[{"session": "one"}])
     secret = invite(actor=admin, scenario=scenario, invitee="a colleague", role=Role.VIEWER).split("/")[-2]
     issue_agent_token(actor=admin, scenario=scenario, name="production")
+    Doubt.objects.create(problem=scenario.problems.first(), step=run.steps.first())
     ids = {
         "proposals": proposal.pk,
         "pairs": pair.pk,
@@ -145,7 +156,7 @@ def addresses(scenario, reviewer, admin):
     def address(route):
         route = re.sub(r"(\w+)/<int:\w+>", lambda match: f"{match[1]}/{ids[match[1]]}", route)
         texts = {"name": "quiz", "variant_name": proposal.variant.name, "secret": secret, "uidb64": "a", "token": "b"}
-        texts["environment"] = "production"
+        texts |= {"environment": "production", "variant": proposal.variant.name}
         return re.sub(r"<(?:\w+:)?(\w+)>", lambda match: texts[match[1]], route)
 
     return address
@@ -155,7 +166,8 @@ def addresses(scenario, reviewer, admin):
 def body_for(name):
     """The least that the route's schema accepts."""
     lists = {name: [] for name in ("traces", "scores", "ratings", "problems", "edits")}
-    values = FORM | lists | {"budget": 0, "variant": "baseline-v0"}
+    values = FORM | lists | {"budget": 0, "variant": "baseline-v0", "must_pass": True, "input": "Hello"}
+    values |= {"name": "new", "content": ""}
     document = ninja_api.get_openapi_schema()
     for operations in document["paths"].values():
         post = operations.get("post", {})
@@ -187,10 +199,10 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
                 client.force_login(user)
             if method == "GET":
                 response = client.get(address)
+            elif is_api:
+                response = getattr(client, method.lower())(address, body_for(name), "application/json")
             else:
-                response = (
-                    client.post(address, body_for(name), "application/json") if is_api else client.post(address, FORM)
-                )
+                response = client.post(address, FORM)
             transaction.set_rollback(True)
         status = 401 if response.get("Location", "").startswith("/login/?next=") else response.status_code
         if status not in expected_statuses(role, who):
@@ -206,6 +218,8 @@ def expected_statuses(role, who):
         return {401}
     if who == SIGNED_IN or role == "owner":
         return let_in
+    if roles := {ANY_READER: READERS, ANY_REVIEWER: REVIEWERS}.get(who):
+        return let_in if role in {*roles, "outsider"} else {403}
     if who == OWNER:
         return {403}
     return {404} if role == "outsider" else let_in if role in who else {403}

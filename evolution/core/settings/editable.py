@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from evolution.core.errors import Invalid
-from evolution.core.scorers import Scoring
+from evolution.core.errors import Invalid, suggestion
+from evolution.core.scorers import SCORERS, Scoring
 from evolution.core.settings.scenario import Settings
 
 TASK, REFLECTION, JUDGE, ALTERNATIVES = (
@@ -20,6 +20,8 @@ SCORER, RUBRIC = "evolution.evaluate.name", "evolution.evaluate.rubric"
 MODEL_KEYS = (TASK, REFLECTION, JUDGE, ALTERNATIVES)
 # A file's problems are read and checked for its scorer, so a file owns these even if it leaves them out.
 SCORER_KEYS = (SCORER, RUBRIC)
+OFFERED_SCORERS = {name: each.description for name, each in SCORERS.items() if each.is_offered_on_pages}
+LONGEST_DESCRIPTION = 5000
 # Blocks that are off by default, each with the key whose value turns it on.
 SWITCHES = {"evolution.gepa.continuous": "daily_calls", "traces.judge": "share"}
 KEYS = (
@@ -62,7 +64,7 @@ def value_at(settings: BaseModel, key: str) -> Any:
 def has_editable_scorer(settings: Settings) -> bool:
     """Says whether the scorer is one that a page could have chosen: it offers it, and knows no option but a rubric."""
     scoring = settings.evolution.evaluate
-    if not (isinstance(scoring, Scoring) and scoring.scorer and scoring.scorer.is_offered_on_pages):
+    if not (isinstance(scoring, Scoring) and scoring.name in OFFERED_SCORERS):
         return False
     return scoring.model_dump(exclude_defaults=True).keys() <= {"name", "rubric"}
 
@@ -80,6 +82,21 @@ def keys_given(file: BaseModel) -> list[str]:
         return True
 
     return [key for key in KEYS if key in SCORER_KEYS or is_given(key)]
+
+
+def check_change(key: str, value: object) -> None:
+    """Refuses a change that only a scenario's file may make."""
+    if key not in KEYS:
+        elsewhere = "Give it in the scenario's file, or send the whole scenario again."
+        raise Invalid(f"{key} cannot be changed on a page or by PATCH. {elsewhere} {suggestion(key, KEYS)}")
+    if key == SCORER and value not in list(OFFERED_SCORERS):
+        raise Invalid(f"{key}: That scorer cannot be chosen here. {suggestion(str(value), OFFERED_SCORERS)}")
+    if key == "description" and len(str(value)) > LONGEST_DESCRIPTION:
+        raise Invalid(f"A description may have {LONGEST_DESCRIPTION:,} characters.")
+    if key in MODEL_KEYS and value is not None:
+        names, wanted = (value, "a list of names") if key == ALTERNATIVES else ([value], "a name")
+        if not (isinstance(names, list) and all(isinstance(name, str) and name for name in names)):
+            raise Invalid(f"{key}: Give {wanted} from the server's models.yaml, where its operator lists models.")
 
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:

@@ -50,6 +50,21 @@ def paths_named(document: Document) -> list[str]:
     return list(dict.fromkeys(path for path in paths if path and isinstance(path, str)))
 
 
+def settings_by_key(given: Mapping[str, Any], under: str = "") -> dict[str, Any]:
+    """Reads settings that are nested, or have dots in their keys. As in a body, `evolution` may be left out."""
+    values = {}
+    for name, value in given.items():
+        key = f"evolution.{name}" if not under and name.partition(".")[0] in EVOLUTION_KEYS else under + name
+        inner = [each for each in editable.KEYS if each.startswith(f"{key}.")]
+        if inner and isinstance(value, dict):
+            values |= settings_by_key(value, f"{key}.")
+        elif key in editable.SWITCHES and value is None:
+            values |= dict.fromkeys(inner)
+        else:
+            values[editable.SCORER if key == "evolution.evaluate" else key] = value
+    return values
+
+
 def _at(value: Any, key: str) -> Any:
     for name in key.split("."):
         value = value.get(name) if isinstance(value, dict) else None

@@ -1,14 +1,12 @@
 import sys
 from argparse import ArgumentParser
 from contextlib import nullcontext
-from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
 from django.urls import reverse
 
 from evolution.core.errors import Stale
-from evolution.core.requests import request_for
 from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.management.base import ProductCommand, printable
@@ -19,7 +17,7 @@ from evolution.queries.people.access import scenario_for
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import evidence_for
 from evolution.queries.review.trades import trade_at_todays_traffic
-from evolution.schemas.runs import run_document
+from evolution.schemas.runs import plan_document, run_document
 from evolution.workflows.ratings.judges import prepare_judge
 from evolution.workflows.search.options import DEFAULT_WITHIN, SearchOptions
 from evolution.workflows.search.outcomes import outcome_of
@@ -105,10 +103,7 @@ class Command(ProductCommand):
 
     def show_plan(self, plan: SearchPlan, *, as_json: bool) -> None:
         if as_json:
-            sizes = {split: len(problems) for split, problems in plan.splits.items()}
-            facts = {"problems": sizes, "children": plan.children, "plan": plan.summary()}
-            request = request_for(plan.settings, plan.content, plan.first_problem, plan.live.scenario.adaptations)
-            facts |= {"warnings": plan.all_warnings, "request": request, "estimate": asdict(plan.estimate)}
+            facts = plan_document(plan).model_dump(mode="json")
             self.say_json({"status": "dry_run", "metric_calls": 0, "reflection_calls": 0, "proposal": None} | facts)
         else:
             self.say("\n".join(f"{label + ':':17} {value}" for label, value in plan.summary().items()))

@@ -15,16 +15,18 @@ from evolution.models import (
     Membership,
     Problem,
     Proposal,
+    Rating,
     Rollout,
     Run,
     Scenario,
     Session,
+    Step,
     System,
     User,
     Variant,
 )
 
-Owned = TypeVar("Owned", Proposal, Run, Rollout, Session, Problem, Check)
+Owned = TypeVar("Owned", Proposal, Run, Rollout, Session, Problem, Rating, Check)
 
 # The same message whether it is missing or hidden.
 NOT_FOUND = "There is no such thing here, or you have no role on its scenario."
@@ -78,6 +80,11 @@ def require_may_create(user: User) -> None:
         raise Forbidden("Creating a scenario takes a reviewer or an admin of every scenario.")
 
 
+def require_somewhere(user: User, permission: Permission) -> None:
+    if not user.memberships.filter(role__in=roles_with(permission)).exists():
+        raise Forbidden(f"That takes one of these roles on a scenario: {', '.join(roles_with(permission))}.")
+
+
 def readable_scenarios(user: User) -> QuerySet[Scenario]:
     if holds_everywhere(user, Permission.READ):
         return Scenario.objects.all()
@@ -113,6 +120,12 @@ def variant_named(scenario: Scenario, name: str) -> Variant:
     if variant is None:
         raise NotFound(f"{scenario} has no variant {storable(name)!r}.")
     return variant
+
+
+def step_numbered(run: Run, number: int) -> Step:
+    if (step := run.steps.filter(number=number).first()) is None:
+        raise NotFound(f"Run {run.pk} has no step {number}.")
+    return step
 
 
 def user_with_token(token: str) -> User | None:

@@ -120,15 +120,16 @@ class ResultFilter(_Filter):
 
     def results(self, run: Run) -> QuerySet[Evaluation]:
         """Lists the results that a run paid for, and the stored scores of its variants that it could use instead."""
-        problems = [pk for split in Split for pk in run.splits.get(split, ())]
-        stored = Q(setup=run.setup_id, variant__in=variants_of(run), problem__in=problems, error="", run__lt=run.pk)
-        found = Evaluation.objects.filter(Q(run=run) | stored)
+        stored = Evaluation.objects.filter(setup=run.setup_id, variant__in=variants_of(run), error="")
+        stored = stored.filter(created_at__lte=run.finished_at) if run.finished_at else stored
+        found = Evaluation.objects.filter(Q(run=run) | Q(pk__in=stored))
+        # A split may have too many problems to list in a query, but few of them have been run.
+        scored = set(found.order_by().values_list("problem", flat=True).distinct())
+        splits = [self.split] if self.split else list(Split)
+        in_splits = Q(problem__in=scored.intersection(pk for split in splits for pk in run.splits.get(split, ())))
+        found = found.filter(in_splits if self.split else in_splits | Q(run=run))
         if self.variant:
             found = found.filter(variant=variant_named(run.scenario, self.variant))
-        if self.split:
-            found = found.filter(problem__in=run.splits.get(self.split, ()))
-        elif not self.problem:
-            found = found.filter(problem__in_test=False)
         if self.problem:
             found = found.filter(problem=self.problem)
         return found.select_related("variant", "problem").order_by("id")

@@ -7,12 +7,15 @@ from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
+from django.db.models import QuerySet
+
 from evolution.core.content import Content
+from evolution.core.errors import NotFound
 from evolution.core.problems import Example, Split, normalized
 from evolution.core.settings.scenario import Settings
 from evolution.core.templates import placeholders_in
 from evolution.core.variables import templates_of, variables_wanted
-from evolution.models import Scenario
+from evolution.models import Doubt, Problem, Scenario
 from evolution.models.problems import KEY, SPLIT_FIELDS
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.seal import seen_keys, seen_sessions, sessions_of
@@ -126,3 +129,14 @@ def variables_in_use(scenario: Scenario | None, settings: Settings, applied: Con
     # For {meta.language} only that field counts, since the rest of meta may hold an id.
     written = {name for each in contents for text in templates_of(settings, each) for name in placeholders_in(text)}
     return written.intersection(name for each in contents for name in variables_wanted(settings, each)) - {"input"}
+
+
+def open_doubts(scenario: Scenario) -> QuerySet[Doubt]:
+    doubts = Doubt.objects.open().filter(problem__scenario=scenario).select_related("problem", "step")
+    return doubts.defer("step__request", "step__reply", "step__state")
+
+
+def doubt_about(problem: Problem) -> Doubt:
+    if (doubt := Doubt.objects.filter(problem=problem).first()) is None:
+        raise NotFound(f"The answer of {problem} is not in doubt.")
+    return doubt

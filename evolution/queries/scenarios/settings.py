@@ -31,7 +31,7 @@ def with_page_values(settings: Settings, values: Mapping[str, Any], models: dict
 
     def resolved(key: str, value: Any) -> Any:
         if key == ALTERNATIVES:
-            return {name: model_named(name, among=models) for name in value}
+            return {name: model_named(name, among=models) for name in value or []}
         return model_named(value, among=models) if key in MODEL_KEYS and value else value
 
     return with_values(settings, {key: resolved(key, value) for key, value in values.items()})

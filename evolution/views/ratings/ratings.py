@@ -17,7 +17,7 @@ from evolution.core.roles import Permission
 from evolution.formats.ratings import ratings_csv
 from evolution.models import Evaluation, Rating, Scenario, Trace
 from evolution.models.ratings import Output
-from evolution.queries.people.access import NOT_FOUND, require, scenario_for
+from evolution.queries.people.access import NOT_FOUND, readable, scenario_for
 from evolution.queries.ratings.draws import sample_of
 from evolution.queries.ratings.listing import RatingFilter, is_kept_blind, pair_ratings, problems_made_of
 from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_problems
@@ -147,20 +147,13 @@ def rate_picked(request: PageRequest, name: str) -> HttpResponse:
 
 @require_POST
 def remove(request: PageRequest, pk: int) -> HttpResponse:
-    rating = _rating(request, pk)
+    rating = readable(request.user, Rating, pk)
     remove_rating(actor=request.user, rating=rating)
     return redirect(came_from(request, reverse("ratings", args=[rating.scenario.name])))
 
 
 @require_POST
 def to_problem(request: PageRequest, pk: int) -> HttpResponse:
-    rating = _rating(request, pk)
+    rating = readable(request.user, Rating, pk)
     messages.success(request, f"The corrected answer is now {make_problem(actor=request.user, rating=rating)}.")
     return redirect(came_from(request, reverse("ratings", args=[rating.scenario.name])))
-
-
-def _rating(request: PageRequest, pk: int) -> Rating:
-    if (rating := Rating.objects.select_related("scenario").filter(pk=pk).first()) is None:
-        raise NotFound(NOT_FOUND)
-    require(request.user, Permission.READ, rating.scenario)
-    return rating

@@ -15,7 +15,7 @@ from evolution.core.errors import Invalid
 from evolution.core.problems import Example
 from evolution.core.requests import request_warnings
 from evolution.core.scorers import SCORERS, Scoring
-from evolution.core.settings.editable import REFLECTION, TASK
+from evolution.core.settings.editable import OFFERED_SCORERS, REFLECTION, TASK
 from evolution.core.settings.evolution import NEW_STRATEGY, Evolution, Search
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Review, Settings
@@ -51,8 +51,7 @@ class ScenarioForm(DataSetForm):
     name = forms.RegexField(SCENARIO_NAME, error_messages={"invalid": NAME_RULE})
     prompt = TextArea(label="Prompt, unless the file is a log that holds it", rows=8, required=False)
     scorer = forms.ChoiceField(
-        choices={"": "Choose one that fits the file"}
-        | {name: scorer.description for name, scorer in SCORERS.items() if scorer.is_offered_on_pages},
+        choices={"": "Choose one that fits the file"} | OFFERED_SCORERS,
         required=False,
     )
     rubric = forms.CharField(label="Rubric, for the judge", required=False)

@@ -5,27 +5,24 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
-from evolution.core.errors import NotFound
 from evolution.core.roles import Permission
-from evolution.models import Doubt, Problem
+from evolution.models import Problem
 from evolution.queries.people.access import readable, require, scenario_for
+from evolution.queries.scenarios.problems import doubt_about, open_doubts
 from evolution.views.base import PageRequest, page_of, scenario_page
 from evolution.workflows.search.doubts import confirm_doubted_answer, correct_doubted_answer
 
 
 def doubt_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    doubts = Doubt.objects.open().filter(problem__scenario=scenario).select_related("problem", "step")
-    doubts = doubts.defer("step__request", "step__reply", "step__state")
-    return scenario_page(request, "problems/doubts.html", scenario, page=page_of(request, doubts))
+    return scenario_page(request, "problems/doubts.html", scenario, page=page_of(request, open_doubts(scenario)))
 
 
 @require_POST
 def settle_doubt(request: PageRequest, pk: int) -> HttpResponse:
     problem = readable(request.user, Problem, pk)
     require(request.user, Permission.CURATE, problem.scenario)
-    if (doubt := Doubt.objects.filter(problem=problem).first()) is None:
-        raise NotFound(f"The answer of {problem} is not in doubt.")
+    doubt = doubt_about(problem)
     if "confirm" in request.POST:
         confirm_doubted_answer(actor=request.user, doubt=doubt)
         messages.success(request, f"The answer of {problem} stays, and will not be doubted again.")

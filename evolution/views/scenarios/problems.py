@@ -22,10 +22,11 @@ from evolution.core.settings.scenario import Settings
 from evolution.core.text import counted, storable
 from evolution.core.variables import variables_kept
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples
-from evolution.models import Doubt, Problem, Scenario
+from evolution.models import Problem, Scenario
 from evolution.models.problems import RETIRED
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.rollouts.deployments import live_variant
+from evolution.queries.scenarios.problems import open_doubts
 from evolution.views.base import PageRequest, page_of, refusals_on, scenario_page, status_of
 from evolution.views.scenarios.comparison import ExampleForm
 from evolution.workflows.scenarios.curation import add_problems, correct_problem, retire_problem, set_must_pass
@@ -99,7 +100,7 @@ def problem_list(request: PageRequest, name: str) -> HttpResponse:
     record_test_exposure(request.user, page if group == "Test" else [])
     counts = scenario.problems.aggregate(**{slugify(label): Count("id", filter=rule) for label, rule in GROUPS.items()})
     groups = [(label, slugify(label), counts[slugify(label)]) for label in GROUPS]
-    doubts = Doubt.objects.open().filter(problem__scenario=scenario).count()
+    doubts = open_doubts(scenario).count()
     return scenario_page(request, "problems/list.html", scenario, page=page, groups=groups, group=group, doubts=doubts)
 
 

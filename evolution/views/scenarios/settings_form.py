@@ -7,7 +7,6 @@ from typing import Any, get_args
 from django import forms
 from django.http import QueryDict
 
-from evolution.core.scorers import SCORERS
 from evolution.core.seen import Seen
 from evolution.core.settings import editable
 from evolution.core.settings.evolution import StrategyName
@@ -52,7 +51,9 @@ def _model(label: str) -> forms.Field:
 
 
 SECTIONS: dict[str, dict[str, forms.Field]] = {
-    "About": {"description": TextArea(rows=2, label="Description", required=False, max_length=5000)},
+    "About": {
+        "description": TextArea(rows=2, label="Description", required=False, max_length=editable.LONGEST_DESCRIPTION)
+    },
     "Models": {
         editable.TASK: _model("Model that answers"),
         editable.REFLECTION: _model("Model that rewrites the prompt"),
@@ -65,10 +66,7 @@ SECTIONS: dict[str, dict[str, forms.Field]] = {
         ),
     },
     "Scoring": {
-        editable.SCORER: forms.ChoiceField(
-            label="Scorer",
-            choices={name: each.description for name, each in SCORERS.items() if each.is_offered_on_pages},
-        ),
+        editable.SCORER: forms.ChoiceField(label="Scorer", choices=editable.OFFERED_SCORERS),
         editable.RUBRIC: TextArea(rows=3, label="Rubric, for the judge", required=False),
         "pass_threshold": _number("Least score that passes", "Traces that are already stored keep their outcomes."),
     },

@@ -10,13 +10,13 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
-from evolution.core.errors import Invalid, NotFound
+from evolution.core.errors import Invalid
 from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.models import Doubt, Purpose, Run
 from evolution.queries.estimates import Estimates
-from evolution.queries.people.access import readable, require, scenario_for
+from evolution.queries.people.access import readable, require, scenario_for, step_numbered
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.evidence import pairs_of
@@ -223,9 +223,7 @@ def rescore(request: PageRequest, name: str) -> HttpResponse:
 
 def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
     run = readable(request.user, Run, pk)
-    step = run.steps.filter(number=number).first()
-    if step is None:
-        raise NotFound(f"Run {run.pk} has no step {number}.")
+    step = step_numbered(run, number)
     chapter = chapter_of(step)
     problems = list(chapter.record.own_cases) if chapter.record.surveyed or chapter.record.option else step.minibatch
     pairs = with_texts(pairs_of(run, step.parent, step.child, problems))

@@ -33,7 +33,9 @@ class Additions:
     warnings: list[str]
 
 
-def add_batch(*, actor: Actor, scenario: Scenario, rows: Sequence[tuple[Example, Split | None]]) -> Additions:
+def add_batch(
+    *, actor: Actor, scenario: Scenario, rows: Sequence[tuple[Example, Split | None]], revive: bool = False
+) -> Additions:
     """Adds problems by the rules of an upload. One that cannot be scored refuses the whole batch."""
     require(actor, Permission.CURATE, scenario)
     if len(rows) > MOST_PROBLEMS:
@@ -49,7 +51,7 @@ def add_batch(*, actor: Actor, scenario: Scenario, rows: Sequence[tuple[Example,
         # The test split comes first, so that it keeps an input which is given twice.
         for split in (*reversed(Split), None):
             if examples := [example for example, place in rows if place == split]:
-                new = add_problems(actor=actor, scenario=scenario, examples=examples, split=split)
+                new = add_problems(actor=actor, scenario=scenario, examples=examples, split=split, revive=revive)
                 added |= {(problem.digest, split) for problem in new}
         stock = stock_of(scenario)
     last = {(example.digest, split): index for index, (example, split) in enumerate(rows)}

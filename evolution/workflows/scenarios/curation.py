@@ -77,6 +77,7 @@ def correct_problem(*, actor: Actor, problem: Problem, example: Example, reason:
     require(actor, Permission.CURATE, scenario)
     with locked(scenario, problem):
         _require_in_use(problem)
+        reason = require_reason(reason)
         example = Example(storable(example.input), storable(example.expected), problem.extra)
         if example.digest == problem.digest:
             raise Invalid("Nothing was changed.")

@@ -43,12 +43,13 @@ def change_settings(
     """
     require(actor, Permission.MANAGE, scenario)
     require_own_settings(scenario)
-    if unknown := values.keys() - editable.KEYS:
-        raise Invalid(f"{min(unknown)} cannot be changed on a page.")
     with locked(scenario):
         require_unarchived(scenario)
         earlier, current = scenario.settings, page_values(scenario)
-        after = {key: value for key, value in storable_json(dict(values)).items() if value != current[key]}
+        given = storable_json(dict(values))
+        after = {key: value for key, value in given.items() if key not in current or value != current[key]}
+        for key, value in after.items():
+            editable.check_change(key, value)
         if not after:
             return None
         before = {key: current[key] for key in after}
