@@ -63,6 +63,11 @@ def test_one_diagnosis_mends_every_mode_and_the_rest_of_the_budget_is_left(auto,
     assert run.metric_calls < 120
 
 
+def test_a_survey_that_a_cap_cut_short_does_not_say_that_nothing_fails(auto):
+    run = search(auto({"max_run_tokens": 200}, components={"rules": KNOWS_ALL}))
+    assert (run.end, 0 < run.metric_calls < 36) == ("max_run_tokens", True)
+
+
 def test_the_request_holds_every_component_the_model_and_the_problems_that_were_never_run(auto, quiz):
     components = {"router": "Pick a desk.", "rules": SEED_PROMPT}
     quiz.rewrite = teaching("ants")

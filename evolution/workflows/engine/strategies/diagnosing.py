@@ -27,7 +27,7 @@ from evolution.queries.search.progress import (
     without_examples,
 )
 from evolution.queries.search.reflection import change_between
-from evolution.workflows.engine.passes import Waiting, require_pass
+from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
 from evolution.workflows.engine.strategies.base import SearchFailed
 from evolution.workflows.engine.strategies.steps import (
     evaluated_cases,
@@ -69,6 +69,8 @@ def survey(run: Run, step: Step, record: Record, *, calls: int) -> None:
         require_pass(run, [step.parent], unrun[: min(room, next_batch(spent))])
     record.surveyed, record.failures = len(scores), failures
     if wanted and not failures and run.search.skip_perfect_score and not has_unread_objections(run):
+        if unrun:
+            raise OutOfBudget  # Those that were never run may fail.
         step.outcome, step.note = (
             Step.Outcome.PERFECT,
             f"It passed all {counted(len(scores), 'problem')} it was run on.",
