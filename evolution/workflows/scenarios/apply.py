@@ -41,7 +41,7 @@ from evolution.workflows.scenarios.settings import (
     store_settings,
     with_page_settings,
 )
-from evolution.workflows.scenarios.task_model import model_notes, propose_task_model
+from evolution.workflows.scenarios.task_model import model_notes, propose_task_model, unserved_model_notes
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.traffic.imports import Imported, import_traces
 from evolution.workflows.transactions import locked
@@ -202,7 +202,7 @@ def _update(
     model_proposal = propose_task_model(actor, scenario, earlier=earlier)
     proposal, warnings = (
         proposal or model_proposal or rubric_proposal,
-        warnings + model_notes(model_proposal) + rubric_notes,
+        warnings + (model_notes(model_proposal) or unserved_model_notes(scenario)) + rubric_notes,
     )
     return Applied(scenario, created=False, changed=bool(keys or proposal), proposal=proposal, warnings=warnings)
 

@@ -56,6 +56,15 @@ def model_notes(proposal: Proposal | None) -> list[str]:
     return [waiting] if proposal else []
 
 
+def unserved_model_notes(scenario: Scenario) -> list[str]:
+    """Says so if the task model's proposal is still open, or was rejected, overtaken or rolled back."""
+    settings, proposal = scenario.settings, scenario.proposals.filter(key=TASK).first()
+    served, models = settings.task_model(live_variant(scenario).content), settings.evolution.models
+    if not (proposal and served and models) or served.fields == models.task.fields:
+        return []
+    return [f"Agents and searches still use {served.model}, and not the task model as it is set. See {proposal}."]
+
+
 def _has_never_answered(scenario: Scenario) -> bool:
     """Says whether the model was tried in vain, as when its name is misspelt. Nothing can be measured against it."""
     if scenario.totals.exists() or Evaluation.objects.filter(variant__scenario=scenario, error="").exists():

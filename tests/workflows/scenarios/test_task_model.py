@@ -65,8 +65,10 @@ def test_a_new_model_is_scored_against_the_served_one_and_can_be_rolled_back(app
     called.clear()
     finish(propose(scenario).evidence_run)
     assert (served(scenario).model, set(called)) == ("wise", {"wise"})
+    assert apply(evolution=on("wise")).warnings == []
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="Too slow.")
     assert served(scenario).model == "quiz"
+    assert ["still use quiz" in each for each in apply(evolution=on("wise")).warnings] == [True]
 
 
 def test_another_approval_keeps_its_scores_and_the_served_model(apply, called, reviewer):
