@@ -168,7 +168,7 @@ class Agreements:
         mark, verdicts = pass_mark(self.settings, scoring), Verdicts()
         for pk, setup, whole, named in self._evaluations:
             if setup in setups:
-                # A lone scorer's score was once kept under no name.
+                # A lone scorer's score is the whole, and an imported file need not name it.
                 score = named.get(scoring.title, whole)
                 verdicts[OutputId(evaluation=pk)] = Given(score >= mark, score, pk) if setup in current else None
         return verdicts

@@ -49,7 +49,7 @@ def carried_over(earlier: Proposal, variant: Variant) -> Authorship:
 
 
 def proposals_alike(variant: Variant) -> list[Proposal]:
-    """Lists a variant's proposals, and those of unapproved variants that differ from it only in white space."""
+    """Lists a variant's proposals, and those of unapproved variants that differ from it only in spaces and stops."""
     return _proposals_by_wording(variant)[_wording(variant.content)]
 
 
@@ -91,9 +91,8 @@ def _proposals_by_wording(variant: Variant) -> dict[str, list[Proposal]]:
 
 def _wording(content: Content) -> str:
     """Identifies a content by its words. Reflection drops a file's final newline, and that makes no new text."""
-    return Content(
-        {name: " ".join(text.split()) for name, text in content.components.items()}, content.parameters
-    ).digest
+    texts = {name: " ".join(word.rstrip(".,;!") for word in text.split()) for name, text in content.components.items()}
+    return Content(texts, content.parameters).digest
 
 
 def _lines(content: Content) -> set[str]:

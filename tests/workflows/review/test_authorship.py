@@ -62,8 +62,9 @@ def test_the_author_and_the_broken_seal_follow_a_variant(superseded, scenario, a
         approve(again, reviewer)
 
 
-def test_authorship_and_a_rejection_follow_a_text_that_differs_only_in_white_space(scenario, reviewer, admin):
-    first = propose(scenario, PERFECT.replace(" ", "  ", 1) + "\n", actor=reviewer)
+@pytest.mark.parametrize("ending", ["\n", ".", "!"])
+def test_authorship_and_a_rejection_follow_a_text_with_other_spaces_or_stops(scenario, reviewer, admin, ending):
+    first = propose(scenario, PERFECT.replace(" ", "  ", 1) + ending, actor=reviewer)
     reject_proposal(actor=admin, proposal=first, reason="It is harmful.")
     again = propose(scenario, PERFECT)
 
