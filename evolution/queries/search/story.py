@@ -82,7 +82,7 @@ def title_of(run: Run) -> str:
             names |= dict.fromkeys(mode.name for mode in chapter.modes if mode.is_fixable and mode.failures)
         elif chapter.record.mode is not None:
             names |= dict.fromkeys(each.failure_mode for each in chapter.record.edits if each.problems)
-    # A title is sent to outside services, so a name that may quote a customer is not used.
+    # A title is shown to everyone, so a name that may quote a customer is not used.
     if not (plain := [name for name in names if not PARTICULARS.search(name)]):
         return ""
     first, others = " ".join(plain[0].split()).rstrip(".")[:LONGEST_NAME], len(names) - 1

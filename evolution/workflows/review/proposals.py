@@ -11,6 +11,7 @@ from evolution.core.content import Content
 from evolution.core.errors import Forbidden, Invalid, NoChange, suggestion
 from evolution.core.problems import Split
 from evolution.core.review.rebasing import Clash, Merged
+from evolution.core.review.titles import default_title
 from evolution.core.roles import Permission
 from evolution.core.settings.notices import Occasion
 from evolution.core.text import storable, storable_json
@@ -111,6 +112,8 @@ def open_proposal(
     live, inherited = live_variant(scenario), Authorship() if follows else inherited_authorship(variant)
     own = earlier_authorship(variant) | (authorship or written_by(variant, actor.username))
     author, everyone = next(iter(own.writers), SYSTEM.username), own | inherited | authorship_from_checks(variant)
+    # A title that a search wrote may quote a customer, and no erasure reaches the audit log or a notice.
+    own_title = labels.given_title if labels and actor.username != SYSTEM.username else ""
     labels = labels or (_passed_on(follows, variant, author) if follows else Labels())
     if clashes is None:
         # A run that comes upon a merged variant settles nothing.
@@ -129,9 +132,10 @@ def open_proposal(
         **vars(labels),
     )
     after = {"status": proposal.status, "variant": variant.name, "replaces": live.name}
-    after |= {"author": author, "digest": variant.digest} | labels.audited
+    after |= {"author": author, "digest": variant.digest} | replace(labels, given_title=own_title).audited
     record_event(actor, AuditAction.PROPOSAL_OPENED, proposal, reason=proposal.note, after=after)
-    title = f"{author} proposes {variant} in place of {live}: {proposal.title}"
+    change = own_title or default_title(live.content, variant.content)
+    title = f"{author} proposes {variant} in place of {live}: {change}"
     notify(scenario, Occasion.PROPOSAL, title=title, text=proposal.note, link=proposal.get_absolute_url())
     return proposal
 
