@@ -64,6 +64,7 @@ def start(request: ApiRequest, name: str, body: InBody[NewRun] = NewRun()) -> Ru
 def plan_run(request: ApiRequest, name: str, given: Query[NewRun]) -> PlanDocument:
     """Says what a search with these options would do and cost, and calls no model."""
     scenario = scenario_for(request.auth, name, Permission.RUN)
+    refuse_unknown_filters(request, [field.alias or key for key, field in NewRun.model_fields.items()])
     return plan_document(plan_search(scenario, seed=given.seed, options=given.options))
 
 

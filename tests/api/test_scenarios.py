@@ -87,6 +87,7 @@ def test_only_an_admin_changes_settings_and_only_the_operator_replaces_a_file(
         ({"models": {"task": "other", "jugde": "other"}}, "Did you mean 'judge'?"),
         ({"parameters": {"home": "${HOME}"}}, "Give the value itself"),
         ({"gepa": {"archive": "runs"}}, "Leave it out"),
+        ({"gepa": {"archive": 0}}, "Leave it out"),
         ({"gepa": {"reflection_prompt": "README.md"}}, "gepa-web-client apply"),
         ({"problems": None, "data": "evolution/demo/tickets/tickets.csv"}, "gepa-web-client apply"),
         ({"components": {"rules": "seed.txt"}}, "gepa-web-client apply"),
@@ -132,6 +133,8 @@ def test_a_patch_outlasts_the_same_body_and_gives_way_to_another_value(api, revi
         {"models": {"alternatives": "other"}},
         {"gepa": {"max_metric_calls": -1}},
         {"description": "x" * 5001},
+        {"description": float("nan")},
+        {"environments": [["staging"]]},
         {"description": "Fine.", "review": {"approvals": 0}},
         {"description": "Fine.", "reason": ""},
     ],
@@ -164,6 +167,8 @@ def test_models_are_listed_without_their_addresses(api, reviewer, agent):
 def test_a_search_is_planned_and_a_variant_measured_and_tried(api, scenario, reviewer, viewer):
     plan = api(reviewer, "scenarios/quiz/runs/plan?budget=90&from=baseline-v0").json()
     assert (plan["problems"]["validation"], plan["plan"]["Budget"][:2], scenario.runs.count()) == (6, "90", 0)
+    assert "no variant" in api(reviewer, "scenarios/quiz/runs/plan?from=x").json()["detail"]
+    assert api(reviewer, "scenarios/quiz/runs/plan?bugdet=9").status_code == 422
     measure = "scenarios/quiz/variants/baseline-v0/measure"
     assert api(viewer, measure, {}).status_code == 403
     run = finish(Run.objects.get(pk=api(reviewer, measure, {"split": "test", "samples": 2}).json()["id"]))

@@ -1,5 +1,6 @@
 """The settings that a page may change, by their keys in the scenario file. None holds code, an address or a secret."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,6 +98,9 @@ def check_change(key: str, value: object) -> None:
         names, wanted = (value, "a list of names") if key == ALTERNATIVES else ([value], "a name")
         if not (isinstance(names, list) and all(isinstance(name, str) and name for name in names)):
             raise Invalid(f"{key}: Give {wanted} from the server's models.yaml, where its operator lists models.")
+    for each in value if isinstance(value, list) else [value]:
+        if isinstance(each, list | dict) or (isinstance(each, float) and not math.isfinite(each)):
+            raise Invalid(f"{key}: Give a plain value, such as a text or a number.")
 
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:

@@ -52,7 +52,7 @@ def paths_named(document: Document) -> list[str]:
 
 def settings_by_key(given: Mapping[str, Any], under: str = "") -> dict[str, Any]:
     """Reads settings that are nested, or have dots in their keys. As in a body, `evolution` may be left out."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in given.items():
         key = f"evolution.{name}" if not under and name.partition(".")[0] in EVOLUTION_KEYS else under + name
         inner = [each for each in editable.KEYS if each.startswith(f"{key}.")]
@@ -86,9 +86,13 @@ class SentReader(ScenarioReader):
         self.evolution = document.loaded["evolution"] = document.loaded.get("evolution") or {}
         if self.is_body:
             self.unfold()
-        self.refuse_operators_keys()
+        # Checked before parsing, which would ask for the options of a runner that cannot be had.
+        runner = _at(self.evolution, "runner.name") or self.evolution.get("runner")
+        if isinstance(runner, str) and runner not in RUNNERS:
+            raise self.operators(["evolution", "runner"], f"{RUN_IT_YOURSELF}, or `runner: chat`")
         self.model_names = self.resolve_models(model_named)
         super().__init__(document, Path(), Adapted())
+        self.refuse_operators_keys()
 
     def read(self) -> ScenarioFile:
         file = super().read()
@@ -136,12 +140,9 @@ class SentReader(ScenarioReader):
 
     def refuse_operators_keys(self) -> None:
         for key, advice in OPERATORS_KEYS.items():
-            if _at(self.document.loaded, key):
+            if editable.value_at(self.file, key):
                 raise self.operators(key.split("."), advice)
-        if (runner := _name_of(self.evolution.get("runner"))) and runner not in RUNNERS:
-            raise self.operators(["evolution", "runner"], f"{RUN_IT_YOURSELF}, or `runner: chat`")
-        scorers = given if isinstance(given := self.evolution.get("evaluate"), list) else [given]
-        if any(":" in _name_of(each) for each in scorers):
+        if any(":" in each.name for each in self.file.evolution.evaluate.scorers):
             raise self.operators(["evolution", "evaluate"], f"{RUN_IT_YOURSELF}, or choose a built-in scorer")
 
     def operators(self, keys: Keys, advice: str) -> Invalid:
@@ -160,9 +161,10 @@ class SentReader(ScenarioReader):
         models, names = self.evolution.get("models") or {}, {}
         if not isinstance(models, dict):
             raise self.document.error(["evolution", "models"], "Give a name for each role, as in `task: large`.")
+        models["task"] = models.get("task") or models.get("reflection")
         for key in editable.MODEL_KEYS:
             role = key.rpartition(".")[2]
-            if (given := models.get(role, models.get("reflection") if key == editable.TASK else None)) is None:
+            if (given := models.get(role)) is None:
                 continue
             if key != editable.ALTERNATIVES:
                 models[role] = resolved(role, given)
@@ -171,8 +173,8 @@ class SentReader(ScenarioReader):
             else:
                 raise self.operators(key.split("."), "Give a list of names from the server's models.yaml")
             names[key] = given
-        self.evolution["models"] = models or None
-        return storable_json(names)
+        self.evolution["models"] = models if any(models.values()) else None
+        return names
 
     def opened(self, path: Path) -> IO[bytes]:
         if path not in self.files:
@@ -197,7 +199,3 @@ class SentReader(ScenarioReader):
 def _not_sent(path: object) -> Invalid:
     advice = "Send what it holds, or use `gepa-web-client apply`, which sends your files."
     return Invalid(f"{path} is a path, and the server's files cannot be named. {advice}")
-
-
-def _name_of(given: Any) -> str:
-    return str((given.get("name") if isinstance(given, dict) else given) or "")

@@ -44,6 +44,8 @@ class Document:
             return schema.model_validate(self._plain(self.loaded, (), verbatim, expand=True))
         except ValidationError as error:
             raise self._first_error(error, schema) from None
+        except RecursionError:
+            raise self.error((), "It is nested too deeply.") from None
 
     def _plain(self, value: Any, keys: Keys, verbatim: frozenset[str], *, expand: bool) -> Any:
         match value:

@@ -46,11 +46,10 @@ def change_settings(
     with locked(scenario):
         require_unarchived(scenario)
         earlier, current = scenario.settings, page_values(scenario)
-        given = storable_json(dict(values))
-        after = {key: value for key, value in given.items() if key not in current or value != current[key]}
+        after = {key: value for key, value in values.items() if key not in current or value != current[key]}
         for key, value in after.items():
             editable.check_change(key, value)
-        if not after:
+        if not (after := storable_json(after)):
             return None
         before = {key: current[key] for key in after}
         _require_changeable(scenario, before, seen)
@@ -100,7 +99,8 @@ def require_own_settings(scenario: Scenario) -> None:
 
 def _require_changeable(scenario: Scenario, current: Mapping[str, Any], seen: Seen | None) -> None:
     if owned := [key for key in scenario.file_keys if key in current]:
-        raise Stale(f"The scenario's file owns {', '.join(owned)}, so nothing was saved. Change that in the file.")
+        how = "Change that in the file." if scenario.has_file else "Send the scenario again with that change."
+        raise Stale(f"The scenario's file owns {', '.join(owned)}, so nothing was saved. {how}")
     require_unchanged(seen, current)
 
 
