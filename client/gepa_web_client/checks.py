@@ -48,6 +48,8 @@ def _wait(server: Server, check: Check, deadline: float) -> Check:
             check = server.get_check(check["id"])
             if check["no_worker"]:
                 raise Unavailable(f"No worker is running to score check {check['id']}. Is `gepa-web serve` up?")
+            if check.get("waiting"):
+                raise Unavailable(f"Check {check['id']} has not been scored. {check['waiting']}")
         except Unavailable:
             if time.monotonic() - last_well >= PATIENCE_SECONDS:
                 raise

@@ -16,10 +16,12 @@ from gepa_web_client.checks import run_check
 from gepa_web_client.deployment import Served
 from gepa_web_client.errors import Fault, Refused
 from gepa_web_client.folder import copy_edits, write_folder
+from gepa_web_client.run_commands import add_run_commands
 from gepa_web_client.server import Server
 
 PASSED, FAILED, NO_VERDICT = 0, 1, 2
 VERDICTS = {"pass": PASSED, "fail": FAILED, None: NO_VERDICT}
+INTERRUPTED = 130
 TIMEOUT_SECONDS = 1800
 
 
@@ -35,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Fault, OSError) as error:
         print(_explained(error), file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
     return 0
 
 
@@ -171,4 +175,5 @@ def _parser() -> ArgumentParser:
     )
     propose.add_argument("--json", action="store_true", help="Print the proposal as JSON.")
     propose.set_defaults(run=_propose)
+    add_run_commands(commands.add_parser)
     return parser

@@ -25,5 +25,9 @@ class Unavailable(Fault):
     """The same request may work later."""
 
 
+class Conflict(Unavailable):
+    """It does not fit the state that the scenario or the run is in."""
+
+
 class Crashed(Unavailable):
     """The server failed on this request, which may or may not be the cause."""

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlencode
 import urllib3
 
 from gepa_web_client.deployment import Deployment, read_deployment
-from gepa_web_client.errors import Crashed, Fault, Invalid, NoChange, Refused, Unavailable
+from gepa_web_client.errors import Conflict, Crashed, Fault, Invalid, NoChange, Refused, Unavailable
 from gepa_web_client.processes import PerProcess
 
 PRODUCTION = "production"
@@ -88,6 +88,14 @@ class Server:
     def get_check(self, id: int) -> dict[str, Any]:
         return self._as_check(_document(self._request("GET", f"/checks/{id}", headers={}, timeout=TIMEOUT_SECONDS)))
 
+    def call(self, method: str, route: str, body: object = None, *, timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
+        """Calls a route whose answer is a JSON object."""
+        sent, headers = None if body is None else json.dumps(body).encode(), {"Content-Type": "application/json"}
+        answer = _document(self._request(method, route, headers=headers, timeout=timeout, body=sent))
+        if not isinstance(answer, dict):
+            raise self._strange_answer()
+        return answer
+
     def _as_check(self, answer: Any) -> dict[str, Any]:
         if not isinstance(answer, dict) or not answer.keys() >= {"id", "status", "verdict", "evidence"}:
             raise self._strange_answer()
@@ -102,7 +110,7 @@ class Server:
     ) -> urllib3.BaseHTTPResponse:
         """A route is under the scenario, unless it begins with a slash."""
         self._check_settings()
-        path = route if route.startswith("/") else f"/scenarios/{quote(self.scenario, safe='')}/{route}"
+        path = route if route.startswith("/") else f"/scenarios/{quote(self.scenario, safe='')}/{route}".rstrip("/")
         try:
             response = self._pools.get().request(
                 method,
@@ -137,6 +145,8 @@ class Server:
             return NoChange(detail)
         if status in (413, 422) or (status == 400 and detail):
             return Invalid(detail or said)
+        if status == 409:
+            return Conflict(detail or said)
         return Crashed(said) if status == 500 else Unavailable(said)
 
     def _strange_answer(self) -> Fault:

@@ -100,8 +100,9 @@ def describe_setup(settings: Settings) -> dict[str, Any]:
         setup["runner_version"] = version
     if evolution.evaluate.uses_judge:
         setup["judge"] = evolution.require_models().for_judging.identity
-    if hooks.evaluate:
-        setup["scorer_version"] = " ".join(hook.version for hook in hooks.evaluate.values())
+    remote_scorer = [settings.remote_code.scorer] if evolution.is_scored_remotely else []
+    if versions := [hook.version for hook in hooks.evaluate.values()] + remote_scorer:
+        setup["scorer_version"] = " ".join(versions)
     if hooks.feedback:
         setup["feedback"] = [evolution.feedback, hooks.feedback.version]
     if settings.generation:
@@ -127,7 +128,8 @@ class Evaluator:
         named = {evolution.runner.api_key_env, *(each.api_key_env for each in endpoints)}
         self.keys = keys_in(os.environ, named=named)
 
-    def evaluate(self, content: Content, example: Example) -> Result:
+    def evaluate(self, content: Content, example: Example, reported: Episode | None = None) -> Result:
+        """Runs and scores a variant, or only scores the episode that a remote process has `reported`."""
         with ExitStack() as folders:
 
             def scratch() -> Path:
@@ -136,7 +138,7 @@ class Evaluator:
                 )
 
             try:
-                episode = self.run(content, example, scratch)
+                episode = reported or self.run(content, example, scratch)
             except RequestFailed as error:
                 return Result([_question(example)], error=self._kept(str(error)))
             except Outage as outage:
@@ -147,15 +149,13 @@ class Evaluator:
         """Runs the agent, and scores nothing. It raises as a `Runner` does."""
         started = time.monotonic()
         if self.runner.reports_its_usage:
-            with self._meter_for(content).watching():
-                episode = self.charged(content, self.runner.run(content, example, scratch))
+            meter = Meter(Role.AGENT, self.settings.task_model(content))
+            with meter.watching():
+                episode = self.runner.run(content, example, scratch)
+                episode = replace(episode, cost=meter.charge(episode, has_failed=bool(episode.failure)))
         else:
             episode = self.runner.run(content, example, scratch)
         return replace(episode, latency_ms=episode.latency_ms or (time.monotonic() - started) * 1000)
-
-    def charged(self, content: Content, episode: Episode) -> Episode:
-        """Charges an episode whose agent called its own model, and returns it with its cost."""
-        return replace(episode, cost=self._meter_for(content).charge(episode, has_failed=bool(episode.failure)))
 
     def score(self, example: Example, episode: Episode) -> Result:
         """Scores an episode, wherever it was run. It calls no agent."""
@@ -170,6 +170,8 @@ class Evaluator:
             cached_tokens=episode.cached_tokens,
             latency_ms=episode.latency_ms,
         )
+        if episode.error:
+            return replace(result, error=self._kept(episode.error))
         if episode.failure:
             zeros = combined([(each, unanswered(each, example)) for each in self.scoring.scorers]).scores
             return replace(result, score=0, scores=self._kept_json(zeros), feedback=self._kept(episode.failure))
@@ -177,9 +179,6 @@ class Evaluator:
             # A zero would be reused after the model's limit was raised, and an error is tried again.
             return replace(result, error=UNFINISHED)
         return self._scored(result, example, episode)
-
-    def _meter_for(self, content: Content) -> Meter:
-        return Meter(Role.AGENT, self.settings.task_model(content))
 
     def _scored(self, result: Result, example: Example, episode: Episode) -> Result:
         output = Output.of(result.output, result.transcript, episode.folder)
@@ -208,6 +207,8 @@ class Evaluator:
         )
 
     def _grade(self, scoring: Scoring, example: Example, output: Output, episode: Episode) -> Grade:
+        if scoring.name == REMOTE:
+            return _hook_grade(episode.grade)
         if scoring.scorer is None:
             return _hook_grade(self.hooks.evaluate[scoring.name].function(Task.of(example), output))
         reply: str = output

@@ -23,7 +23,9 @@ from evolution.core.structured import parsed, why_malformed
 QUOTED = re.compile(r"^(```+)\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
 PART = re.compile(r'^## The part "(.+?)"', re.MULTILINE)
 CASE = re.compile(
-    r"^## Case (\d+)\n(?:Variable .*\n)*Input: (.*)\n.*\nFeedback \(score 0\): .* is (\w+)\.", re.MULTILINE
+    r"^## Case (\d+)\n(?:Variable .*\n)*Input: (.*)\n(?:What it did:\n(?:(?!Reply: ).*\n)*)?"
+    r".*\nFeedback \(score 0\): .* is (\w+)\.",
+    re.MULTILINE,
 )
 MISSED_CALL = re.compile(r"^Input: ((?:.*\n)+?)Feedback \(score [^)]*\): (?:Wrong.*should call (\w+))?", re.MULTILINE)
 ORDER = re.compile(r"\b[A-Z]-\d+\b")

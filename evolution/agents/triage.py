@@ -9,7 +9,7 @@ from threading import Condition, Event, Lock
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import Interrupted, Outage
 from evolution.agents.evaluator import Evaluator, Result, Unanswered
-from evolution.agents.runners.episodes import OVERRUN
+from evolution.agents.runners.episodes import OVERRUN, Episode
 from evolution.agents.transport import single_attempts
 from evolution.core.content import Content
 from evolution.core.problems import Example
@@ -43,9 +43,9 @@ class Triage:
         self.bad_rows: set[tuple[str, str]] = set()
         """The inputs on which the control keeps failing, each with its error."""
 
-    def evaluate(self, content: Content, example: Example) -> Result:
+    def evaluate(self, content: Content, example: Example, reported: Episode | None = None) -> Result:
         try:
-            result = self._first_try(content, example)
+            result = self._first_try(content, example, reported)
         except Unanswered as failure:
             if (example.input, failure.result.error) in self.bad_rows:
                 return failure.result
@@ -58,19 +58,19 @@ class Triage:
             return result
         current_log().note_failure("A call that failed is being made again.", will_retry=True)
         try:
-            return self.evaluator.evaluate(content, example)
+            return self.evaluator.evaluate(content, example, reported)
         except Unanswered as failure:
             if content == self.control:
                 self.bad_rows.add((example.input, failure.result.error))
             return failure.result
 
-    def _first_try(self, content: Content, example: Example) -> Result:
+    def _first_try(self, content: Content, example: Example, reported: Episode | None) -> Result:
         with self.changed:
             began_at, weight = next(self.clock), FAILED
             self.running += 1
             self.changed.notify_all()
         try:
-            result = self.evaluator.evaluate(content, example)
+            result = self.evaluator.evaluate(content, example, reported)
             weight = _weight_of(result)
             return result
         finally:
@@ -124,8 +124,10 @@ class Triage:
     def _probe(self, example: Example) -> int:
         if self.stop.is_set():
             raise Interrupted
+        # With a remote agent only the judge can have failed here, and any reply will do to probe that.
+        reply = Episode(example.expected or "I cannot say.") if self.evaluator.runner.options.is_remote else None
         try:
-            return _weight_of(self.evaluator.evaluate(self.control, example))
+            return _weight_of(self.evaluator.evaluate(self.control, example, reply))
         except Unanswered as failure:
             return SILENT if failure.was_retried else FAILED
 

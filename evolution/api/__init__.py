@@ -6,7 +6,19 @@ from ninja.errors import HttpError
 from ninja.parser import Parser
 from ninja.types import DictStrAny
 
-from evolution.api import agreement, definitions, edits, proposals, ratings, records, rollouts, runs, scenarios, traffic
+from evolution.api import (
+    agreement,
+    definitions,
+    edits,
+    proposals,
+    ratings,
+    records,
+    rollouts,
+    runners,
+    runs,
+    scenarios,
+    traffic,
+)
 from evolution.api.base import TokenAuth, retry_headers
 from evolution.core.errors import Invalid
 from evolution.errors import refusal_for
@@ -23,7 +35,7 @@ class _WithinLimits(Parser):
 api = NinjaAPI(
     title="gepa-web", version="1", auth=TokenAuth(), parser=_WithinLimits(), docs_url=None, urls_namespace="api"
 )
-for module in (definitions, scenarios, records, traffic, ratings, agreement, proposals, edits, rollouts, runs):
+for module in (definitions, scenarios, records, traffic, ratings, agreement, proposals, edits, rollouts, runs, runners):
     api.add_router("", module.router)
 
 

@@ -1,9 +1,17 @@
 import uuid
+from typing import Self
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 
 from evolution.models.fields import OrderedJSONField
+
+
+class LeaseQuerySet(models.QuerySet["Lease"]):
+    def remote(self) -> Self:
+        """Keeps those of remote processes that have been heard from lately."""
+        return self.filter(process__isnull=False, expires_at__gte=Now())
 
 
 class Lease(models.Model):
@@ -12,9 +20,12 @@ class Lease(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     run = models.ForeignKey("Run", models.CASCADE, related_name="leases")
     is_foreground = models.BooleanField(default=False, help_text="Workers keep out, since they may lack its keys.")
+    process = models.UUIDField(null=True, help_text="Set if a remote process holds it.")
     delay = models.TextField(blank=True, db_default="", help_text="What holds up its calls at present.")
     taken_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField()
+
+    objects = LeaseQuerySet.as_manager()
 
     def __str__(self) -> str:
         return str(self.id)
@@ -33,6 +44,8 @@ class Call(models.Model):
     sample = models.PositiveIntegerField(default=0)
     models_used = models.CharField(max_length=100, blank=True, help_text="The keys of the models that it is calling.")
     sealed = models.BooleanField(default=False, help_text="Part of a test pass, which counts apart from the budget.")
+    is_remote = models.BooleanField(db_default=False, default=False, help_text="It waits for a remote process.")
+    episode = OrderedJSONField(default=dict, help_text="What a remote process reported, until it is scored.")
 
     class Meta:
         ordering = ["id"]

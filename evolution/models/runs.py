@@ -115,6 +115,7 @@ class Run(Configured):
     retries = models.PositiveIntegerField(default=0, db_default=0, help_text="Attempts that repeated a failed one.")
     timeouts = models.PositiveIntegerField(default=0, db_default=0, help_text="Attempts with no answer in time.")
     reports_seen = models.BigIntegerField(null=True, help_text="For a continuous round: the scored traces before it.")
+    ran_by = OrderedJSONField(default=list, help_text="The owners of the remote processes that took its calls.")
     started_by = models.CharField(max_length=NAME_LENGTH)
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)

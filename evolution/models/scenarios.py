@@ -43,6 +43,7 @@ class Scenario(Configured):
     is_half_applied = models.BooleanField(default=False, help_text="Only some of its files' problems are stored.")
     traffic_standards = OrderedJSONField(default=list, help_text="Each standard that judged traffic, and since when.")
     adaptations = OrderedJSONField(default=dict, help_text="How its requests had to be adapted, by their shape.")
+    remote_code = OrderedJSONField(default=dict, help_text="That of the remote process that connected last.")
     parent = models.ForeignKey(
         "self", models.PROTECT, null=True, related_name="judge_scenarios", help_text="Set for a judge's scenario."
     )

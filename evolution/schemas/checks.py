@@ -9,6 +9,7 @@ from evolution.queries.review.cautions import MustPass
 from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.pair_texts import ShownPair
 from evolution.queries.rollouts.guard import is_worker_alive
+from evolution.queries.search.remote import wait_for_a_process
 from evolution.schemas.proposals import EvidenceDocument
 
 LONGEST_TEXT = 200
@@ -42,6 +43,8 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
     """Why its run is paused, was cancelled or failed."""
     no_worker: bool
     """It is unfinished, and no worker has checked in lately."""
+    waiting: str
+    """Says so if it is waiting for a remote runner."""
     variant: str
     live: str
     outdated: bool
@@ -67,6 +70,7 @@ def check_document(check: Check) -> CheckDocument:
         notes=result.notes,
         cause=run.cause if run and run.status != Run.Status.SUCCEEDED else "",
         no_worker=bool(run and run.is_active and not is_worker_alive()),
+        waiting=wait_for_a_process(run) if run else "",
         variant=check.variant.name,
         live=check.live.name,
         outdated=result.is_outdated,

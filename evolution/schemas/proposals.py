@@ -123,6 +123,8 @@ class ProposalDocument(ProposalSummary):
     must_pass: MustPass
     unsealed_by: dict[str, int]
     """How many test problems each person who shaped it had seen."""
+    ran_by: list[str]
+    """Those whose remote processes made its evidence, and were sent the test inputs."""
     earlier_tries: int
     """How many earlier versions of it were scored on the test split. Each one makes its test figure less fair."""
     same_key: list[int]
@@ -208,6 +210,7 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         coauthors=proposal.coauthors,
         must_pass=findings.must_pass,
         unsealed_by=proposal.unsealed_by,
+        ran_by=findings.ran_by,
         earlier_tries=proposal.earlier_tries,
         same_key=_open_with_its_key(proposal),
         follows=proposal.follows_id,

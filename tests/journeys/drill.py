@@ -27,7 +27,9 @@ class Drill:
         self.team.set_up(self.model.url)
         self.server = psutil.Process(self.installation.serve().pid)
         self.team.sign_in()
+        self.runners = [self.team.start_runner(self.model.url) for _ in range(2)]
         kinds = [
+            self.kill_runner,
             self.kill_worker,
             self.kill_web,
             self.restart_database,
@@ -81,6 +83,16 @@ class Drill:
 
     def kill_worker(self):
         self.child(worker=True).kill()
+
+    def kill_runner(self):
+        """Kills the older of the remote runners while it has calls, and starts another."""
+        asked = self.remote_calls()
+        eventually(lambda: self.remote_calls() > asked)
+        self.runners.pop(0).kill()
+        self.runners.append(self.team.start_runner(self.model.url))
+
+    def remote_calls(self):
+        return sum(question.startswith("remote") for _, question in list(self.model.questions))
 
     def kill_web(self):
         web = self.child(worker=False)

@@ -15,6 +15,7 @@ from tests.support.scenarios import write_scenario
 
 BUDGET, CONCURRENCY = 60, 4
 STRATEGIES = ("auto", "classic")
+SEARCHED = (*STRATEGIES, "remote")
 PASSWORD = "a long pass phrase"
 CUT_OFF = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
 # One process does it all, since each takes seconds to start.
@@ -26,6 +27,12 @@ from evolution.workflows.people.tokens import issue_token
 for path in {paths!r}:
     call_command("apply", path)
 print(issue_token(user=add_user(name="reviewer", role=Role.REVIEWER, password={password!r}), name="drill"))
+"""
+REMOTE_AGENT = """
+import requests
+def run(variant, task):
+    messages = [dict(role="system", content=variant.components["rules"]), dict(role="user", content=task)]
+    return requests.post({url!r}, json=dict(messages=messages)).json()["choices"][0]["message"]["content"]
 """
 
 
@@ -49,11 +56,18 @@ class Team:
 
         paths = [
             *(write(strategy, strategy=strategy) for strategy in STRATEGIES),
+            write("remote", evolution={"runner": "remote"}),
             write("checked", components={"rules": " ".join(TOPICS[:4])}),
             write("reviewed", evolution={"models": None}, review={"self_approval": True}, environments=["staging"]),
         ]
         script = SET_UP.format(paths=paths, password=PASSWORD)
         self.token = self.installation.run("shell", "--no-imports", "--command", script).split()[-1]
+
+    def start_runner(self, model_url):
+        if not (agent := self.installation.folder / "remote_agent.py").exists():
+            agent.write_text(REMOTE_AGENT.format(url=model_url))
+        self.installation.environment |= {"GEPA_URL": self.installation.url, "GEPA_TOKEN": self.token}
+        return self.installation.start("runner", "remote", f"{agent}:run", program="gepa_web_client")
 
     def sign_in(self):
         self.browser = self.installation.sign_in("reviewer", PASSWORD)
@@ -118,7 +132,7 @@ class Team:
         self.served_in_staging.append(self.call("scenarios/reviewed/variant?environment=staging")[1]["id"])
 
     def search(self, number):
-        scenario = STRATEGIES[number % len(STRATEGIES)]
+        scenario = SEARCHED[number % len(SEARCHED)]
         status, run = self.call(f"scenarios/{scenario}/runs", {"seed": number})
         if status == 200:
             self.searches[scenario] = run["id"]

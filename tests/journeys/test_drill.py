@@ -12,7 +12,7 @@ import pytest
 from evolution.agents.simulated import rewritten
 from evolution.core.search.diagnosis import AskedEdit
 from tests.journeys.drill import Drill
-from tests.journeys.drill_team import BUDGET, CONCURRENCY, STRATEGIES
+from tests.journeys.drill_team import BUDGET, CONCURRENCY, SEARCHED
 from tests.support.installation import eventually
 from tests.support.quiz import answer
 from tests.support.servers import PostgreSQL, Redis
@@ -76,7 +76,7 @@ def test_no_fault_loses_doubles_overspends_or_serves_the_unapproved(installation
     served_quiz.answer = slow_answer
     served_quiz.rewrite = lambda request: rewritten(request, [AskedEdit(action="add", text=f"Try {uuid.uuid4()}.")])
     drill = Drill(installation, served_quiz, seed=int(os.environ.get("GEPA_DRILL_SEED", 0)), **servers)
-    drill.run(faults=int(os.environ.get("GEPA_DRILL_FAULTS", 6)))
+    drill.run(faults=int(os.environ.get("GEPA_DRILL_FAULTS", 7)))
     team = drill.team
 
     def settled():
@@ -95,6 +95,7 @@ def test_no_fault_loses_doubles_overspends_or_serves_the_unapproved(installation
     assert_forms_acted_once(team, facts)
     assert_checks_gave_the_true_verdict(team, facts, served_quiz.questions)
     assert_runs_kept_to_their_budgets(drill, facts, served_quiz.questions)
+    assert all(runner.poll() is None for runner in drill.runners)
     assert 500 not in team.statuses
     assert "is whole" in installation.run("verify_audit")
 
@@ -149,8 +150,10 @@ def assert_checks_gave_the_true_verdict(team, facts, questions):
 def assert_runs_kept_to_their_budgets(drill, facts, questions):
     assert {run["status"] for run in facts["runs"]} == {"succeeded"}
     assert all(run["calls"] <= BUDGET and run["calls"] + run["test_calls"] == run["stored"] for run in facts["runs"])
-    assert {run["scenario"] for run in facts["runs"] if run["steps"]} == set(STRATEGIES)
+    assert {run["scenario"] for run in facts["runs"] if run["steps"]} == set(SEARCHED)
     interruptions = drill.faults["kill_worker"] + drill.faults["restart_database"]
     for name, asked in Counter(question.split()[0] for _, question in questions).items():
         stored = sum(run["stored"] for run in facts["runs"] if run["scenario"] == name)
-        assert 0 <= asked - stored <= CONCURRENCY * interruptions, name
+        # A remote runner also holds the calls that it has made and not yet reported.
+        lost = 2 * drill.faults["kill_runner"] if name == "remote" else interruptions
+        assert 0 <= asked - stored <= CONCURRENCY * lost, name

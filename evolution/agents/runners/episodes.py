@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,6 +47,10 @@ class Episode:
     """The part of `tokens` that the model read."""
     cached_tokens: int | None = None
     """The part of `input_tokens` that came from the provider's cache."""
+    error: str = ""
+    """Why a remote process could not run or score it."""
+    grade: Any = None
+    """What a remote process's own scorer returned."""
 
 
 class Runner(ABC):
@@ -88,11 +92,12 @@ class _Usage(BaseModel, allow_inf_nan=False):
 
 class _Answer(_Usage):
     output: Any
+    steps: Any = None
     transcript: str | list[dict[str, Any] | str] | None = None
 
 
 def episode_from(answer: object) -> Episode:
-    """Builds an episode from a string, or an object with `output` and optional `transcript`, `tokens` and `cost`."""
+    """Builds an episode from a string, or an object with `output` and optional `steps`, `transcript` and usage."""
     if isinstance(answer, str):
         return Episode(answer)
     try:
@@ -108,7 +113,7 @@ def episode_from(answer: object) -> Episode:
     messages = MessageReader().messages([entry for entry in entries if isinstance(entry, dict)])
     calls = [made for message in messages if (made := calls_in(message))]
     usage = given.model_dump(include=set(_Usage.model_fields))
-    return Episode(output, list(map(_message, entries)), tool_calls=calls, **usage)
+    return Episode(output, [*_step_messages(given.steps), *map(_message, entries)], tool_calls=calls, **usage)
 
 
 def episode_from_json(text: str) -> Episode:
@@ -143,6 +148,18 @@ def abridged(transcript: list[Message]) -> list[Message]:
 def _has_short_calls(message: Message) -> bool:
     """Whether a message has calls that are short enough to store. Its text shows them either way."""
     return bool(message.get("tool_calls")) and len(message["content"]) <= LONGEST_MESSAGE
+
+
+def _step_messages(steps: object) -> Iterator[Message]:
+    """Lays a pipeline's steps out for a diagnosis, which calls a component a part."""
+    if not (isinstance(steps, list | tuple) and all(isinstance(step, dict) for step in steps)):
+        if steps:
+            current_log().warn("The agent's steps were left out. Give a list of {name, component, input, output}.")
+        return
+    for step in steps:
+        used = f', using the part "{step["component"]}"' if step.get("component") else ""
+        lines = [f"{key}: {as_text(value)}" for key, value in step.items() if key not in ("name", "component")]
+        yield {"role": "step", "content": "\n".join([f"{step.get('name', 'A step')}{used}", *lines])}
 
 
 def _message(entry: dict[str, Any] | str) -> Message:

@@ -81,6 +81,11 @@ class Evolution(Section):
         return any(each.name == REMOTE for each in self.evaluate.scorers)
 
     @property
+    def may_be_scored_remotely(self) -> bool:
+        """Whether a remote process may score with its own function. That cannot replace a scorer that has a `min`."""
+        return self.is_scored_remotely or all(each.min is None for each in self.evaluate.scorers)
+
+    @property
     def endpoints(self) -> dict[str, Endpoint]:
         """The models that a search calls, by role."""
         if self.models is None:

@@ -25,6 +25,13 @@ class MessageTemplate(Section):
     content: str
 
 
+class RemoteCode(Section):
+    """The versions of a remote process's functions. One with no scorer leaves the scoring to the server."""
+
+    agent: str = ""
+    scorer: str = ""
+
+
 class RunnerSettings(Section):
     name: Literal["chat", "python", "command", "http", "pi", "remote", "judge"] = "chat"
     messages: list[MessageTemplate] = []

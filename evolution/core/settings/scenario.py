@@ -16,6 +16,7 @@ from evolution.core.settings.guard import GuardSettings
 from evolution.core.settings.models import SIMULATED_URL, TASK, Endpoint
 from evolution.core.settings.notices import Notices
 from evolution.core.settings.parameters import MODEL, Parameter
+from evolution.core.settings.runners import RemoteCode
 from evolution.core.settings.traces import TraceSettings
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.core.tuning import Tuning
@@ -75,6 +76,8 @@ class Settings(Declared):
     """What a program last sent through the API for each key that a page may change, with models by their names."""
     generation: int = 0
     """How many times people have set the stored scores aside."""
+    remote_code: RemoteCode = RemoteCode()
+    """In a run's settings, the code that a remote process must have to take its calls."""
     input_columns: str | list[str] = "input"
     """The file's `columns.input`."""
     request_version: int = 1

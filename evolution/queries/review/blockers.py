@@ -25,10 +25,16 @@ from evolution.queries.review.trades import margin_of
 from evolution.queries.review.versions import earlier_versions
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.search.plans import current_setup
+from evolution.queries.search.remote import process_owners, wait_for_a_process
 from evolution.queries.traffic.copies import erasures_quoted_by
 
 MUST_PASS = "must_pass"
-SETUP_PARTS = {"model": "task model", "scorer_version": "scorer's code", "feedback": "feedback hook"}
+SETUP_PARTS = {
+    "model": "task model",
+    "runner_version": "agent's code",
+    "scorer_version": "scorer's code",
+    "feedback": "feedback hook",
+}
 
 
 class Findings:
@@ -40,6 +46,15 @@ class Findings:
     @cached_property
     def evidence(self) -> list[Comparison]:
         return evidence_for(self.proposal)
+
+    @property
+    def wait(self) -> str:
+        return wait_for_a_process(run) if (run := self.proposal.evidence_run) else ""
+
+    @cached_property
+    def ran_by(self) -> list[str]:
+        """The owners of the remote processes that made the evidence."""
+        return process_owners(self.proposal.evidence_run, self.proposal.replaces, self.proposal.variant)
 
     @cached_property
     def blind(self) -> BlindReview:

@@ -12,6 +12,7 @@ from evolution.queries.review.evidence import Comparison, Pair, pairs_of
 from evolution.queries.review.pair_texts import ShownPair, with_texts
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.lineage import parent_ids
+from evolution.queries.search.remote import process_owners
 
 MOST_SHOWN = 5
 
@@ -77,6 +78,8 @@ class CheckResult:
             notes.append(f"Left out: {counted(comparison.errors, 'problem')} on which the live variant had an error.")
         if self.run.settings.is_simulated:
             notes.append("The model is simulated.")
+        if owners := process_owners(self.run, self.check.live, self.check.variant):
+            notes.append(f"The agent ran in a remote process of {' and '.join(owners)}.")
         return [*notes, *self.run.warnings]
 
     @property

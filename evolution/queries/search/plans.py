@@ -6,6 +6,7 @@ from typing import Any, Self
 from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
+from evolution.core.scorers import REMOTE
 from evolution.core.search.subsets import Fingerprint, size_for_comparison, size_for_test, stratified_sample
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Settings
@@ -115,7 +116,11 @@ def _resolved_settings(scenario: Scenario, seed: int | None, model: Endpoint | N
         evolution["models"], evolution["gepa"]["max_cost"], values["task_models"] = models.model_dump(), None, {}
     if seed is not None:
         evolution["gepa"]["seed"] = seed
-    if (scoring := scenario.settings.evolution.evaluate).lacks_labels:
+    own_evolution = scenario.settings.evolution
+    values["remote_code"] = code = scenario.remote_code if own_evolution.runner.is_remote else {}
+    if code.get("scorer") and own_evolution.may_be_scored_remotely and not own_evolution.is_scored_remotely:
+        evolution["evaluate"] = REMOTE
+    elif (scoring := own_evolution.evaluate).lacks_labels:
         # Feedback lists the labels to the reflection model, so none may come from the test split.
         open_problems = scenario.problems.in_split(Split.TRAIN) | scenario.problems.in_split(Split.VALIDATION)
         answers = open_problems.exclude(expected="").order_by().values_list("expected", flat=True).distinct()

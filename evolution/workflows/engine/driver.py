@@ -18,6 +18,7 @@ from evolution.agents.chat import Interrupted, Model, Outage
 from evolution.agents.evaluator import Evaluator, Result, describe_setup
 from evolution.agents.meters import MeteredModel
 from evolution.agents.reflection import Reflector, Rewrite
+from evolution.agents.runners.episodes import Episode
 from evolution.agents.triage import MOST_PROBES, Triage
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Refusal, Stale
@@ -38,6 +39,8 @@ from evolution.workflows.transactions import locked
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS, IDLE_TICK_SECONDS = 0.25, 0.05
+# A quick remote agent would otherwise spend much of each pass waiting for the driver to notice.
+REMOTE_TICK_SECONDS = 0.015
 # Answers that come this close together are recorded in one transaction.
 GATHERING_SECONDS = 0.008
 CHECK_SECONDS = 1
@@ -127,7 +130,8 @@ class _Driver:
                 busy_at = time.monotonic()
             elif claiming:
                 # Every remaining call is claimed by another process, or waits on a rate limit.
-                self.halted.wait(IDLE_TICK_SECONDS)
+                is_fresh = self.run.settings.evolution.runner.is_remote and time.monotonic() - busy_at < CHECK_SECONDS
+                self.halted.wait(REMOTE_TICK_SECONDS if is_fresh else IDLE_TICK_SECONDS)
                 claiming = self.slots is None or time.monotonic() - busy_at < LONGEST_IDLE_SECONDS
 
     def take_turn(self, answers: list[tuple[Call, Result | Rewrite]], *, claiming: bool) -> bool:
@@ -188,8 +192,11 @@ class _Driver:
         """Starts calls in threads. The threads never touch the database."""
         if call.step is None:
             assert call.problem is not None
-            triage = self.triage_for(call.variant)
-            return self.threads.submit(self.log.watch, triage.evaluate, call.variant.content, call.problem.example)
+            evaluate, reported = (
+                self.triage_for(call.variant).evaluate,
+                Episode(**call.episode) if call.episode else None,
+            )
+            return self.threads.submit(self.log.watch, evaluate, call.variant.content, call.problem.example, reported)
         if call.request:
             return self.threads.submit(self.log.watch, self.reflector.summarise, call.request)
         if not call.step.component:

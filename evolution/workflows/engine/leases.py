@@ -1,5 +1,6 @@
 """Hands a run's calls to the processes that make them, and takes their results back."""
 
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Count, Exists, OuterRef, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from filelock import FileLock, Timeout
 
@@ -55,22 +56,26 @@ def break_dead_leases() -> None:
 
 
 def runs_to_join() -> QuerySet[Run]:
-    """Lists the runs that no process is driving, and those with unclaimed calls."""
-    leases = Lease.objects.filter(run=OuterRef("pk"))
-    is_short_of_hands = Exists(Call.objects.filter(run=OuterRef("pk"), lease=None)) & ~Exists(
-        leases.filter(is_foreground=True)
-    )
-    return Run.objects.filter(~Exists(leases) | is_short_of_hands, status__in=ACTIVE).order_by("id")
+    """Lists the runs that no process is driving, and those with unclaimed calls that are not a remote process's."""
+    leases, calls = Lease.objects.filter(run=OuterRef("pk"), process=None), Call.objects.filter(run=OuterRef("pk"))
+    is_undriven = ~Exists(leases) & ~Exists(calls.filter(is_remote=True))
+    is_short_of_hands = Exists(calls.filter(lease=None, is_remote=False)) & ~Exists(leases.filter(is_foreground=True))
+    return Run.objects.filter(is_undriven | is_short_of_hands, status__in=ACTIVE).order_by("id")
 
 
 def is_all_taken(run: Run) -> bool:
-    """Says whether the run is waiting for calls that are all claimed."""
-    counts = run.calls.aggregate(ordered=Count("pk"), taken=Count("lease"))
+    """Says whether the run is waiting for calls that are all claimed, or for a remote process to make."""
+    counts = run.calls.aggregate(
+        ordered=Count("pk"), taken=Count("pk", filter=Q(lease__isnull=False) | Q(is_remote=True))
+    )
     return bool(0 < counts["ordered"] == counts["taken"])
 
 
 def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
-    """Takes waiting calls, up to the run's concurrency across all holders. Needs the scenario's lock."""
+    """Takes waiting calls, up to the run's concurrency across all drivers. Needs the scenario's lock.
+
+    A remote process gets only the calls that run an agent, and keeps to the concurrency by itself.
+    """
     if run.is_spent:
         run.calls.filter(lease=None).delete()
     budget = monthly_budget(run.scenario)
@@ -78,11 +83,18 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
         pause_for_money(run, budget)
     if not run.is_active or most <= 0:
         return []
-    taken = _calls_of(run.scenario_id, waiting=False)
-    room = min(_room(run, taken, budget), most)
+    is_remote = lease.process is not None
+    taken = [each for each in _calls_of(run.scenario_id, waiting=False) if is_remote or not each.is_remote]
+    if is_remote:
+        # These are paid for too, though no score shows it yet.
+        taken += _calls_of(run.scenario_id, waiting=True, reported=True)
+    else:
+        most = min(most, run.search.concurrency - sum(each.run_id == run.pk for each in taken))
+    room = int(min(_room(run, taken, budget), most))
     # Another run may be paying for the same evaluation at this moment.
     elsewhere = {each.subject for each in taken if each.run_id != run.pk and each.setup_id == run.setup_id}
-    waiting = run.calls.filter(lease=None).select_related("variant", "problem", "step")[: max(room, 0) + len(elsewhere)]
+    unclaimed = run.calls.filter(lease=None, is_remote=is_remote).select_related("variant", "problem", "step")
+    waiting = unclaimed[: max(room, 0) + len(elsewhere)]
     calls = [call for call in waiting if call.step or (call.variant_id, call.problem_id, call.sample) not in elsewhere][
         : max(room, 0)
     ]
@@ -103,22 +115,21 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     return claimed
 
 
-def _room(run: Run, taken: Sequence["_CallRow"], budget: MonthlyBudget | None) -> int:
-    """Returns how many more calls the run's concurrency, its caps and the month's budget allow at once."""
+def _room(run: Run, taken: Sequence["_CallRow"], budget: MonthlyBudget | None) -> float:
+    """Returns how many more calls the run's caps and the month's budget allow at once."""
     own, made = sum(each.run_id == run.pk for each in taken), run.metric_calls + run.test_calls + run.reflection_calls
     rooms = [affordable_calls(cap - (spent or 0), spent=spent, calls=made) - own for spent, cap in run.caps.values()]
     if budget:
         # Until its first call shows what one costs, a run cannot tell what other runs' calls leave for it.
         rooms.append(affordable_calls(budget.left, spent=run.spent.money, calls=made) - (len(taken) if made else own))
-    return int(min([run.search.concurrency - own, *rooms]))
+    return min(rooms, default=math.inf)
 
 
 def _endpoints_of(run: Run, call: Call) -> list[Endpoint]:
     """Lists the models that a call uses: the reflection model, or its variant's own and the judge."""
     roles = run.settings.evolution.endpoints
-    used = (
-        [roles.get("reflection")] if call.step else [run.settings.task_model(call.variant.content), roles.get("judge")]
-    )
+    agent = None if call.episode else run.settings.task_model(call.variant.content)
+    used = [roles.get("reflection")] if call.step else [agent, None if call.is_remote else roles.get("judge")]
     return [each for each in used if each]
 
 
@@ -174,25 +185,27 @@ class _CallRow(NamedTuple):
     run_id: int
     setup_id: int
     lease_id: uuid.UUID | None
+    is_remote: bool
     subject: tuple[int, int | None, int]
 
 
-def _calls_of(scenario: int, *, waiting: bool, but_for: int = 0) -> list[_CallRow]:
-    """Reads the calls of the scenario's other runs.
+def _calls_of(scenario: int, *, waiting: bool, but_for: int = 0, reported: bool = False) -> list[_CallRow]:
+    """Reads the calls of the scenario's other runs, or only those whose `reported` episode is about to be scored.
 
     It is raw SQL, since every batch of calls waits on it and the ORM takes ten times as long.
     """
     with connection.cursor() as cursor:
         cursor.execute(
-            "SELECT c.id, c.run_id, r.setup_id, c.lease_id, c.variant_id, c.problem_id, c.sample "
+            "SELECT c.id, c.run_id, r.setup_id, c.lease_id, c.is_remote, c.variant_id, c.problem_id, c.sample "
             "FROM evolution_call c JOIN evolution_run r ON r.id = c.run_id "
-            "WHERE r.scenario_id = %s AND r.id <> %s AND (c.lease_id IS NULL) = %s",
-            [scenario, but_for, waiting],
+            "WHERE r.scenario_id = %s AND r.id <> %s AND (c.lease_id IS NULL) = %s "
+            "AND (NOT %s OR (c.episode <> '{}' AND r.status IN ('queued', 'running')))",
+            [scenario, but_for, waiting, reported],
         )
         rows = cursor.fetchall()
     return [
-        _CallRow(pk, run, setup, lease and uuid.UUID(str(lease)), tuple(subject))
-        for pk, run, setup, lease, *subject in rows
+        _CallRow(pk, run, setup, lease and uuid.UUID(str(lease)), bool(is_remote), tuple(subject))
+        for pk, run, setup, lease, is_remote, *subject in rows
     ]
 
 
@@ -205,7 +218,7 @@ def _release(run: Run, key: uuid.UUID) -> None:
 
 
 def _holder_is_dead(lease: Lease) -> bool:
-    """Says whether the lease's holder has died. With no lock file here it is remote, and only expiry can tell."""
+    """Says whether the lease's holder has died. With no lock file here it is elsewhere, and only expiry can tell."""
     path = _lock_path(lease.pk)
     if path.exists():
         with suppress(Timeout), FileLock(path, blocking=False):

@@ -35,8 +35,9 @@ def require_passes(
     if (cost and run.is_spent) or (not sealed and cost > run.calls_left):
         raise OutOfBudget
     if cost:
+        is_remote = run.settings.evolution.runner.is_remote
         Call.objects.bulk_create(
-            Call(run=run, variant=variant, problem_id=problem, sample=sample, sealed=sealed)
+            Call(run=run, variant=variant, problem_id=problem, sample=sample, sealed=sealed, is_remote=is_remote)
             for variant, sample, problems in missing
             for problem in problems
         )

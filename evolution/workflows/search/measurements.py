@@ -15,6 +15,7 @@ from evolution.queries.review.edits import EditReview
 from evolution.queries.review.evidence import project
 from evolution.queries.search.jobs import Pass, ScoringJob, final_passes
 from evolution.queries.search.plans import plan_evaluation
+from evolution.queries.search.remote import process_owners
 from evolution.workflows.engine.passes import require_pass
 from evolution.workflows.scenarios.problems import store_problem
 from evolution.workflows.scenarios.variants import store_variant
@@ -119,6 +120,8 @@ def advance_scoring(run: Run) -> None:
     if run.proposal and run.purpose == Purpose.EVIDENCE:
         attach_evidence(run, run.proposal)
         run.end = Run.End.EVALUATED
+    elif run.proposal and run.purpose == Purpose.MUST_PASS:
+        count_as_authors(run.proposal, process_owners(run, run.best))
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)
 
 
@@ -136,3 +139,11 @@ def attach_evidence(run: Run, proposal: Proposal) -> None:
     proposal.evidence_run = run
     proposal.projection |= project(proposal)
     proposal.save(update_fields=["evidence_run", "projection"])
+    count_as_authors(proposal, process_owners(run, proposal.replaces, proposal.variant))
+
+
+def count_as_authors(proposal: Proposal, owners: list[str]) -> None:
+    """Makes authors of those whose remote processes gave its scores, since a process can report what it likes."""
+    if proposal.is_open and (new := [name for name in owners if name not in proposal.authors]):
+        proposal.coauthors = [*proposal.coauthors, *new]
+        proposal.save(update_fields=["coauthors"])

@@ -9,6 +9,7 @@ from evolution.core.problems import Split
 from evolution.core.text import counted, shorten
 from evolution.models import Evaluation, Run, Step
 from evolution.queries.rollouts.deployments import declined_ids
+from evolution.queries.search.remote import wait_for_a_process
 from evolution.workflows.engine.strategies import strategy_for
 
 ADVICE = {
@@ -73,6 +74,8 @@ def outcome_of(run: Run) -> Outcome:
 
 def delay_of(run: Run) -> str:
     """Says what holds up the run's calls at this moment, if anything does."""
+    if waiting := wait_for_a_process(run):
+        return waiting
     return run.leases.exclude(delay="").values_list("delay", flat=True).first() or ""
 
 
