@@ -17,6 +17,7 @@ from gepa_web_client.deployment import Served
 from gepa_web_client.errors import Fault, Refused
 from gepa_web_client.folder import copy_edits, write_folder
 from gepa_web_client.run_commands import add_run_commands
+from gepa_web_client.scenario_files import apply_file
 from gepa_web_client.server import Server
 
 PASSED, FAILED, NO_VERDICT = 0, 1, 2
@@ -65,6 +66,20 @@ def _check(server: Server, options: Namespace) -> int:
         elif options.markdown:
             print(fault_report(cause, style, scenario=server.scenario))
         return NO_VERDICT
+
+
+def _apply(server: Server, options: Namespace) -> str:
+    applied = apply_file(server, options.file)
+    for warning in applied["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+    if options.json:
+        facts = {key: applied[key] for key in ("created", "changed", "proposal")}
+        return json.dumps({"scenario": applied["name"]} | facts, indent=2)
+    verb = "was created" if applied["created"] else "was updated" if applied["changed"] else "is unchanged"
+    lines = [f"{applied['name']} {verb}. {applied['live']['id']} is live.", applied["imported"]]
+    if applied["proposal"]:
+        lines.append(f"The change waits for review at {server.url}/proposals/{applied['proposal']}/")
+    return "\n".join(filter(None, lines))
 
 
 def _pull(server: Server, options: Namespace) -> str:
@@ -137,6 +152,11 @@ def _parser() -> ArgumentParser:
         prog="gepa-web-client", description="Talks to the gepa-web server at GEPA_URL, with the token in GEPA_TOKEN."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    apply = commands.add_parser("apply", help="Create or update a scenario from its file, which gives models by name.")
+    apply.add_argument("file", metavar="FILE", type=Path)
+    apply.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    apply.set_defaults(run=_apply, name="")
 
     pull = commands.add_parser("pull", help="Write the live variant: a file for each component, and variant.json.")
     pull.add_argument("name", metavar="NAME", help="The scenario.")

@@ -11,9 +11,8 @@ from gepa_web_client.errors import Conflict, Invalid
 from gepa_web_client.following import Progress, follow, require_success
 from gepa_web_client.runner import Runner
 from gepa_web_client.runs import ACTIVE, Run
-from gepa_web_client.server import Server
+from gepa_web_client.server import APPLY_SECONDS, Server
 
-APPLY_SECONDS = 600
 MISSING_TYPES = ("NAType", "NaTType")
 
 

@@ -14,6 +14,7 @@ from gepa_web_client.processes import PerProcess
 
 PRODUCTION = "production"
 TIMEOUT_SECONDS = 30.0
+APPLY_SECONDS = 600
 ADVICE = {
     401: "Check GEPA_TOKEN.",
     403: "The token's role does not allow this.",

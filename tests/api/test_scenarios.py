@@ -1,7 +1,10 @@
+import json
 from base64 import b64encode
 
 import pytest
 from django.test import Client
+from gepa_web_client.cli import main
+from gepa_web_client.server import Server
 
 from evolution.core.roles import Role
 from evolution.models import AuditEvent, Problem, Proposal, Run, Scenario, TestExposure, Variant
@@ -162,6 +165,28 @@ def test_an_admin_archives_and_restores_and_a_file_keeps_its_own_keys(api, scena
 def test_models_are_listed_without_their_addresses(api, reviewer, agent):
     assert api(reviewer, "models").json() == {"models": [{"name": "other", "model": "other-model"}]}
     assert api(agent, "models").status_code == 403
+
+
+def test_the_client_applies_a_file_with_only_what_it_names(api, reviewer, tmp_path, monkeypatch, capsys):
+    bodies = []
+
+    def post(self, method, route, body, timeout=None):
+        bodies.append(body)
+        return api(reviewer, route.lstrip("/"), bodies[-1]).json()
+
+    monkeypatch.setattr(Server, "call", post)
+    (tmp_path / "agent/skills").mkdir(parents=True)
+    texts = {"agent/skills/a.md": "Be kind.", "agent/.env": "KEY=1", "rows.csv": "input,expected\na,1\nb,2\nc,3\n"}
+    texts["s.yaml"] = "name: sent\ncomponents: agent\nevolution: {data: 'rows.csv', models: {task: other}}"
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    for is_first in (True, False):
+        assert main(["apply", str(tmp_path / "s.yaml"), "--json"]) == 0
+        printed = json.loads(capsys.readouterr().out)
+        assert printed == {"scenario": "sent", "created": is_first, "changed": is_first, "proposal": None}
+    assert bodies[-1]["files"].keys() == {"agent/skills/a.md", "rows.csv"}
+    monkeypatch.setattr(Server, "call", lambda *_: {"paths": ["agent/.env"]})
+    assert main(["apply", str(tmp_path / "s.yaml")]) == 1
 
 
 def test_a_search_is_planned_and_a_variant_measured_and_tried(api, scenario, reviewer, viewer):
