@@ -280,6 +280,10 @@ def test_a_request_gives_its_question_and_keeps_its_prompt_in_the_transcript(bod
         [{"type": "reasoning", "summary": []}, assistant([{"type": "output_text", "text": "No."}], type="message")],
         {"candidates": [{"content": {"role": "model", "parts": [{"text": "No."}]}, "finishReason": "STOP"}]},
         {"generations": [[{"text": "No.", "message": {"type": "ai", "content": "No."}}]]},
+        {"object": "text_completion", "choices": [{"text": "No.", "finish_reason": "stop"}]},
+        {"choices": [{"message": assistant(None, audio={"id": "a", "data": "AAAA", "transcript": "No."})}]},
+        assistant([{"type": "text", "text": {"value": "No.", "annotations": []}}]),
+        {"role": "assistant", "blocks": [{"block_type": "text", "text": "No."}]},
     ],
 )
 def test_a_reply_gives_its_text(reply):
@@ -294,11 +298,57 @@ def test_a_reply_gives_its_text(reply):
         {"type": "error", "error": {"message": "Overloaded."}},
         {"object": "response", "output": [], "incomplete_details": {"reason": "content_filter"}},
         {"candidates": [{"finishReason": "SAFETY"}]},
+        {"candidates": [{"content": {"role": "model"}, "finishReason": "RECITATION"}]},
+        {"promptFeedback": {"blockReason": "OTHER"}},
+        assistant([], type="message", stop_reason="refusal"),
+        {"output": {"message": assistant([])}, "stopReason": "guardrail_intervened"},
+        {"type": "ai", "content": "", "response_metadata": {"finish_reason": "content_filter"}},
     ],
 )
 def test_a_reply_that_failed_is_an_error_unless_the_agent_says_otherwise(reply):
     assert read(output=reply).error
+    assert read(output=reply).output == ""
     assert read(output=reply, error=False).error is False
+
+
+def test_a_body_that_is_only_an_error_is_one():
+    assert read(output={"error": {"message": "Overloaded.", "code": 502}}).error == "Overloaded."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        assistant([{"type": "thinking", "thinking": "Hm."}]),
+        {"candidates": [{"content": {"role": "model"}, "finishReason": "MAX_TOKENS"}]},
+    ],
+)
+def test_a_reply_that_was_cut_off_in_its_reasoning_is_empty(reply):
+    assert read(output=reply).output == ""
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [{"images": ["AAAA"]}, {"experimental_attachments": [{"url": PNG, "contentType": "image/png"}]}],
+)
+def test_an_image_beside_a_messages_text_joins_it(beside):
+    assert MessageReader().conversation([user("See.") | beside]) == [user([text("See."), IMAGE])]
+
+
+def test_the_texts_of_a_question_do_not_run_together():
+    assert read(transcript=[user([text("Terms"), text("May I?")])]).input == "Terms\nMay I?"
+
+
+def test_an_empty_list_of_calls_is_dropped_since_openai_refuses_it():
+    assert MessageReader().conversation([user("Hi"), assistant("Yes?", tool_calls=[])])[1] == assistant("Yes?")
+
+
+def test_sharegpts_calls_and_observations_are_read():
+    said = {"human": "Where?", "function_call": '{"name": "find", "arguments": {"id": 1}}', "observation": "late"}
+    assert MessageReader().conversation([{"from": role, "value": value} for role, value in said.items()]) == [
+        user("Where?"),
+        assistant(None, tool_calls=[chat_call("call_1", {"id": 1}, "")]),
+        {"role": "tool", "tool_call_id": "call_1", "content": "late"},
+    ]
 
 
 def test_a_transcript_alone_gives_the_input_and_the_output():

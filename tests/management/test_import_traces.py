@@ -239,3 +239,9 @@ def test_a_table_with_a_message_in_each_row_gives_exchanges(scenario, imported, 
     imported(write(tmp_path / "log.csv", "session,role,content,passed\ns,user,Hi,\ns,assistant,Ho,no\ns,user,Eh?,"))
     assert Trace.objects.values_list("input", "output", "passed").get(turn=1) == ("Hi", "Ho", False)
     assert Trace.objects.count() == 2
+
+
+def test_messages_in_an_unknown_form_are_named_in_a_warning(scenario, imported, tmp_path):
+    row = {"session": "s", "output": "Ho", "messages": [{"speaker": "Jo", "said": "Hi"}]}
+    [warning] = imported(write(tmp_path / "log.jsonl", lines(row)))["warnings"]
+    assert "`messages`" in warning

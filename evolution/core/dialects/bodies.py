@@ -3,14 +3,15 @@
 from typing import Any
 
 from evolution.core.dialects.parts import CALLS, KINDS, RESULTS, first
+from evolution.core.inputs import decoded
 from evolution.core.text import as_text
 
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    **{"human": "user", "function": "tool"},
+    **{"human": "user", "function": "tool", "observation": "tool"},
     **dict.fromkeys(("ai", "model", "gpt", "bot", "chatbot"), "assistant"),
 }
-CONTENT_KEYS = ("parts", "content", "text", "message", "value", "refusal")
+CONTENT_KEYS = ("parts", "content", "blocks", "text", "message", "value", "refusal")
 CONVERSATION_KEYS = ("messages", "contents", "conversations", "input")
 INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 # An object with any other key is somebody's data, in which a conversation is only one field.
@@ -23,7 +24,11 @@ REQUEST_KEYS = frozenset(
         *("thinking", "config", "generationConfig", "safetySettings", "inferenceConfig", "previous_response_id"),
     }
 )
-FILTERED = ("content_filter", "content-filter", "content_filtered", "SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST")
+# The reasons for which a provider ends a reply that is no answer.
+FAILED_ENDINGS = (
+    *("error", "content_filter", "content-filter", "content_filtered", "refusal", "guardrail_intervened"),
+    *("SAFETY", "IMAGE_SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "RECITATION", "SPII", "MALFORMED_FUNCTION_CALL"),
+)
 
 
 def role_of(name: Any) -> str | None:
@@ -40,6 +45,8 @@ def unwrapped(given: Any) -> tuple[Any, dict[str, Any]] | None:
             return fields.get("role") or role, fields
         case {"message": dict(inner)}:
             return unwrapped(inner) or (None, inner)
+        case {"from": "function_call", "value": call} if isinstance(call := decoded(call), dict | list):
+            return "assistant", {"tool_calls": call}
         case {"type": role, "content": _} | {"from": role, "value": _} if role_of(role):
             return role, given
         case {"type": str(kind)} if kind in RESULTS:
@@ -105,13 +112,15 @@ def reply_in(body: Any) -> list[Any] | None:
             return [{"role": "assistant", "parts": parts}]
         case {"generations": [[{"message": dict(message)}, *_], *_] | [{"message": dict(message)}, *_]}:
             return [message]
-        case {"generations": [[{"text": str(text)}, *_], *_]}:
+        case {"candidates": [{"finishReason": _} | {"finish_reason": _}, *_]}:
+            return []
+        case {"generations": [[{"text": str(text)}, *_], *_]} | {"choices": [{"text": str(text), "finish_reason": _}]}:
             return [{"role": "assistant", "content": text}]
         case {"object": "response", "output": list(items)} | {
             "output": [{"type": "message" | "reasoning"}, *_] as items
         }:
             return list(items)
-        case {"choices": []} | {"error": dict(), "type": "error"} if failure_in(body):
+        case {"choices": []} | {"error": dict(), "type": "error"} | {"promptFeedback": _} if failure_in(body):
             return []
         case [_, *_] if _are_parts(body):
             return [{"role": "assistant", "parts": body}]
@@ -135,14 +144,19 @@ def failure_in(body: Any) -> str:
             return _message_of(error)
         case {"choices": [{"error": error}, *_]} if error:
             return _message_of(error)
+        case {"error": {"message": str(), "code": _} as error} if len(body) == 1:
+            return _message_of(error)
+        case {"promptFeedback": {"blockReason": str(reason)}}:
+            return f"The provider blocked the request with {reason}."
         case (
             {"choices": [{"finish_reason": reason}, *_]}
             | {"candidates": [{"finishReason": reason} | {"finish_reason": reason}, *_]}
             | {"incomplete_details": {"reason": reason}}
-            | {"promptFeedback": {"blockReason": reason}}
             | {"role": "assistant", "finish_reason": reason}
+            | {"role": "assistant", "stop_reason": reason}
+            | {"response_metadata": {"finish_reason": reason} | {"stop_reason": reason}}
             | {"output": {"message": _}, "stopReason": reason}
-        ) if reason in (*FILTERED, "error"):
+        ) if reason in FAILED_ENDINGS:
             return f"The provider ended the reply with {reason}."
         case [*_, dict(last)]:
             return failure_in(last)

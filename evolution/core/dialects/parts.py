@@ -32,7 +32,7 @@ KIND_BY_KEY = {
     **{"image": "image", "reasoningContent": "reasoning", "cachePoint": "cache_point"},
 }
 ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mediaType", "mimeType")
+MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mediaType", "mimeType", "contentType")
 PLACE_KEYS = (
     *("url", "image_url", "image", "uri", "fileUri", "file_uri", "file_url"),
     *("data", "base64", "bytes", "file_data", "content"),
@@ -139,8 +139,8 @@ def _is_part(given: Any) -> bool:
 
 
 def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    if "type" in part:
-        return str(part["type"]), part
+    if kind := first(part, "type", "block_type"):
+        return str(kind), part
     for key, kind in KIND_BY_KEY.items():
         if isinstance(part.get(key), dict):
             return kind, part[key]
@@ -152,7 +152,8 @@ def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 def _pieces(kind: str, part: dict[str, Any], unread: Callable[[str], None]) -> Iterator[Piece]:
     source = part["source"] if isinstance(part.get("source"), dict) else {}
     if kind in TEXTS:
-        yield from [text_part(text)] if (text := first(part, "text", "content", "refusal")) else []
+        text = first(part, "text", "content", "refusal")
+        yield from [text_part(text.get("value", text) if isinstance(text, dict) else text)] if text else []
     elif kind in CALLS:
         yield to_call(part)
     elif kind in RESULTS:

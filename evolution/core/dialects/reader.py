@@ -11,7 +11,12 @@ from evolution.core.text import as_text, shorten, storable
 
 # A provider needs these back, or a data set says something with them.
 KEPT_FIELDS = ("reasoning_content", "reasoning_details", "weight")
-FOREIGN_FIELDS = ("parts", "type", "text", "message", "refusal", "function_call", "toolInvocations")
+# Ollama and Vercel's SDK keep attachments beside the content.
+ATTACHED_AS = {"images": "image", "experimental_attachments": "file"}
+FOREIGN_FIELDS = (
+    *("parts", "blocks", "type", "text", "message", "refusal", "audio", "function_call", "toolInvocations"),
+    *ATTACHED_AS,
+)
 SPEAKERS = ("system", "user", "assistant")
 MOST_NAMED = 10
 
@@ -44,9 +49,11 @@ class MessageReader:
         """Reads a value that may be what a model said: its reply's body, its messages or its parts."""
         if (items := reply_in(given)) is not None:
             return self.messages(items, "assistant")
-        messages = self.messages(given, "assistant") if is_messages(given) else []
-        is_reply = messages and messages[-1]["role"] == "assistant" and all(each["role"] != "user" for each in messages)
-        return messages if is_reply else None
+        if not is_messages(given):
+            return None
+        messages = self.messages(given, "assistant")
+        roles = [each["role"] for each in messages]
+        return messages if roles[-1:] in ([], ["assistant"]) and "user" not in roles else None
 
     def messages(self, given: Any, role: str = "user") -> list[Message]:
         """Reads a value that must be messages, or one. A message that names no role has this one."""
@@ -88,7 +95,7 @@ class MessageReader:
             answered = {name: fields.get(name) for name in ("tool_call_id", "toolCallId", "name")}
             yield to_result(answered | {"content": content}, self._leave_out)
             return
-        pieces = list(pieces_of(content, self._leave_out))
+        pieces = [*pieces_of(content, self._leave_out), *pieces_of(list(_parts_beside(fields)), self._leave_out)]
         # LangChain gives a call both in the content and beside it.
         if calls := self._calls_beside(fields):
             pieces = [*(piece for piece in pieces if "function" not in piece), *calls]
@@ -139,18 +146,26 @@ def _items(given: Any) -> Iterator[Any]:
             yield item
 
 
+def _parts_beside(fields: dict[str, Any]) -> Iterator[Any]:
+    for name, kind in ATTACHED_AS.items():
+        for each in attached if isinstance(attached := fields.get(name), list) else ():
+            yield {"type": kind} | (each if isinstance(each, dict) else {"data": each})
+    if isinstance(spoken := fields.get("audio"), dict) and not fields.get("content"):
+        yield spoken.get("transcript") or {"type": "audio"}
+
+
 def _is_canonical(item: Any) -> bool:
     if not (isinstance(item, dict) and isinstance(role := item.get("role"), str)):
         return False
-    content, calls = item.get("content"), item.get("tool_calls") or []
+    content, calls = item.get("content"), item.get("tool_calls")
     return (
         bool(role)
         and role_of(role) in (role, None)
         and (role != "tool" or bool(item.get("tool_call_id")))
         and not any(map(item.get, FOREIGN_FIELDS))
         and (all(map(is_canonical, content)) if isinstance(content, list) else isinstance(content, str | None))
-        and isinstance(calls, list)
-        and all(map(_is_canonical_call, calls))
+        # OpenAI refuses an empty list of calls, which other servers and its own library write.
+        and (calls is None or (isinstance(calls, list) and bool(calls) and all(map(_is_canonical_call, calls))))
     )
 
 

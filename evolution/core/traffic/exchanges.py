@@ -36,7 +36,7 @@ def question_in(messages: list[Message]) -> str:
     while turns and turns[-1]["role"] != "user":
         turns.pop()
     if len(turns) == 1 and not has_attachments(turns[0]):
-        return text_of(turns[0].get("content"))
+        return text_in(turns[0])
     return as_text(turns) if turns else ""
 
 
@@ -48,6 +48,13 @@ def answer_in(messages: list[Message]) -> str:
     if calls := last.get("tool_calls"):
         return as_text({"role": "assistant", "content": text or None, "tool_calls": calls})
     return text
+
+
+def text_in(message: Message) -> str:
+    """Returns a message's text. A reply's parts are one text that was cut up, and anyone else's are separate texts."""
+    if isinstance(content := message.get("content"), list) and message["role"] != "assistant":
+        return "\n".join(text_of([part]) for part in content)
+    return text_of(content)
 
 
 def has_attachments(message: Message) -> bool:

@@ -215,7 +215,9 @@ def _with_messages_read(given: str, extra: dict[str, Any], reader: MessageReader
 
 
 def _as_answer(expected: str | None, reader: MessageReader) -> str | None:
-    return conventions.as_expected(reply[-1]) if (reply := reader.reply(decoded(expected))) else expected
+    if (reply := reader.reply(decoded(expected))) is None:
+        return expected
+    return conventions.as_expected(reply[-1]) if reply else ""
 
 
 def _without_the_answer(given: str, expected: str | None, columns: Columns, notes: list[str]) -> tuple[str, str | None]:

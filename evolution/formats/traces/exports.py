@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from evolution.core.dialects import MessageReader, is_messages
+from evolution.core.dialects import MessageReader, failure_in, is_messages
 from evolution.core.dialects.bodies import INSTRUCTION_KEYS, request_in
 from evolution.core.inputs import decoded
 from evolution.core.traffic.traces import PRODUCTION
@@ -81,7 +81,7 @@ def known_fields(record: Record, reader: MessageReader) -> dict[str, Any]:
     elif is_langfuse(record):
         known = _named(record, LANGFUSE_NAMES) | _langfuse_texts(record, reader)
     else:
-        known = _named(record, OTHER_NAMES) | _logged_messages(record)
+        known = _named(record, OTHER_NAMES) | _logged_messages(record, reader)
     if (latency := _latency(record)) is not None:
         known["latency_ms"] = latency
     if str(record.get("environment")).strip().casefold() in NAMES_OF_PRODUCTION:
@@ -105,20 +105,26 @@ def _exchange(given: Any, said: Any, reader: MessageReader) -> dict[str, Any]:
     """Reads what went into a traced function and what came out, as from a span."""
     asked = whole_input(to_structure(given), reader)
     answered = whole_output(to_structure(said), reader, asked.state)
+    known = {"input": asked.text, "output": answered.text, "variables": asked.state or None}
+    if failure := failure_in(to_structure(said)):
+        known["error"] = failure
     if not asked.turns:
-        return {"input": asked.text, "output": answered.text, "variables": asked.state or None}
+        return known
     repeats = answered.turns[: len(asked.turns)] == asked.turns
     transcript = answered.turns if repeats else [*asked.turns, *answered.turns]
     # With no input, the question is the transcript's, with the turns before it.
-    return {"input": None, "output": answered.text, "variables": asked.state or None, "transcript": transcript}
+    return known | {"input": None, "transcript": transcript}
 
 
-def _logged_messages(record: Record) -> dict[str, Any]:
+def _logged_messages(record: Record, reader: MessageReader) -> dict[str, Any]:
     known: dict[str, Any] = {}
-    if not record.has("transcript") and is_messages(messages := decoded(record.get("messages"))):
+    messages = None if record.has("transcript") else decoded(record.get("messages"))
+    if is_messages(messages):
         # Anthropic, Gemini and the Responses API keep the system message beside the others.
         system = record.first(INSTRUCTION_KEYS) if isinstance(messages, list) else None
         known["transcript"] = request_in({"system": system, "messages": messages}) or messages
+    elif messages and isinstance(messages, list):
+        reader.unread.add("a list under `messages` whose form is unknown")
     if isinstance(usage := record.first(["message.usage"]), dict) and not record.has("tokens"):
         counts = [to_number(usage[name], ".", whole=True) for name in USAGE_PARTS if not is_blank(usage.get(name))]
         known["tokens"] = sum(counts) if counts and all(isinstance(each, int | float) for each in counts) else None

@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any
 
 from evolution.core.dialects import MessageReader, failure_in
-from evolution.core.dialects.bodies import FILTERED
-from evolution.core.inputs import INSTRUCTING, decoded, text_of
+from evolution.core.dialects.bodies import FAILED_ENDINGS
+from evolution.core.inputs import INSTRUCTING, decoded
 from evolution.core.text import as_text, digest, shorten, storable_json
 from evolution.core.traffic.context import CONTEXT_FIELDS
-from evolution.core.traffic.exchanges import answer_in, has_attachments
+from evolution.core.traffic.exchanges import answer_in, has_attachments, text_in
 from evolution.core.traffic.spans import BODY_FIELDS, Rank, SpanFacts, Standing
 from evolution.core.traffic.traces import ENDED_IN_ERROR
 from evolution.formats.traces.span_texts import FLATTENED, Said, answered_in, asked_in
@@ -59,7 +59,7 @@ HIDDEN_WARNING = f"Texts that the instrumentation hid, as {HIDDEN}, were left ou
 DROPPED_WARNING = "A span lost attributes, so its trace may lack values. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
 CUT_WARNING = "A span's messages were cut off, and so were not read. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
 MESSAGE_LISTS = ("gen_ai.input.messages", "gen_ai.output.messages", "pydantic_ai.all_messages", "ai.prompt.messages")
-MAY_HAVE_FAILED = re.compile(f'"(?:error|{"|".join(FILTERED)})"')
+MAY_HAVE_FAILED = re.compile(f'"(?:blockReason|{"|".join(FAILED_ENDINGS)})"')
 LONGEST_ERROR = 500
 
 
@@ -158,7 +158,7 @@ def _own_value(name: str, value: Any, reader: MessageReader) -> Any:
         return value
     with suppress(RecursionError):
         if name == "output":
-            return answer_in(reply) if (reply := reader.reply(decoded(value))) else value
+            return value if (reply := reader.reply(decoded(value))) is None else answer_in(reply)
         return reader.conversation(decoded(value)) or value
     return value
 
@@ -209,7 +209,7 @@ def _transcript(attributes: dict[str, Any], reader: MessageReader, asked: Said, 
     instructions = decoded(attributes.get("gen_ai.system_instructions"))
     is_apart = instructions and asked.turns[0]["role"] not in INSTRUCTING
     turns = [*(reader.messages({"parts": instructions}, "system") if is_apart else []), *asked.turns, *answered.turns]
-    return [turn if has_attachments(turn) else turn | {"content": text_of(turn.get("content"))} for turn in turns]
+    return [turn if has_attachments(turn) else turn | {"content": text_in(turn)} for turn in turns]
 
 
 def _tokens(attributes: dict[str, Any]) -> tuple[int | None, str]:

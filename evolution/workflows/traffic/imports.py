@@ -8,11 +8,13 @@ from typing import IO
 from django.db import transaction
 
 from evolution.core.audit import AuditAction
+from evolution.core.dialects import failure_in
 from evolution.core.errors import Invalid
+from evolution.core.inputs import decoded
 from evolution.core.roles import Permission
 from evolution.core.text import counted, storable
 from evolution.core.traffic.context import texts_in
-from evolution.core.traffic.traces import PRODUCTION
+from evolution.core.traffic.traces import PRODUCTION, TraceReport
 from evolution.formats.tabular.rows import BadRow
 from evolution.formats.traces.files import Found, ReadTrace, SkippedFile, TraceReader
 from evolution.models import Actor, Scenario
@@ -87,7 +89,7 @@ def import_traces(
             for batch in _batches(rows_of(source), note):
                 reports = [each.report for each in batch]
                 environments.update(report.environment for report in reports)
-                tells_errors = tells_errors or any(report.error is not None for report in reports)
+                tells_errors = tells_errors or any(map(_tells_of_errors, reports))
                 receipt = record_traces(
                     actor=actor, scenario=scenario, reports=reports, tells_errors=tells_errors, reimport=reimport
                 )
@@ -111,6 +113,10 @@ def import_traces(
     if others := sorted(environments - {PRODUCTION})[:MOST_FIELDS_NAMED]:
         imported.warnings.append(f"Traces of the environment {', '.join(others)} do not count for production.")
     return imported
+
+
+def _tells_of_errors(report: TraceReport) -> bool:
+    return report.error is not None or bool(failure_in(decoded(report.output)))
 
 
 def _batches(rows: Iterable[Found], note: Callable[[BadRow | SkippedFile], None]) -> Iterator[list[ReadTrace]]:

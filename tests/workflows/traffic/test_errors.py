@@ -13,6 +13,8 @@ from evolution.queries.traffic.trends import trend_of
 from tests.support.scenarios import approve, propose
 from tests.support.traffic import figures, guard, report, score, serve, sessions
 
+FILTERED = '{"choices": [{"message": {"content": null}, "finish_reason": "content_filter"}]}'
+
 
 @pytest.mark.parametrize(
     ("error", "stored"),
@@ -75,6 +77,8 @@ def test_the_guard_rolls_back_crashes_where_nothing_else_has_an_outcome(scenario
         ("log.csv", "session,tokens,error\na,1,\nb,1,\n", [False, False]),
         ("log.jsonl", '{"session": "a"}\n{"session": "b", "error": "Timed out"}', [False, True]),
         ("log.csv", "session,tokens\na,1\nb,1\n", [None, None]),
+        ("log.jsonl", f'{{"session": "a"}}\n{{"session": "b", "output": {FILTERED}}}', [False, True]),
+        ("langfuse.jsonl", f'{{"id": "a", "bookmarked": false, "input": "Hi", "output": {FILTERED}}}', [True]),
     ],
 )
 def test_a_file_tells_of_errors_if_any_row_has_the_field(scenario, command, tmp_path, name, text, flags):
