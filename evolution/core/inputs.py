@@ -21,6 +21,12 @@ def turns_of(text: str) -> list[Message] | None:
     return turns if is_conversation else None
 
 
+def prompt_in(turns: list[Message]) -> tuple[str, list[Message]]:
+    """Returns the text of the system messages that open a conversation, and the turns after them."""
+    opening = next((n for n, turn in enumerate(turns) if turn["role"] not in INSTRUCTING), len(turns))
+    return "\n\n".join(text_of(turn.get("content")) for turn in turns[:opening]).strip(), turns[opening:]
+
+
 def fields_of(text: str) -> dict[str, Any] | None:
     """Returns the named fields of an input that is an object, as one made from several columns is."""
     return _parsed(text, opening="{") or None

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import IO, Any
 from evolution.core.components import ComponentKind
 from evolution.core.dialects import MessageReader, is_messages
 from evolution.core.errors import Invalid
-from evolution.core.inputs import INSTRUCTING, Message, calls_in, decoded, text_of
+from evolution.core.inputs import Message, calls_in, decoded, prompt_in
 from evolution.core.settings.traces import TraceSettings
 from evolution.core.structured import why_malformed
 from evolution.core.text import as_text, counted, storable
@@ -116,17 +116,11 @@ def _survey(source: Path | IO[bytes], settings: TraceSettings) -> tuple[int, Cou
             if isinstance(found, ReadTrace) and (report := with_messages_read(found.report, reader.messages)).input:
                 sessions.add(report.session)
                 turns: list[Message] = report.transcript or []
-                prompts.update(_instructions(turns))
+                prompts.update(filter(None, [storable(prompt_in(turns)[0])]))
                 calls += (call for turn in turns for call in calls_in(turn))
     except Invalid:
         return 0, prompts, calls
     return len(sessions), prompts, calls
-
-
-def _instructions(turns: list[Message]) -> Iterator[str]:
-    opening = next((n for n, turn in enumerate(turns) if turn["role"] not in INSTRUCTING), len(turns))
-    if text := "\n\n".join(text_of(turn.get("content")) for turn in turns[:opening]).strip():
-        yield storable(text)
 
 
 def _tools(rows: list[Record], calls: list[dict[str, Any]]) -> tuple[str, list[str]]:

@@ -10,7 +10,7 @@ from typing import IO
 
 from evolution.core.dialects import is_messages
 from evolution.core.errors import Invalid
-from evolution.core.inputs import decoded
+from evolution.core.inputs import decoded, prompt_in, turns_of
 from evolution.core.problems import Example, Split, assign_splits
 from evolution.core.scorers import Scoring
 from evolution.core.scorers.answers import acceptable
@@ -171,7 +171,13 @@ def _scorers_for(answers: list[str], columns: Columns) -> list[tuple[str, str]]:
 
 
 def first_prompt(suggestion: Suggestion) -> str:
-    """Writes a prompt that says what form the answer takes. It draws on no row that will be dealt into the test."""
+    """Returns the system prompt that all rows share, or else one that says what form the answer takes.
+
+    That draws on no row that will be dealt into the test.
+    """
+    prompt, *others = {prompt_in(turns_of(each.input) or [])[0] for each in suggestion.examples}
+    if prompt and not others and len(suggestion.examples) > 1:
+        return prompt
     splits = assign_splits(suggestion.examples, seed=0, earlier={})
     answers = [each.expected for each in (*splits[Split.TRAIN], *splits[Split.VALIDATION]) if each.expected.strip()]
     values = [conventions.decoded(answer) for answer in answers]

@@ -34,7 +34,7 @@ from evolution.workflows.ratings.judges import follow_file, follow_settings
 from evolution.workflows.review.proposals import propose_content
 from evolution.workflows.rollouts.deployments import deploy
 from evolution.workflows.rollouts.environments import release_undeclared
-from evolution.workflows.scenarios.data_files import Placement, Sync, plan_sync, write_batch
+from evolution.workflows.scenarios.data_files import Placement, Sync, plan_sync, without_first_prompt, write_batch
 from evolution.workflows.scenarios.settings import (
     require_own_settings,
     serving_warnings,
@@ -108,6 +108,7 @@ def apply_scenario(*, actor: Actor, file: ScenarioFile, source: str, founder: Us
     A file that changes more than a batch of problems takes several transactions, and no run starts between them.
     """
     check_lengths(file.content)
+    file = without_first_prompt(file)
     for _ in range(ATTEMPTS):
         with suppress(_Overtaken):
             applied = _apply(actor, file, source, founder)

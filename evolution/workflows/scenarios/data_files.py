@@ -5,13 +5,15 @@ The changes are worked out with no lock and written in batches, because SQLite h
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import NamedTuple
 
-from evolution.core.problems import Example, Split, Splits, assign_splits, deduplicate
-from evolution.core.text import counted
+from evolution.core.inputs import prompt_in, turns_of
+from evolution.core.problems import Example, Split, Splits, assign_splits, deduplicate, input_key
+from evolution.core.text import as_text, counted
 from evolution.formats.scenarios.scenario_file import SPLIT_KEYS, ScenarioFile
-from evolution.models import Problem, Scenario
+from evolution.models import Problem, Scenario, Variant
 from evolution.models.bulk import insert_rows
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.queries.scenarios.problems import Stock, stock_of, variables_in_use
@@ -42,6 +44,30 @@ class Sync:
     def batches(self) -> list[list[Placement]]:
         """Divides the placements into one batch or more."""
         return [self.placements[start : start + BATCH] for start in range(0, len(self.placements) or 1, BATCH)]
+
+
+def without_first_prompt(file: ScenarioFile) -> ScenarioFile:
+    """Takes the first variant's prompt out of the conversations that open with it, as fine-tuning lines do.
+
+    Production sends a variant's prompt in place of that one, so a search must not send both.
+    """
+    first = Variant.objects.filter(scenario__name=file.name).order_by("pk").first()
+    prompts, shorter = {text.strip() for text in (first or file.content).components.values()}, {}
+    for example in chain(file.unsplit, *file.splits.values()):
+        prompt, turns = prompt_in(turns_of(example.input) or [])
+        if prompt and prompt in prompts and turns:
+            shorter[example.input] = as_text(turns)
+    # Problems that were stored with it would pass for new ones, and could be dealt from training into the test.
+    keys = [input_key(text) for text in islice(shorter, BATCH)]
+    stored = Problem.objects.filter(scenario__name=file.name, input_key__in=keys)
+    if file.settings.evolution.runner.name != "chat" or stored.exists():
+        return file
+
+    def shortened(examples: list[Example]) -> list[Example]:
+        return [replace(each, input=shorter[each.input]) if each.input in shorter else each for each in examples]
+
+    splits = {split: shortened(examples) for split, examples in file.splits.items()}
+    return replace(file, splits=splits, unsplit=shortened(file.unsplit))
 
 
 def plan_sync(scenario: Scenario | None, file: ScenarioFile) -> Sync:

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from evolution.core.errors import Invalid
-from evolution.formats.scenarios.suggestions import suggest
+from evolution.formats.scenarios.suggestions import first_prompt, suggest
 
 CHAT = '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}'
 
@@ -42,3 +42,9 @@ def test_columns_and_a_scorer_fit_the_file(name, text, wanted):
 def test_a_file_with_no_rows_is_refused():
     with pytest.raises(Invalid, match="needs a header"):
         suggested("a.csv", "text,label\n")
+
+
+def test_the_prompt_that_all_fine_tuning_lines_share_is_the_first(tmp_path):
+    line = '{"system": "Add.", "messages": [{"role": "user", "content": "N+0"}, {"role": "assistant", "content": "N"}]}'
+    (path := tmp_path / "chats.jsonl").write_text("\n".join(line.replace("N", number) for number in "123"))
+    assert first_prompt(suggest(path)) == "Add."

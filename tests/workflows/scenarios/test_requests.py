@@ -164,3 +164,26 @@ def test_an_upgrade_sets_aside_the_scores_of_a_request_that_was_adapted(scenario
     migration.set_misread_scores_aside(apps, SimpleNamespace(connection=connection))
     scenario.refresh_from_db()
     assert scenario.settings.generation == 1
+
+
+def tuning_lines(*prompts):
+    chats = (
+        [{"role": "system", "content": each}, {"role": "user", "content": f"Q{n}"}] for n, each in enumerate(prompts)
+    )
+    return {"train": [{"messages": [*chat, {"role": "assistant", "content": "A"}]} for chat in chats]}
+
+
+def openings(scenario):
+    return [json.loads(each.input)[0]["content"] for each in scenario.problems.filter(in_train=True).order_by("pk")]
+
+
+def test_the_first_prompt_is_left_out_of_fine_tuning_lines_since_each_variant_replaces_it(apply):
+    lines = tuning_lines("Help.", "The customer is Jo.")
+    for prompt in ("Help.\n", "Help more."):
+        assert openings(apply(components={"rules": prompt}, evolution=lines).scenario) == ["Q0", "The customer is Jo."]
+
+
+def test_lines_that_were_stored_with_the_first_prompt_keep_it_and_so_their_splits(apply):
+    lines = tuning_lines("Help.")
+    apply(components={"rules": "Help."}, evolution=lines | {"runner": {"name": "command", "command": ["true"]}})
+    assert openings(apply(components={"rules": "Help."}, evolution=lines).scenario) == ["Help."]
