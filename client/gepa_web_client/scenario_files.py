@@ -15,7 +15,8 @@ CLUTTER = ("__pycache__", "node_modules")
 
 def apply_file(server: Server, path: Path) -> dict[str, Any]:
     sent = {"name": path.name, "content": _encoded(path)}
-    text, files = path.read_text(encoding="utf-8", errors="replace"), {}
+    text = path.read_text(encoding="utf-8", errors="replace")
+    files: dict[str, str] = {}
     for named in server.call("POST", "/scenario-file/paths", sent)["paths"]:
         # The server is given nothing that the user's own file does not name.
         if not re.search(rf"""(?<=[\s"':,{{]){re.escape(named)}(?![^\s"',}}])""", text):
