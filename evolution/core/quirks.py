@@ -70,7 +70,7 @@ BOUNDS = (
 )
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "seed")
 UNKNOWN = r"unknown (name|parameter|field)|unrecognized|unsupported.parameter|extra inputs are not permitted"
-UNSUPPORTED = rf"{UNKNOWN}|unsupported|not support|deprecated"
+UNSUPPORTED = rf"{UNKNOWN}|unsupported|not support|deprecated|only [\d.]+ is allowed|may only be set"
 SMALLEST_CONTEXT, KEPT_TOKENS = 2048, 4
 INVALID, ANY = (400, 422), range(600)
 
@@ -139,9 +139,9 @@ QUIRKS = (
     ),
     *(
         Quirk(
-            "OpenAI, Anthropic, Gemini",
+            "OpenAI, Anthropic, Gemini, xAI, Moonshot",
             INVALID,
-            rf"\A(?=.*({words})).*\b{name}\b",
+            rf"\A(?=.*({words})).*\b{name.replace('_', '_?')}\b" + "|penalty is not enabled" * ("penalty" in name),
             Adaptation(f"no {name}", name, f"refused the option {name}, so that was dropped and has no effect on it"),
         )
         # If only one value of reasoning_effort is refused, the model's default could be very different.

@@ -7,6 +7,7 @@ import pytest
 from evolution.agents.call_log import CallLog
 from evolution.agents.chat import Outage, Overflow
 from evolution.agents.connections import connect
+from evolution.core.quirks import adaptation_for
 from evolution.core.settings.models import Endpoint
 from tests.agents.fakes import Answer, Waits, completion, failure
 
@@ -125,3 +126,17 @@ def test_a_prompt_that_was_truncated_in_silence_is_an_overflow(serve, words, rea
     server = serve(completion(usage={"prompt_tokens": read, "completion_tokens": 1}))
     with model_at(server.url) as model, pytest.raises(Overflow) if is_cut else nullcontext():
         assert model.ask([{"role": "user", "content": "word " * words}]).text == "Hello"
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("frequency_penalty", "Penalty is not enabled for this model"),
+        ("presence_penalty", "Argument not supported on this model: presencePenalty"),
+        ("temperature", "invalid temperature: only 1 is allowed for this model"),
+        ("temperature", "`temperature` may only be set to 1 when thinking is enabled."),
+    ],
+)
+def test_an_option_is_dropped_however_its_refusal_is_worded(option, words):
+    sent = {option: 0.5, "seed": 1}
+    assert adaptation_for(400, words, sent=sent).applied(sent) == {"seed": 1}
