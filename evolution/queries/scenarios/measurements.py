@@ -41,8 +41,8 @@ def measurement_of(run: Run, split: Split) -> Measurement:
             for name, value in (({scorers[0].title: score} if len(scorers) == 1 else {}) | scores).items():
                 named[name].append(value)
     mean, costs = next(iter(pass_scores(run, split)), None), [cost for *_, cost in rows if cost is not None]
-    model = run.settings.task_model(run.best.content)
-    if model and model.price is None and run.settings.evolution.runner.calls_the_task_model:
+    agent_cost = evaluations_of(run, run.best, problems).aggregate(total=Sum("agent_cost"))["total"]
+    if agent_cost is None and run.settings.evolution.runner.calls_the_task_model:
         # Any total would lack the agent's part.
         costs = []
     return Measurement(
@@ -52,6 +52,6 @@ def measurement_of(run: Run, split: Split) -> Measurement:
         own_errors=mean.n - len(scored) if mean else 0,
         scores={name: fmean(values) for name, values in named.items()},
         cost=fsum(costs) if costs else None,
-        agent_cost=evaluations_of(run, run.best, problems).aggregate(total=Sum("agent_cost"))["total"],
+        agent_cost=agent_cost,
         seen=count_seen(run, problems),
     )

@@ -11,12 +11,12 @@ from pytest_django.asserts import assertContains
 from evolution.models import SYSTEM, AuditEvent, AuditHead, history
 from evolution.workflows.audit import record_event
 from evolution.workflows.rollouts.deployments import roll_back
-from tests.support.scenarios import approve, propose, search
+from tests.support.scenarios import approve, finish, propose, search
 
 
 @pytest.fixture
 def log(committed, scenario, reviewer):
-    approve(propose(scenario), reviewer, reason='=HYPERLINK("x")')
+    approve(finish(propose(scenario).evidence_run).proposal, reviewer, override="", reason='=HYPERLINK("x")')
     return AuditEvent.objects.order_by("number")
 
 

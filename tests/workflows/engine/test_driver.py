@@ -203,9 +203,10 @@ def test_a_hung_model_shows_while_it_hangs(provider, pages, api, viewer):
 
 
 def test_the_command_reports_retries_dropped_options_and_failed_problems(provider, command, capsys):
-    faults = [Answer(manner="silent"), failure(400, "Unsupported parameter: 'temperature'")]
+    # A delay is shown only while it lasts, so it lasts for several looks.
+    faults = [*[Answer(manner="silent")] * 4, failure(400, "Unsupported parameter: 'temperature'")]
     provider.fault = lambda role, messages: (faults and faults.pop()) or (messages[-1] == BAD_ROW and REFUSAL)
-    provider.scenario(task={"timeout": 0.5, "retries": 1}, gepa={"concurrency": 1})
+    provider.scenario(task={"timeout": 0.5, "retries": 4}, gepa={"concurrency": 1})
     document, said = json.loads(command("optimize", "quiz", "--json")), capsys.readouterr().err
     assert "The model task refused the option temperature, so that was dropped" in str(document["warnings"])
     assert document["warnings"][-1] in said

@@ -60,7 +60,7 @@ def test_an_archive_carries_the_ratings_of_its_evaluations_and_never_doubles_the
         return list(scenario.ratings.values_list(*fields))
 
     output = finish(propose(scenario).evidence_run).evaluations.last()
-    assert "ratings" not in archive_of(scenario).model_dump_json()
+    assert not any(each.ratings for each in archive_of(scenario).evaluations)
     rate(actor=rater, output=output, passed=False, is_random=True)
     rate(actor=rater, output=output, passed=True, comment="Fine after all.", is_revealed=True)
     archive, before = ArchiveFile.model_validate_json(archive_of(scenario).model_dump_json()), ratings(scenario)
