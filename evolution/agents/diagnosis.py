@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from rapidfuzz import fuzz
 
 from evolution.agents.chat import Reply
@@ -19,6 +20,7 @@ from evolution.core.search.diagnosis import Diagnosis, FailureMode, NewText
 from evolution.core.search.edits import passages_in
 from evolution.core.text import storable_json
 
+Form = TypeVar("Form", bound=BaseModel)
 Targets = Mapping[str, RewriteTarget]
 NEITHER = "The reply held neither a diagnosis in JSON nor a whole text in a fenced block."
 
@@ -28,19 +30,25 @@ def read_diagnosis(reply: str, targets: Targets) -> Diagnosis:
     answer = after_reasoning(reply)
     if not any(f'"{key}"' in answer for key in ("failure_modes", "rewrites")):
         return Diagnosis(rewrites=[_whole_text(answer, targets)])
-    try:
-        found = Diagnosis.model_validate(storable_json(final_json(answer, kind=dict, keys=["failure_modes"])))
-    except ValidationError as error:
-        where = ".".join(map(str, error.errors()[0]["loc"]))
-        raise Invalid(f"The reply's JSON is not a diagnosis. {where}: {error.errors()[0]['msg']}.") from None
-    except ValueError as error:
-        raise Invalid(str(error)) from None
+    found = read_json(answer, Diagnosis)
     if len(targets) == 1:
         # With one component to choose from, a slip in its name is forgiven.
         parts: list[FailureMode | NewText] = [mode for mode in found.failure_modes if mode.component or mode.edits]
         for part in [*parts, *found.rewrites]:
             [part.component] = targets
     return found
+
+
+def read_json(reply: str, form: type[Form]) -> Form:
+    """Finds the object of this form in a reply, whatever is written round it. Raises Invalid, with the cause."""
+    keys = [name for name in form.model_fields if name in ("failure_modes", "findings")]
+    try:
+        return form.model_validate(storable_json(final_json(reply, kind=dict, keys=keys)))
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise Invalid(f"The reply's JSON is not a diagnosis. {where}: {error.errors()[0]['msg']}.") from None
+    except ValueError as error:
+        raise Invalid(str(error)) from None
 
 
 def _whole_text(answer: str, targets: Targets) -> NewText:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from pydantic import BaseModel
+
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import MaybeOutage, Model, Outage, Overflow, Refused, Reply, RequestFailed, ask_with_schema
 from evolution.agents.reflection_prompts import RewriteTarget, smaller_requests, without_cases
@@ -16,10 +18,6 @@ from evolution.core.text import shorten
 # This many failed reflections in a row pause the run. A model that has answered before gets more chances.
 FAILURES_AT_FIRST, FAILURES_LATER = 3, 5
 EMPTY = "(empty)"
-DIAGNOSIS_FORMAT = {
-    "type": "json_schema",
-    "json_schema": {"name": "diagnosis", "strict": True, "schema": Diagnosis.model_json_schema()},
-}
 CUT_OFF = "The reply was cut off. Raise the reflection model's max_tokens."
 SHRUNK = "The reflection model could not take some requests, so they were sent with their cases shortened or left out."
 NEVER_FITS = (
@@ -52,10 +50,12 @@ class Reflector:
     def reflect(self, request: str, target: RewriteTarget) -> Rewrite:
         return self._counted(self._fitted(request, target))
 
-    def diagnose(self, request: str) -> Rewrite:
-        """Sends a request for a diagnosis. If the model cannot take it, the result has no reply."""
+    def diagnose(self, request: str, form: type[BaseModel] = Diagnosis) -> Rewrite:
+        """Sends a request for a diagnosis in this form. If the model cannot take it, the result has no reply."""
+        schema = {"name": form.__name__.lower(), "strict": True, "schema": form.model_json_schema()}
+        response_format = {"type": "json_schema", "json_schema": schema}
         try:
-            reply = ask_with_schema(self.model, [{"role": "user", "content": request}], DIAGNOSIS_FORMAT)
+            reply = ask_with_schema(self.model, [{"role": "user", "content": request}], response_format)
         except Overflow as error:
             return Rewrite("", defect=f"{NEVER_FITS} {error}")
         except (Refused, RequestFailed) as error:

@@ -10,6 +10,7 @@ from evolution.api import (
     agreement,
     definitions,
     edits,
+    failures,
     proposals,
     ratings,
     records,
@@ -35,7 +36,20 @@ class _WithinLimits(Parser):
 api = NinjaAPI(
     title="gepa-web", version="1", auth=TokenAuth(), parser=_WithinLimits(), docs_url=None, urls_namespace="api"
 )
-for module in (definitions, scenarios, records, traffic, ratings, agreement, proposals, edits, rollouts, runs, runners):
+for module in (
+    definitions,
+    scenarios,
+    records,
+    traffic,
+    failures,
+    ratings,
+    agreement,
+    proposals,
+    edits,
+    rollouts,
+    runs,
+    runners,
+):
     api.add_router("", module.router)
 
 

@@ -22,6 +22,11 @@ class AuditAction(StrEnum):
     PROBLEM_RETIRED = "problem.retired"
     PROBLEM_UNMARKED_MUST_PASS = "problem.unmarked_must_pass"
 
+    MODE_CONFIRMED = "failure_mode.confirmed"
+    MODE_DISMISSED = "failure_mode.dismissed"
+    MODE_MERGED = "failure_mode.merged"
+    MODE_RENAMED = "failure_mode.renamed"
+
     RUN_CANCELLED = "run.cancelled"
     RUN_FAILED = "run.failed"
     RUN_IMPORTED = "run.imported"

@@ -64,6 +64,9 @@ class FailureMode(models.Model):
 
 
 class Readings(models.QuerySet["Reading"]):
+    def readable(self) -> Self:
+        return self.exclude(verdict__in=["", Reading.Verdict.UNREADABLE])
+
     def current(self) -> Self:
         return self.filter(is_current=True)
 

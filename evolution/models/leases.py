@@ -2,7 +2,6 @@ import uuid
 from typing import Self
 
 from django.db import models
-from django.db.models import Q
 from django.db.models.functions import Now
 
 from evolution.models.fields import OrderedJSONField
@@ -32,7 +31,7 @@ class Lease(models.Model):
 
 
 class Call(models.Model):
-    """An evaluation, a reflection or a summary that a run waits for. It is deleted as its result is recorded."""
+    """An evaluation, a reflection or a reading that a run waits for. It is deleted as its result is recorded."""
 
     run = models.ForeignKey("Run", models.CASCADE, related_name="calls")
     lease = models.ForeignKey(Lease, models.SET_NULL, null=True, related_name="calls")
@@ -49,16 +48,15 @@ class Call(models.Model):
 
     class Meta:
         ordering = ["id"]
-        constraints = [
-            models.UniqueConstraint(fields=["variant", "problem", "sample", "run"], name="call_is_unique"),
-            models.CheckConstraint(
-                condition=Q(problem__isnull=False) | Q(step__isnull=False),
-                name="call_evaluates_or_reflects",
-            ),
-        ]
+        constraints = [models.UniqueConstraint(fields=["variant", "problem", "sample", "run"], name="call_is_unique")]
 
     def __str__(self) -> str:
         return f"call {self.pk}"
+
+    @property
+    def reflects(self) -> bool:
+        """Whether it goes to the reflection model, as all but an evaluation do."""
+        return self.step_id is not None or self.problem_id is None
 
 
 class RateLimiter(models.Model):

@@ -1,6 +1,6 @@
 """What work would cost in money, worked out without calling a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
@@ -14,13 +14,14 @@ from evolution.core.problems import Split
 from evolution.core.search.subsets import size_for_comparison, size_for_test
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.spending import CHARACTERS_IN_A_TOKEN, CostEstimate, MonthlyBudget, Role
-from evolution.models import LedgerEntry, Proposal, Run, Scenario, Variant
+from evolution.models import LedgerEntry, Proposal, Purpose, Run, Scenario, Session, Variant
+from evolution.queries.failures.briefs import session_brief
 from evolution.queries.ledger import monthly_budget
 from evolution.queries.rollouts.deployments import live_variant
 
-EVALUATIONS_READ = 100
+EVALUATIONS_READ, SESSIONS_MEASURED = 100, 20
 # Guesses in tokens, for a model that the scenario has not called yet.
-REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY = 200, 400, 1500
+REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY, READINGS_REPLY = 200, 400, 1500, 600
 MOST_CASES_REFLECTED_ON, USUAL_REFLECTIONS = 100, 10
 
 
@@ -58,11 +59,22 @@ class Estimates:
         if run.kind == Run.Kind.SCORE:
             ordered = sum(len(each["variants"]) * len(each["problems"]) * each["samples"] for each in run.job)
             return self.of(ordered - run.metric_calls - run.test_calls)
+        if run.kind == Run.Kind.DIAGNOSE:
+            return self.of_diagnosis(list(Session.objects.filter(readings__run=run, readings__verdict="")))
         if run.kind != Run.Kind.REFLECT:
             return self.revision if run.kind == Run.Kind.REVISE else self.of(run.calls_left)
         test_calls = 2 * len(run.problems(Split.TEST)) * run.passes(Split.TEST) - run.test_calls
         reflections = min(run.search.max_reflection_calls - run.reflection_calls, USUAL_REFLECTIONS)
         return self.of_search(run.calls_left, test_calls=max(test_calls, 0), reflections=max(reflections, 0))
+
+    def of_diagnosis(self, sessions: Sequence[Session]) -> CostEstimate:
+        """Estimates a reading of each session, from the length of some of them, and one call to group the mistakes."""
+        price, calls = self.settings.evolution.require_models().for_reflection.price, len(sessions) + bool(sessions)
+        some = sessions[:: len(sessions) // SESSIONS_MEASURED + 1] if price else []
+        lengths = [len(session_brief(each, live=self.variant).request()) for each in some]
+        read = round(fmean(lengths or [0]) / CHARACTERS_IN_A_TOKEN)
+        cost = calls * price.of(read=read, written=READINGS_REPLY) if price else None
+        return replace(self.of(0), calls=calls, cost=cost, is_guess=True)
 
     @cached_property
     def budget(self) -> MonthlyBudget | None:
@@ -175,6 +187,8 @@ class Estimates:
     @cached_property
     def _mean_costs(self) -> dict[tuple[str, str], float]:
         priced = LedgerEntry.objects.of(self.scenario).filter(currency=self.settings.currency, unpriced_calls=0)
+        # A reading of one session says nothing of what a search's reflection costs.
+        priced = priced.exclude(purpose=Purpose.DIAGNOSIS)
         answered = priced.exclude(cost=None).filter(calls__gt=F("failed_calls")).values_list("role", "model")
         means = answered.annotate(mean=Sum("cost") / Sum(F("calls") - F("failed_calls")))
         return {(role, model): mean for role, model, mean in means}

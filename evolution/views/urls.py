@@ -4,6 +4,7 @@ from django.contrib.auth import views as auth
 from django.urls import include, path, reverse_lazy
 
 from evolution.views import health
+from evolution.views.failures import modes
 from evolution.views.people import accounts, audit, members
 from evolution.views.ratings import pairs, rating, ratings, scorers
 from evolution.views.review import blame, comments, editing, edits, proposals
@@ -38,6 +39,8 @@ audit_exports = [
 
 scenario_pages = [
     path("", overview.scenario_detail, name="scenario"),
+    path("failures/", modes.failure_list, name="failures"),
+    path("failures/diagnose/", modes.diagnose, name="diagnose"),
     path("proposals/", proposals.proposal_list, name="proposals"),
     path("proposals/new/", editing.propose, name="propose"),
     path("runs/", runs.run_list, name="runs"),
@@ -112,6 +115,11 @@ urlpatterns = [
     path("proposals/<int:pk>/comments/", comments.comment, name="comment"),
     path("proposals/<int:pk>/comments/<int:thread>/reply/", comments.comment, name="reply"),
     path("proposals/<int:pk>/comments/<int:thread>/resolve/", comments.resolve, name="resolve"),
+    path("failure-modes/<int:pk>/", modes.mode_detail, name="failure_mode"),
+    path("failure-modes/<int:pk>/confirm/", modes.confirm, name="confirm_mode"),
+    path("failure-modes/<int:pk>/dismiss/", modes.dismiss, name="dismiss_mode"),
+    path("failure-modes/<int:pk>/rename/", modes.rename, name="rename_mode"),
+    path("failure-modes/<int:pk>/merge/", modes.merge, name="merge_mode"),
     path("runs/<int:pk>/", runs.run_detail, name="run"),
     *(path(f"runs/<int:pk>/{name}/", runs.control_run, {"control": name}, name=name) for name in runs.CONTROLS),
     path("runs/<int:pk>/propose/", runs.propose_from_run, name="propose_point"),

@@ -10,12 +10,14 @@ from django.conf import global_settings
 from django.core.management import call_command
 from django.test import Client, override_settings
 
+from evolution.agents import connections
 from evolution.core.content import Content
 from evolution.core.roles import Role
 from evolution.core.settings.editable import STRATEGY
 from evolution.formats.scenarios.scenario_file import read_scenario_file
 from evolution.models import SYSTEM, Run
 from evolution.queries.ratings.draws import Source
+from evolution.workflows.failures.modes import confirm_mode
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.people.invitations import invite
 from evolution.workflows.people.tokens import issue_token
@@ -37,6 +39,7 @@ from evolution.workflows.scenarios.settings import change_settings
 from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.traffic.judging import judge_traffic
 from evolution.workflows.traffic.traces import record_traces
+from tests.support.audits import Auditor, conversations, diagnose
 from tests.support.scenarios import approve, finish, propose, search
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +48,6 @@ PASSWORD = "a recorded pass phrase"
 PROSE = {"summary", "notes", "warnings"}
 # These have rows only for a while. A notice would have the test's server send it.
 MAY_BE_EMPTY = {"Call", "FormRecord", "Heartbeat", "Lease", "RateLimiter", "Notice"}
-MAY_BE_EMPTY |= {"FailureMode", "FailureMode_sources", "Occurrence", "Reading"}
 # Django gives every user these, and nothing here uses them.
 MAY_BE_EMPTY |= {"User_groups", "User_user_permissions"}
 
@@ -57,7 +59,7 @@ def make_history(database=None):
     with override_settings(PASSWORD_HASHERS=global_settings.PASSWORD_HASHERS):
         admin = add_user(name="admin", role=Role.ADMIN, password=PASSWORD)
     token, routes, pages = issue_token(user=reviewer, name="record"), [], {}
-    for story in (_search_and_rollout, _conversations_and_checks, _ratings, _archived):
+    for story in (_search_and_rollout, _conversations_and_checks, _ratings, _failures, _archived):
         own_routes, own_pages = story(reviewer, admin)
         routes, pages = routes + own_routes, pages | own_pages
     if database:
@@ -170,6 +172,16 @@ def _ratings(reviewer, admin):
         "scenarios/rated/ratings/": ["It names no carrier."],
         f"proposals/{proposal.pk}/": ["Longer replies."],
     }
+
+
+def _failures(reviewer, _admin):
+    scenario = _apply("examples/tool_chat", "diagnosed", every=10)
+    _report(scenario, conversations(fine=2, late=2, invented=1))
+    with patch.object(connections, "connect", lambda endpoint, stop: Auditor()):
+        run = diagnose(scenario)
+    mode = confirm_mode(actor=reviewer, mode=scenario.failure_modes.first())
+    pages = {"scenarios/diagnosed/failures/": [mode.name], mode.get_absolute_url()[1:]: ["on day 39"]}
+    return ["scenarios/diagnosed/failure-modes", f"runs/{run.pk}"], pages
 
 
 def _archived(_reviewer, admin):

@@ -47,7 +47,7 @@ RULES = {
         POST api:apply_scenario_file""",
     frozenset(READERS): """
         GET /scenario, GET /proposals, GET /runs, GET /variants, GET /variant, GET /lineage, GET /heat_map,
-        GET /blame, GET /doubts,
+        GET /blame, GET /doubts, GET /failures, GET failure_mode, GET api:list_failure_modes,
         GET /compare, GET /problems, GET /traffic, GET /sessions, GET /rollouts, GET /notices, GET /history,
         GET /live_at, GET /scenario_audit, GET /audit_csv, GET /audit_json, GET proposal, GET revision, GET run,
         GET step, GET evaluation, GET problem, GET transcripts, GET session, GET rollout,
@@ -80,6 +80,9 @@ RULES = {
         POST api:cancel, POST /make_problems, POST settle, POST api:settle, POST api:score, POST /rescore,
         POST api:rescore, POST rating_to_problem, POST api:add_problems,
         POST /deploy_environment, POST api:deploy_environment,
+        GET /diagnose, POST /diagnose, POST confirm_mode, POST dismiss_mode, POST rename_mode, POST merge_mode,
+        POST api:diagnose, POST api:confirm_failure_mode, POST api:dismiss_failure_mode,
+        POST api:rename_failure_mode, POST api:merge_failure_mode,
         POST /evolve_rubric, POST measure_edits, POST leave_out_edits, POST api:measure, POST api:leave_out,
         POST api:correct, POST api:retire, POST api:mark_must_pass, POST api:settle_doubt, POST api:make_problems,
         POST api:problem_from_rating, GET api:plan_run, POST api:start_measurement, POST api:start_trial,
@@ -142,6 +145,7 @@ def addresses(scenario, reviewer, admin):
         "runs": run.pk,
         "rollouts": rollout.pk,
         "steps": 1,
+        "modes": scenario.failure_modes.create(name="Is late").pk,
         "evaluations": run.evaluations.first().pk,
         "problems": scenario.problems.first().pk,
         "sessions": scenario.sessions.get().pk,
@@ -167,7 +171,7 @@ def body_for(name):
     """The least that the route's schema accepts."""
     lists = {name: [] for name in ("traces", "scores", "ratings", "problems", "edits")}
     values = FORM | lists | {"budget": 0, "variant": "baseline-v0", "must_pass": True, "input": "Hello"}
-    values |= {"name": "new", "content": ""}
+    values |= {"name": "new", "content": "", "into": 0}
     document = ninja_api.get_openapi_schema()
     for operations in document["paths"].values():
         post = operations.get("post", {})

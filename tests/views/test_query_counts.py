@@ -1,19 +1,24 @@
 """A page's queries must not grow with its scenario."""
 
+from unittest.mock import patch
+
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from evolution.agents import connections
 from evolution.models import SYSTEM
 from evolution.workflows.ratings.pairs import draw_pairs
 from evolution.workflows.ratings.ratings import rate
 from evolution.workflows.review.comments import add_comment
 from evolution.workflows.traffic.traces import record_traces
+from tests.support.audits import Auditor, conversations, diagnose
 from tests.support.pairs import rate_next
 from tests.support.quiz import problems
 from tests.support.scenarios import approve, finish, propose, search
 
 MOST_QUERIES = {
     "/": 30,
+    "/failures/": 20,
     "/proposals/": 15,
     "/runs/": 17,
     "/variants/": 30,
@@ -39,7 +44,8 @@ MOST_QUERIES = {
     "Rollout": 25,
     "Variant": 45,
     "Problem": 20,
-    "Session": 16,
+    "Session": 17,
+    "FailureMode": 20,
     "inbox": 10,
     "inbox row": 22,
     "log": 15,
@@ -64,8 +70,12 @@ def test_a_pages_queries_stay_under_a_ceiling_and_do_not_grow_with_the_data(appl
                 rate(actor=reviewer, output=evaluation, passed=False, expected="ants")
         rate_next(reviewer, proposal, size // 2, live=True)
         draw_pairs(actor=admin, proposal=proposal, count=1)
+        record_traces(actor=SYSTEM, scenario=scenario, reports=conversations(late=size, invented=size // 3))
+        with patch.object(connections, "connect", lambda endpoint, stop: Auditor()):
+            diagnose(scenario)
         parts = [
             "",
+            "failures/",
             "proposals/",
             "runs/",
             "variants/",
@@ -92,6 +102,7 @@ def test_a_pages_queries_stay_under_a_ceiling_and_do_not_grow_with_the_data(appl
             run.best,
             scenario.problems.in_split("validation").first(),
             scenario.sessions.first(),
+            scenario.failure_modes.first(),
         )
         addresses |= {type(each).__name__: each.get_absolute_url() for each in things} | {
             "pairs": f"{proposal.get_absolute_url()}pairs/",

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from evolution.core.search.edits import Edit
 
 
-class _Part(BaseModel):
+class StrictSchema(BaseModel):
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
         """Makes the schema strict, as providers demand. A reply that leaves a field out is still read."""
@@ -21,7 +21,7 @@ class _Part(BaseModel):
         return schema | {"required": list(schema["properties"]), "additionalProperties": False}
 
 
-class AskedEdit(_Part):
+class AskedEdit(StrictSchema):
     action: Literal["add", "replace", "remove"]
     quote: str = Field("", description="The words to replace, remove or add after. Empty adds at the end.")
     text: str = Field("", description="The new words.")
@@ -33,7 +33,7 @@ class AskedEdit(_Part):
         return any(made and asked and (made in asked or asked in made) for made, asked in words)
 
 
-class FailureMode(_Part):
+class FailureMode(StrictSchema):
     name: str = Field(description="The mistake, in under ten plain words.")
     test: str = Field("", description="One sentence by which to tell whether a reply has this mistake.")
     cases: list[int] = []
@@ -41,18 +41,18 @@ class FailureMode(_Part):
     edits: list[AskedEdit] = []
 
 
-class NewText(_Part):
+class NewText(StrictSchema):
     component: str
     text: str
 
 
-class DoubtedAnswer(_Part):
+class DoubtedAnswer(StrictSchema):
     case: int
     answer: str = Field("", description="What the expected answer should be.")
     reason: str = ""
 
 
-class Diagnosis(_Part):
+class Diagnosis(StrictSchema):
     analysis: str = ""
     doubts: list[DoubtedAnswer] = []
     failure_modes: list[FailureMode] = []

@@ -11,6 +11,7 @@ from evolution.core.text import digest, storable
 from evolution.models import (
     Actor,
     Check,
+    FailureMode,
     Invitation,
     Membership,
     Problem,
@@ -26,7 +27,7 @@ from evolution.models import (
     Variant,
 )
 
-Owned = TypeVar("Owned", Proposal, Run, Rollout, Session, Problem, Rating, Check)
+Owned = TypeVar("Owned", Proposal, Run, Rollout, Session, Problem, Rating, Check, FailureMode)
 
 # The same message whether it is missing or hidden.
 NOT_FOUND = "There is no such thing here, or you have no role on its scenario."

@@ -14,7 +14,7 @@ from django.utils import timezone
 from evolution.core.ratings.sampling import probe
 from evolution.core.roles import Role
 from evolution.core.traffic.traces import PRODUCTION
-from evolution.models import Evaluation, Rating, Scenario, Trace, User
+from evolution.models import Evaluation, Rating, Reading, Scenario, Trace, User
 from evolution.models.ratings import Draw, Output
 from evolution.queries.ratings.agreement import Agreements
 
@@ -28,6 +28,8 @@ class Source(StrEnum):
 
     TRAFFIC = "traffic"
     EVALUATIONS = "evaluations"
+    DIAGNOSED = "diagnosed"
+    """The traffic that a diagnosis read at random. Rating it also checks the diagnosis."""
 
     @property
     def link(self) -> str:
@@ -49,6 +51,8 @@ def outputs_in(scenario: Scenario, source: Source) -> QuerySet[Any]:
         return Evaluation.objects.filter(in_reach, problem__scenario=scenario, error="").order_by()
     # What retention spares of an old session is mostly failures, and so is no fair sample.
     traces = Trace.objects.filter(session__scenario=scenario, session__is_trimmed=False, environment=PRODUCTION)
+    if source == Source.DIAGNOSED:
+        traces = traces.filter(Exists(Reading.objects.for_rates().filter(session=OuterRef("session"))))
     return traces.exclude(output="", transcript="")
 
 

@@ -16,7 +16,7 @@ from evolution.core.traffic.metrics import Metric
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.core.variables import TOOL_RESULTS, variables_given
 from evolution.formats.scenarios.conventions import split_off_answer
-from evolution.models import Run, Scenario, Trace, Variant
+from evolution.models import Problem, Run, Scenario, Session, Trace, Variant
 from evolution.queries.search.seal import sessions_of
 from evolution.queries.traffic.variables import NeededVariables, needed_variables
 
@@ -29,13 +29,25 @@ def without_held_out(scenario: Scenario, traces: QuerySet[Trace]) -> Iterator[Tr
 
     That is a trace with such a problem's input, or from the session that it was made from.
     """
-    barred = scenario.problems.filter(Q(in_validation=True) | Q(in_test=True) | Q(input="")).order_by()
+    barred = _barred(scenario)
     traces = traces.exclude(session__in=sessions_of(barred))
     for start in range(0, MOST_TRACES_READ, 100):
         if not (batch := [(example_of(each, scenario.settings).key, each) for each in traces[start : start + 100]]):
             return
         found = set(barred.filter(input_key__in=[key for key, _ in batch]).values_list("input_key", flat=True))
         yield from (trace for key, trace in batch if key not in found)
+
+
+def is_held_out(scenario: Scenario, session: Session) -> bool:
+    """Says whether any part of a session would show reflection such a problem."""
+    if not _barred(scenario).exists():
+        return False
+    traces = session.traces.order_by("id")
+    return sum(1 for _ in without_held_out(scenario, traces)) < traces.count()
+
+
+def _barred(scenario: Scenario) -> QuerySet[Problem]:
+    return scenario.problems.filter(Q(in_validation=True) | Q(in_test=True) | Q(input="")).order_by()
 
 
 def unused_traces(run: Run, variant: Variant, *, count: int) -> list[Trace]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evolution.core.inputs import INSTRUCTING, Message, fields_of, turns_of, words_of
 from evolution.models import Trace
@@ -15,6 +15,8 @@ class Line:
     role: str
     words: str
     message: Message = field(compare=False)
+    place: int = field(default=0, compare=False)
+    """Its index in its trace's conversation."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Exchange:
             if reply and lines[-1:] == reply:
                 lines.pop()
         prompt = next((place for place, line in enumerate(recorded) if line.role not in INSTRUCTING), len(recorded))
-        return cls(trace.turn, [*recorded[:prompt], *_without(asked, recorded), *recorded[prompt:]], reply)
+        before = [*recorded[:prompt], *_without(asked, recorded), *recorded[prompt:]]
+        lines = [replace(line, place=place) for place, line in enumerate(before + reply)]
+        return cls(trace.turn, lines[: len(before)], lines[len(before) :])
 
     @property
     def last_question(self) -> int:
@@ -50,12 +54,16 @@ class Exchange:
         return _without(self.before[: self.last_question], said) + own + self.reply
 
 
-def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[list[Message]]:
+def new_lines(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[list[Line]]:
     """Yields what each of a session's traces adds to the chat, given the trace that comes before them."""
     previous = Exchange.of(after) if after else Exchange(0, [], [])
     for exchange in map(Exchange.of, traces):
-        yield [{"role": line.role, "content": line.words} for line in exchange.added_to(previous)]
+        yield exchange.added_to(previous)
         previous = exchange
+
+
+def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[list[Message]]:
+    return ([{"role": line.role, "content": line.words} for line in lines] for lines in new_lines(traces, after=after))
 
 
 def conversation_of(trace: Trace) -> list[Message]:
@@ -65,7 +73,9 @@ def conversation_of(trace: Trace) -> list[Message]:
 
 
 def _lines(turns: list[Message]) -> list[Line]:
-    return [Line(turn["role"], words, turn) for turn in turns if (words := words_of(turn))]
+    lines = (Line(turn["role"], words_of(turn), turn) for turn in turns)
+    # A tool that returned nothing has still answered its call.
+    return [line for line in lines if line.words or line.role == "tool"]
 
 
 def _without(lines: list[Line], known: list[Line]) -> list[Line]:

@@ -122,6 +122,8 @@ def runs_from(session: Session, problems: set[int], steps: Collection[int]) -> I
     """Yields the runs that would go on to send the words to a model, or whose failure may quote them."""
     runs = Run.objects.filter(scenario__in=with_judges(session.scenario), status__in=[*UNFINISHED, Run.Status.FAILED])
     using = _ids(runs.filter(steps__in=steps), runs.filter(calls__problem__in=problems))
+    # An active diagnosis only loses the session's reading.
+    using |= _ids(runs.filter(readings__session=session, cause__contains="“"))
     return (run for run in runs if run.pk in using or not all(map(problems.isdisjoint, run.splits.values())))
 
 

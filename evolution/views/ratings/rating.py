@@ -81,27 +81,27 @@ def answer(request: PageRequest, pk: int) -> HttpResponse:
         skip_draw(actor=request.user, draw=draw, comment=given["comment"], expected=given["expected"])
     else:
         offer_problem(request, rate_draw(actor=request.user, draw=draw, **given))
-    return _back_to(draw)
+    return _back_to(request, draw)
 
 
 @require_POST
 def undo(request: PageRequest, pk: int) -> HttpResponse:
     draw = _draw(request, pk)
     undo_draw(actor=request.user, draw=draw)
-    return _back_to(draw)
+    return _back_to(request, draw)
 
 
 @require_POST
 def reveal(request: PageRequest, pk: int) -> HttpResponse:
     draw = _draw(request, pk)
     record_reveal(request.user, draw.output.ratings.all())
-    return _back_to(draw)
+    return _back_to(request, draw)
 
 
 @require_POST
 def return_to_skip(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.RATE)
-    source = Source.EVALUATIONS if request.POST.get("from") == Source.EVALUATIONS else Source.TRAFFIC
+    source = next((each for each in Source if each == request.POST.get("from")), Source.TRAFFIC)
     reopen_skip(actor=request.user, scenario=scenario, source=source)
     return redirect(f"{reverse('rate', args=[name])}?from={source}")
 
@@ -123,6 +123,7 @@ def _draw(request: PageRequest, pk: int) -> Draw:
     return draw
 
 
-def _back_to(draw: Draw) -> HttpResponse:
-    source = Source.TRAFFIC if draw.trace_id else Source.EVALUATIONS
+def _back_to(request: PageRequest, draw: Draw) -> HttpResponse:
+    traffic = Source.DIAGNOSED if request.POST.get("from") == Source.DIAGNOSED else Source.TRAFFIC
+    source = traffic if draw.trace_id else Source.EVALUATIONS
     return redirect(f"{reverse('rate', args=[draw.scenario.name])}?from={source}")

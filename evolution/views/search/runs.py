@@ -16,6 +16,7 @@ from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.models import Doubt, Purpose, Run
 from evolution.queries.estimates import Estimates
+from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.people.access import readable, require, scenario_for, step_numbered
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
@@ -168,6 +169,8 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
             # It reads every score, which is too much for a page that refreshes each second.
             "tradeoffs": None if run.is_active else display_of(run, search_tradeoffs(run)),
         }
+    if run.kind == Run.Kind.DIAGNOSE:
+        return {"diagnosis": DiagnosisProgress.of(run)}
     if run.purpose == Purpose.CHECK:
         return {"check": CheckResult(run.change_check)}
     if run.purpose in (Purpose.MEASUREMENT, Purpose.MUST_PASS):

@@ -21,6 +21,7 @@ from evolution.core.roles import Permission
 from evolution.core.traffic.metrics import MAIN_METRICS
 from evolution.core.traffic.traces import MIXED, PRODUCTION
 from evolution.models import Scenario, Session, Trace
+from evolution.queries.failures.modes import reasons_for
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.ratings.outputs import sealed_behind
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
@@ -115,7 +116,8 @@ def session_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
     form = SessionFilter(scenario, request.GET.dict())
     page = open_page_of(request, form.sessions(scenario))
-    return scenario_page(request, "traffic/sessions.html", scenario, form=form, page=page, metrics=MAIN_METRICS)
+    context: dict[str, Any] = {"form": form, "page": page, "metrics": MAIN_METRICS, "reasons": reasons_for(page.rows)}
+    return scenario_page(request, "traffic/sessions.html", scenario, **context)
 
 
 class ConversionForm(forms.Form):
@@ -186,11 +188,12 @@ def session_detail(request: PageRequest, pk: int) -> HttpResponse:
         (panel, added, scorer_verdict(panel.output, scenario.settings), customer_verdict(panel.output))
         for panel, added in zip(panels_for(request, scenario, page), said, strict=True)
     ]
-    erasure: dict[str, Any] = {
+    context: dict[str, Any] = {
+        "reading": session.readings.current().prefetch_related("occurrences__mode").first(),
         "erasure": last_erasure(session),
         "is_erasable": not (session.erased_at and Erasure.of(session).is_empty),
     }
-    return scenario_page(request, "traffic/session.html", scenario, session=session, page=page, rows=rows, **erasure)
+    return scenario_page(request, "traffic/session.html", scenario, session=session, page=page, rows=rows, **context)
 
 
 def _page_with(request: PageRequest, traces: QuerySet[Trace]) -> int:

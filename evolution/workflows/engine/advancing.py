@@ -5,6 +5,7 @@ from contextlib import suppress
 from evolution.models import SYSTEM, Run
 from evolution.workflows.engine.passes import OutOfBudget, Waiting
 from evolution.workflows.engine.search import advance_search
+from evolution.workflows.failures.diagnoses import advance_diagnosis
 from evolution.workflows.review.revisions import advance_revision
 from evolution.workflows.search.measurements import advance_scoring
 from evolution.workflows.search.runs import end_run
@@ -16,6 +17,7 @@ MOVES = {
     Run.Kind.SCORE: advance_scoring,
     Run.Kind.REVISE: advance_revision,
     Run.Kind.TUNE: advance_cycle,
+    Run.Kind.DIAGNOSE: advance_diagnosis,
 }
 
 

@@ -15,9 +15,9 @@ from django.db import InterfaceError, OperationalError, transaction
 from evolution.agents import connections
 from evolution.agents.call_log import CallLog
 from evolution.agents.chat import Interrupted, Model, Outage
-from evolution.agents.evaluator import Evaluator, Result, describe_setup
+from evolution.agents.evaluator import Evaluator, describe_setup
 from evolution.agents.meters import MeteredModel
-from evolution.agents.reflection import Reflector, Rewrite
+from evolution.agents.reflection import Reflector
 from evolution.agents.runners.episodes import Episode
 from evolution.agents.triage import MOST_PROBES, Triage
 from evolution.core.content import Content
@@ -33,6 +33,7 @@ from evolution.queries.scenarios.exports import archive_copy_path, archive_of
 from evolution.queries.search.reflection import rewrite_target
 from evolution.workflows.engine import leases
 from evolution.workflows.engine.advancing import advance
+from evolution.workflows.failures.diagnoses import prepare_call
 from evolution.workflows.search.runs import pause_run
 from evolution.workflows.transactions import locked
 
@@ -45,6 +46,7 @@ REMOTE_TICK_SECONDS = 0.015
 GATHERING_SECONDS = 0.008
 CHECK_SECONDS = 1
 LONGEST_IDLE_SECONDS = 30
+CODE_CHANGED = "The scorer's or agent's code has changed since this run began. Resuming starts a new run."
 FAULT = "The run hit an unexpected error, which the server's log describes: {}."
 
 
@@ -88,9 +90,11 @@ class _Driver:
         self.steps_copied, self.checked_at = 0, time.monotonic()
         resources.callback(self.record_last_charges)
         settings = run.settings
-        if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
-            raise Invalid("The scorer's or agent's code has changed since this run began. Resuming starts a new run.")
-        self.evaluator, self.probes = Evaluator(settings, self.connect, self.halted), _probes(run)
+        # A diagnosis runs no agent and no scorer.
+        if run.kind != Run.Kind.DIAGNOSE:
+            if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
+                raise Invalid(CODE_CHANGED)
+            self.evaluator, self.probes = Evaluator(settings, self.connect, self.halted), _probes(run)
         self.triages: dict[str, Triage] = {}
         self.threads = slots.threads if slots else resources.enter_context(ThreadPoolExecutor(run.search.concurrency))
         resources.callback(self.halted.set)
@@ -134,7 +138,7 @@ class _Driver:
                 self.halted.wait(REMOTE_TICK_SECONDS if is_fresh else IDLE_TICK_SECONDS)
                 claiming = self.slots is None or time.monotonic() - busy_at < LONGEST_IDLE_SECONDS
 
-    def take_turn(self, answers: list[tuple[Call, Result | Rewrite]], *, claiming: bool) -> bool:
+    def take_turn(self, answers: list[tuple[Call, leases.Answer]], *, claiming: bool) -> bool:
         """Records answers, advances the run and claims calls. Returns whether the run advanced."""
         incidents = self.log.take()
         if not (answers or incidents) and leases.is_all_taken(self.run):
@@ -188,8 +192,10 @@ class _Driver:
                 self.steps_copied = ended
                 keep_copy(path, archive_of(self.run.scenario, transcripts=False))
 
-    def start(self, call: Call) -> Future[Result] | Future[Rewrite]:
+    def start(self, call: Call) -> Future[leases.Answer]:
         """Starts calls in threads. The threads never touch the database."""
+        if self.run.kind == Run.Kind.DIAGNOSE:
+            return self.threads.submit(self.log.watch, prepare_call(self.run, call, self.reflector))
         if call.step is None:
             assert call.problem is not None
             evaluate, reported = (
@@ -204,7 +210,7 @@ class _Driver:
         target = rewrite_target(self.run, call.variant, call.step.component)
         return self.threads.submit(self.log.watch, self.reflector.reflect, call.step.request, target)
 
-    def collect(self) -> list[tuple[Call, Result | Rewrite]]:
+    def collect(self) -> list[tuple[Call, leases.Answer]]:
         """Collects finished calls, waiting one tick at most.
 
         One with no result stays leased until the lease is released.

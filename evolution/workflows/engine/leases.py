@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from evolution.agents.call_log import Incidents
 from evolution.agents.evaluator import Result
 from evolution.agents.reflection import Rewrite
+from evolution.agents.session_diagnosis import Grouped
 from evolution.core.settings.models import Endpoint
 from evolution.core.spending import MonthlyBudget
 from evolution.models import Call, Evaluation, Lease, Run
@@ -25,9 +26,12 @@ from evolution.models.runs import ACTIVE
 from evolution.queries.ledger import affordable_calls, monthly_budget
 from evolution.workflows.budget import pause_for_money
 from evolution.workflows.engine.rate_limits import admit
+from evolution.workflows.failures.diagnoses import SessionRead, record_answer
 from evolution.workflows.ledger import record_charges
 from evolution.workflows.scenarios.variants import store_adaptations, store_evaluations
 from evolution.workflows.transactions import locked
+
+Answer = Result | Rewrite | SessionRead | Grouped
 
 LEASE_TIME = timedelta(seconds=20)
 
@@ -95,9 +99,9 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     elsewhere = {each.subject for each in taken if each.run_id != run.pk and each.setup_id == run.setup_id}
     unclaimed = run.calls.filter(lease=None, is_remote=is_remote).select_related("variant", "problem", "step")
     waiting = unclaimed[: max(room, 0) + len(elsewhere)]
-    calls = [call for call in waiting if call.step or (call.variant_id, call.problem_id, call.sample) not in elsewhere][
-        : max(room, 0)
-    ]
+    calls = [
+        call for call in waiting if call.reflects or (call.variant_id, call.problem_id, call.sample) not in elsewhere
+    ][: max(room, 0)]
     if not calls or not Lease.objects.filter(pk=lease.pk).exists():
         return []
     by_models: dict[str, list[Call]] = defaultdict(list)
@@ -129,11 +133,11 @@ def _endpoints_of(run: Run, call: Call) -> list[Endpoint]:
     """Lists the models that a call uses: the reflection model, or its variant's own and the judge."""
     roles = run.settings.evolution.endpoints
     agent = None if call.episode else run.settings.task_model(call.variant.content)
-    used = [roles.get("reflection")] if call.step else [agent, None if call.is_remote else roles.get("judge")]
+    used = [roles.get("reflection")] if call.reflects else [agent, None if call.is_remote else roles.get("judge")]
     return [each for each in used if each]
 
 
-def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrite]]) -> None:
+def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Answer]]) -> None:
     """Stores the results of calls. Needs the scenario's lock.
 
     Drops any answer whose call this lease no longer holds, since its new holder records it.
@@ -145,6 +149,9 @@ def record(run: Run, lease: Lease, answers: Sequence[tuple[Call, Result | Rewrit
             continue
         if isinstance(answer, Rewrite):
             _record_reflection(run, call, answer)
+            run.reflection_calls += 1
+        elif isinstance(answer, SessionRead | Grouped):
+            record_answer(run, answer)
             run.reflection_calls += 1
         else:
             subject = {"variant_id": call.variant_id, "problem_id": call.problem_id, "sample": call.sample}

@@ -45,8 +45,10 @@ def start_generation(*, actor: Actor, scenario: Scenario, reason: str, current: 
         scenario.save(update_fields=["stored_settings"])
         before, after = {"generation": earlier}, {"generation": earlier + 1}
         record_event(actor, AuditAction.SCORES_SET_ASIDE, scenario, reason=reason, before=before, after=after)
-        # A revision rests on comments, and not on scores.
-        unfinished = list(scenario.runs.filter(status__in=UNFINISHED).exclude(kind=Run.Kind.REVISE))
+        # A revision rests on comments and a diagnosis on sessions, and not on scores.
+        unfinished = list(
+            scenario.runs.filter(status__in=UNFINISHED).exclude(kind__in=[Run.Kind.REVISE, Run.Kind.DIAGNOSE])
+        )
         for run in unfinished:
             end_run(actor, run, Run.Status.CANCELLED, cause=f"Its scores were set aside by {actor.username}.")
         queued = [queue_evaluation(actor, each) for each in scenario.proposals.filter(status=Proposal.Status.OPEN)]

@@ -8,6 +8,7 @@ from django.db.models import Count, Min, Q, QuerySet
 from evolution.core.problems import Split
 from evolution.core.text import counted, shorten
 from evolution.models import Evaluation, Run, Step
+from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.rollouts.deployments import declined_ids
 from evolution.queries.search.remote import wait_for_a_process
 from evolution.workflows.engine.strategies import strategy_for
@@ -80,6 +81,9 @@ def delay_of(run: Run) -> str:
 
 
 def _ending(run: Run) -> Outcome:
+    if run.kind == Run.Kind.DIAGNOSE:
+        progress = DiagnosisProgress.of(run)
+        return Outcome(run.cause or progress.summary, progress.advice)
     if run.status != Run.Status.SUCCEEDED:
         return Outcome(run.cause, [])
     if run.kind == Run.Kind.TUNE:

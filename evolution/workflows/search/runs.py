@@ -131,7 +131,10 @@ def resume_run(*, actor: Actor, run: Run, foreground: bool = False, new_budget: 
             raise Stale(f"Run {run.pk} is {run.status}, so it cannot be resumed.")
         if (budget := monthly_budget(run.scenario)) and not budget.left:
             raise Stale(str(budget))
-        if not run.is_as_ordered:
+        if run.kind == Run.Kind.DIAGNOSE:
+            run.scenario.settings.evolution.require_models()
+            run.stored_settings = run.scenario.settings.model_dump()
+        elif not run.is_as_ordered:
             plan = _current_plan(run)
             if _is_outdated(run, plan):
                 return _replace(actor, run, foreground=foreground, new_budget=new_budget)

@@ -29,9 +29,8 @@ from evolution.queries.search.replay import example_of
 from evolution.workflows.budget import announce_used_up
 from evolution.workflows.engine.rate_limits import reserve_calls
 from evolution.workflows.ledger import record_charges
-from evolution.workflows.traffic.scores import read_scores
+from evolution.workflows.traffic.scores import redacted_texts
 from evolution.workflows.traffic.standards import follow_standard, use_verdicts
-from evolution.workflows.traffic.traces import Receipt
 from evolution.workflows.transactions import locked
 
 TRACES_AT_ONCE, THREADS = 32, 8
@@ -86,16 +85,15 @@ def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> lis
 
 
 def _record(scenario: Scenario, claims: list[Judgement], standard: str, charges: list[Charge]) -> None:
-    reports = [{"session": "judged", "passed": bool(each.passed), "feedback": each.feedback} for each in claims]
-    redacted = read_scores(scenario, reports, Receipt())
+    redacted = redacted_texts(scenario.settings, [each.feedback for each in claims])
     with locked(scenario):
         record_charges(scenario, charges, purpose=Purpose.TRAFFIC)
         if (budget := monthly_budget(scenario)) and not budget.left:
             announce_used_up(scenario, budget)
         # A session may have been erased or trimmed while the judge was asked.
         blank = set(Trace.objects.filter(judgements__in=claims, output="").values_list("pk", flat=True))
-        for index, claim in enumerate(claims):
-            claim.feedback = redacted[index].feedback if index in redacted and claim.trace_id not in blank else ""
+        for claim, feedback in zip(claims, redacted, strict=True):
+            claim.feedback = "" if claim.trace_id in blank else feedback
             claim.error = ERASED if claim.error and claim.trace_id in blank else claim.error
         Judgement.objects.bulk_update(claims, ["passed", "score", "feedback", "error"])
         if standard == scenario.standards.current:

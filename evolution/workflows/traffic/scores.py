@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
+from evolution.core.settings.scenario import Settings
 from evolution.core.traffic.traces import ScoreReport, outcome
 from evolution.models import Actor, Judgement, Scenario, Trace
 from evolution.models.bulk import update_rows
@@ -29,6 +30,13 @@ def record_scores(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
 def read_scores(scenario: Scenario, reports: Sequence[object], receipt: Receipt) -> dict[int, ScoreReport]:
     """Returns the valid scores by index, redacted. Call it before taking the lock, since a hook may be slow."""
     return {index: redacted for index, _, redacted in read_reports(ScoreReport, reports, scenario.settings, receipt)}
+
+
+def redacted_texts(settings: Settings, texts: Sequence[str]) -> list[str]:
+    """Redacts what a model wrote about traffic. A text that cannot be redacted comes back empty."""
+    reports = [{"session": "read", "passed": False, "feedback": text} for text in texts]
+    kept = {index: each.feedback for index, _, each in read_reports(ScoreReport, reports, settings, Receipt())}
+    return [kept.get(index, "") for index in range(len(texts))]
 
 
 def store_scores(scenario: Scenario, scores: dict[int, ScoreReport], receipt: Receipt) -> None:

@@ -1,0 +1,73 @@
+from ninja import Body as InBody
+from ninja import Router
+
+from evolution.api.base import ApiRequest, Body
+from evolution.models import FailureMode
+from evolution.queries.failures.modes import Failures
+from evolution.queries.failures.plans import DEFAULT_SESSIONS
+from evolution.queries.people.access import readable, scenario_for
+from evolution.schemas.failures import (
+    FailureModeDocument,
+    FailureModesDocument,
+    failure_mode_document,
+    failure_modes_document,
+)
+from evolution.schemas.runs import RunDocument, run_document
+from evolution.workflows.failures.diagnoses import start_diagnosis
+from evolution.workflows.failures.modes import confirm_mode, dismiss_mode, merge_mode, rename_mode
+
+router = Router(tags=["failures"])
+
+
+class NewDiagnosis(Body):
+    sessions: int = DEFAULT_SESSIONS
+
+
+class Dismissal(Body):
+    reason: str = ""
+
+
+class NewName(Body):
+    name: str
+    test: str | None = None
+
+
+class Merge(Body):
+    into: int
+
+
+@router.post("/scenarios/{name}/diagnoses", response=RunDocument)
+def diagnose(request: ApiRequest, name: str, body: InBody[NewDiagnosis] = NewDiagnosis()) -> RunDocument:  # noqa: B008
+    """Queues a diagnosis of the scenario's traffic for a worker."""
+    scenario = scenario_for(request.auth, name)
+    return run_document(start_diagnosis(actor=request.auth, scenario=scenario, sessions=body.sessions))
+
+
+@router.get("/scenarios/{name}/failure-modes", response=FailureModesDocument)
+def list_failure_modes(request: ApiRequest, name: str) -> FailureModesDocument:
+    """The commonest first, and the closed and dismissed ones last."""
+    return failure_modes_document(Failures(scenario_for(request.auth, name)))
+
+
+@router.post("/failure-modes/{int:id}/confirm", response=FailureModeDocument)
+def confirm_failure_mode(request: ApiRequest, id: int) -> FailureModeDocument:
+    return failure_mode_document(confirm_mode(actor=request.auth, mode=readable(request.auth, FailureMode, id)))
+
+
+@router.post("/failure-modes/{int:id}/dismiss", response=FailureModeDocument)
+def dismiss_failure_mode(request: ApiRequest, id: int, body: InBody[Dismissal] = Dismissal()) -> FailureModeDocument:  # noqa: B008
+    mode = readable(request.auth, FailureMode, id)
+    return failure_mode_document(dismiss_mode(actor=request.auth, mode=mode, reason=body.reason))
+
+
+@router.post("/failure-modes/{int:id}/rename", response=FailureModeDocument)
+def rename_failure_mode(request: ApiRequest, id: int, body: NewName) -> FailureModeDocument:
+    mode = readable(request.auth, FailureMode, id)
+    return failure_mode_document(rename_mode(actor=request.auth, mode=mode, name=body.name, test=body.test))
+
+
+@router.post("/failure-modes/{int:id}/merge", response=FailureModeDocument)
+def merge_failure_mode(request: ApiRequest, id: int, body: Merge) -> FailureModeDocument:
+    """Returns the mode that it was merged into."""
+    mode = readable(request.auth, FailureMode, id)
+    return failure_mode_document(merge_mode(actor=request.auth, mode=mode, into=body.into))

@@ -1,0 +1,1 @@
+"""Failure modes in traffic: what a diagnosis reads, and what it found."""

@@ -1,0 +1,127 @@
+"""Stores failure modes, and what reviewers decide about them.
+
+The audit log can never be erased, so its events name a mode by its number and hold none of its words.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from evolution.agents.session_diagnosis import MOST_MODES
+from evolution.core.audit import AuditAction
+from evolution.core.errors import Invalid, Stale
+from evolution.core.review.diffs import WORD
+from evolution.core.roles import Permission
+from evolution.core.seen import Seen, require_unchanged
+from evolution.core.text import storable
+from evolution.core.traffic.findings import Group
+from evolution.models import Actor, FailureMode, Occurrence, Run
+from evolution.queries.people.access import require
+from evolution.workflows.audit import record_event
+from evolution.workflows.transactions import locked
+
+LONGEST_NAME, LONGEST_TEST = 200, 1_000
+# Past `MOST_MODES`, it takes this many findings to make another.
+FINDINGS_FOR_ONE_MORE = 3
+
+
+def store_groups(run: Run, groups: Sequence[Group]) -> None:
+    """Puts each group's occurrences under the mode that it matches, or under a new one. Needs the scenario's lock."""
+    modes = run.scenario.failure_modes
+    for group in sorted(groups, key=lambda group: -len(group.findings)):
+        mode, occurrences = _matching(group, list(modes.all())), Occurrence.objects.filter(pk__in=group.findings)
+        if mode is None and len(group.findings) < FINDINGS_FOR_ONE_MORE and modes.unresolved().count() >= MOST_MODES:
+            continue
+        mode = mode or modes.create(fixable=group.fixable, component=_component_of(run, group))
+        if not mode.name and group.name.strip():
+            mode.name, mode.test = _line(group.name)[:LONGEST_NAME].rstrip("."), _line(group.test)[:LONGEST_TEST]
+            mode.save(update_fields=["name", "test"])
+            mode.sources.set([*occurrences.values_list("reading__session", flat=True), *_sessions_in(mode)])
+        occurrences.update(mode=mode.merged_into_id or mode.pk)
+
+
+def _sessions_in(mode: FailureMode) -> list[int]:
+    return list(mode.occurrences.exclude(description="").values_list("reading__session", flat=True))
+
+
+def _matching(group: Group, modes: Sequence[FailureMode]) -> FailureMode | None:
+    """Finds the mode that a group names by its number, or repeats word for word."""
+
+    def is_same(one: str, other: str) -> bool:
+        return bool(one.strip()) and WORD.findall(one.casefold().rstrip(".")) == WORD.findall(
+            other.casefold().rstrip(".")
+        )
+
+    alike = [mode for mode in modes if is_same(mode.name, group.name) or is_same(mode.test, group.test)]
+    return next(iter([mode for mode in modes if mode.pk == group.existing] or alike), None)
+
+
+def _component_of(run: Run, group: Group) -> str:
+    names = run.settings.rewritable(run.start.components)
+    if group.fixable == "code":
+        return ""
+    # With one component to choose from, a slip in its name is forgiven.
+    return group.component if group.component in names else names[0] if len(names) == 1 else ""
+
+
+def confirm_mode(*, actor: Actor, mode: FailureMode) -> FailureMode:
+    """Says that a mode is a real mistake. It also brings back one that was dismissed."""
+    return _set_status(actor, mode, FailureMode.Status.CONFIRMED, AuditAction.MODE_CONFIRMED)
+
+
+def dismiss_mode(*, actor: Actor, mode: FailureMode, reason: str = "") -> FailureMode:
+    """Says that a mode is no mistake. Later diagnoses still match their findings to it, so it does not come back."""
+    return _set_status(actor, mode, FailureMode.Status.DISMISSED, AuditAction.MODE_DISMISSED, reason)
+
+
+def rename_mode(
+    *, actor: Actor, mode: FailureMode, name: str, test: str | None = None, seen: Seen | None = None
+) -> FailureMode:
+    with _reviewing(actor, mode):
+        before = {"name": mode.name, "test": mode.test}
+        after = {"name": _line(name), "test": mode.test if test is None else _line(test)}
+        if not 0 < len(after["name"]) <= LONGEST_NAME:
+            raise Invalid(f"Give a name of up to {LONGEST_NAME} characters.")
+        if test is not None and not 0 < len(after["test"]) <= LONGEST_TEST:
+            raise Invalid(f"Give a test of up to {LONGEST_TEST:,} characters.")
+        if changed := [field for field in before if before[field] != after[field]]:
+            require_unchanged(seen, before)
+            mode.name, mode.test = after["name"], after["test"]
+            mode.save(update_fields=changed)
+            record_event(actor, AuditAction.MODE_RENAMED, mode, after={"changed": changed})
+    return mode
+
+
+def merge_mode(*, actor: Actor, mode: FailureMode, into: int) -> FailureMode:
+    """Moves a mode's occurrences to another, now and in later diagnoses. Returns that other."""
+    with _reviewing(actor, mode):
+        target = mode.scenario.failure_modes.unmerged().exclude(pk=mode.pk).filter(pk=into).first()
+        if target is None:
+            raise Invalid(f"Choose another failure mode of {mode.scenario}, and one that has not been merged.")
+        mode.occurrences.update(mode=target)
+        mode.merged.update(merged_into=target)
+        mode.merged_into = target
+        mode.save(update_fields=["merged_into"])
+        record_event(actor, AuditAction.MODE_MERGED, mode, after={"into": target.pk})
+    return target
+
+
+def _set_status(actor: Actor, mode: FailureMode, status: str, action: AuditAction, reason: str = "") -> FailureMode:
+    with _reviewing(actor, mode):
+        if mode.status != status:
+            record_event(actor, action, mode, reason=reason, before={"status": mode.status}, after={"status": status})
+            mode.status = status
+            mode.save(update_fields=["status"])
+    return mode
+
+
+@contextmanager
+def _reviewing(actor: Actor, mode: FailureMode) -> Iterator[None]:
+    require(actor, Permission.CURATE, mode.scenario)
+    with locked(mode.scenario, mode):
+        if mode.merged_into_id:
+            raise Stale(f"Failure mode {mode.pk} has been merged into failure mode {mode.merged_into_id}.")
+        yield
+
+
+def _line(text: str) -> str:
+    return " ".join(storable(text).split())
