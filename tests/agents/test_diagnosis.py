@@ -5,11 +5,13 @@ import pytest
 from evolution.agents.chat import MaybeOutage, Overflow, Reply
 from evolution.agents.diagnosis import all_changes, read_diagnosis
 from evolution.agents.diagnosis_prompts import Brief
-from evolution.agents.reflection import DIAGNOSIS_FORMAT, Reflector
+from evolution.agents.reflection import Reflector
 from evolution.agents.reflection_prompts import Case, RewriteTarget, describe_case
 from evolution.core.components import ComponentKind
 from evolution.core.errors import Invalid
 from evolution.core.replies import fenced
+from evolution.core.search.diagnosis import Diagnosis
+from evolution.core.traffic.findings import Findings, Grouping
 from tests.agents.fakes import Scripted
 from tests.support.diagnoses import add, diagnosis, mode, remove, replace
 
@@ -108,8 +110,9 @@ def test_numbers_that_were_no_case_are_dropped_and_the_largest_mode_comes_first(
     assert [each.case for each in found.doubts] == [30]
 
 
-def test_the_schema_is_strict():
-    schema = DIAGNOSIS_FORMAT["json_schema"]["schema"]
+@pytest.mark.parametrize("form", [Diagnosis, Findings, Grouping])
+def test_the_schema_is_strict(form):
+    schema = form.model_json_schema()
     for part in (schema, *schema["$defs"].values()):
         assert (part["required"], part["additionalProperties"]) == (list(part["properties"]), False)
     assert '"default"' not in json.dumps(schema)

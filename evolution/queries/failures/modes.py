@@ -9,7 +9,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from evolution.core.statistics import Estimate, wilson
 from evolution.core.text import counted
-from evolution.models import FailureMode, Occurrence, Rating, Reading, Run, Scenario, Session, Trace
+from evolution.models import FailureMode, Occurrence, Problem, Rating, Reading, Run, Scenario, Session, Trace
 from evolution.queries.search.seal import sessions_of
 
 LAST = [FailureMode.Status.CLOSED, FailureMode.Status.DISMISSED]
@@ -103,6 +103,7 @@ class Failures:
     def unread(self) -> int:
         """Counts the sessions that a diagnosis could not read, and that none has read since."""
         tried = Reading.objects.filter(run__scenario=self.scenario, verdict=Reading.Verdict.UNREADABLE)
+        tried = tried.filter(session__erased_at=None, session__is_trimmed=False)
         return tried.exclude(session__in=self.readings.values("session")).values("session").distinct().count()
 
     def examples(self, mode: FailureMode | None) -> QuerySet[Occurrence]:
@@ -117,7 +118,12 @@ def _by_people() -> QuerySet[Rating]:
 
 
 def reasons_for(sessions: Collection[Session]) -> dict[int, str]:
-    """Says why each session went wrong, where a diagnosis, the judge or its own report gave a reason."""
+    """Says why each session went wrong, where a diagnosis, the judge or its own report gave a reason.
+
+    One behind a test problem gets none, since a reason would give the problem away.
+    """
+    sealed = set(sessions_of(Problem.objects.filter(in_test=True, source__session__in=sessions)))
+    sessions = [each for each in sessions if each.pk not in sealed]
     failed = Trace.objects.filter(Q(passed=False) | Q(has_error=True), session__in=sessions).order_by(
         "turn", "iteration"
     )

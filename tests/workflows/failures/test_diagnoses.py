@@ -1,4 +1,6 @@
 import json
+import re
+from html import unescape
 
 import pytest
 from django.core.management import CommandError
@@ -22,6 +24,7 @@ from tests.support.audits import POLICY, REPLIES, Auditor, conversation, convers
 from tests.support.scenarios import UNUSED_URL, finish
 from tests.support.traffic import report
 
+SEEN = re.compile(r'name="seen" value="(.*?)"')
 PRICED = {"models": {"task": {"url": UNUSED_URL, "model": "quiz", "price": {"input": 1000, "output": 1000}}}}
 
 
@@ -250,6 +253,19 @@ def test_findings_that_do_not_fit_one_request_are_grouped_in_several(shop, audit
     assert rates(shop) == {"Refunds too late": 0.3, "Invents a carrier": 0.2}
 
 
+def test_a_session_that_does_not_fit_has_its_tools_results_shortened_or_is_unread(scenario, auditor):
+    long_result, long_question = conversation("result", "late"), conversation("question", "late")
+    long_result["transcript"][3]["content"] = long_question["transcript"][1]["content"] = "word " * 4000
+    report(scenario, long_result, long_question)
+    honest = auditor.read
+    auditor.read = lambda request: (failing_with(Overflow("Long.")) if len(request) > 10_000 else honest)(request)
+
+    run = diagnose(scenario)
+
+    assert dict(run.readings.values_list("session__key", "verdict")) == {"result": "mistake", "question": "unreadable"}
+    assert len(run.warnings) == 1
+
+
 def test_no_more_than_ten_modes_are_made_of_lone_findings(scenario, auditor):
     report(scenario, *conversations(late=14))
     lone = [{"name": f"Kind {n}", "test": f"It is of kind {n}.", "findings": [n]} for n in range(1, 15)]
@@ -285,6 +301,7 @@ def test_a_session_behind_a_held_out_problem_is_neither_read_nor_quoted(shop, au
     assert (run.readings.count(), len(run.warnings)) == (0, 1)
     shown = Failures(shop).examples(mode_named("Refunds too late"))
     assert {each.reading.session.key for each in shown} == {"late-1", "late-2"}
+    assert reasons_for([shop.sessions.get(key="late-0")]) == {}
     assert seen_sessions(shop) == set()
 
 
@@ -353,6 +370,25 @@ def test_the_api_starts_a_diagnosis_and_reviews_its_modes(shop, reviewer, api):
     assert api(reviewer, f"failure-modes/{invented['id']}/merge", {"into": late["id"]}).json()["sessions"] == 5
     assert api(reviewer, f"failure-modes/{late['id']}/dismiss", {}).json()["status"] == "dismissed"
     assert api(reviewer, f"failure-modes/{late['id']}/confirm", {}).json()["status"] == "confirmed"
+
+
+def test_the_pages_start_a_diagnosis_and_review_its_modes(shop, reviewer, pages):
+    client = pages(reviewer)
+    assert len(client.get("/scenarios/quiz/failures/diagnose/?sessions=4").context["plan"].sessions) == 4
+    assert client.post("/scenarios/quiz/failures/diagnose/", {"sessions": "many"}).status_code == Invalid.status
+    started = client.post("/scenarios/quiz/failures/diagnose/", {"sessions": 10})
+    finish(shop.runs.get())
+    assert client.get(started.url).context["diagnosis"].failing == 5
+    late, invented = (mode_named(name).get_absolute_url() for name in ("Refunds too late", "Invents a carrier"))
+    form = {"name": "<b>Late</b>", "test": "It is late.", "seen": unescape(SEEN.search(client.get(late).text)[1])}
+
+    client.post(f"{late}rename/", form)
+    client.post(f"{invented}merge/", {"into": mode_named("<b>Late</b>").pk})
+
+    assert client.post(f"{late}rename/", form | {"name": "From an old tab"}).status_code == Stale.status
+    assert client.get(invented).url == late
+    assert len(client.get(late).context["page"]) == 5
+    assert "<b>Late" not in client.get("/scenarios/quiz/failures/").text
 
 
 def test_the_rate_page_offers_the_sessions_that_were_read_at_random(shop, reviewer, pages):
