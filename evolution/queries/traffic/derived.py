@@ -79,8 +79,8 @@ DERIVED = [
     Derived("judgements", Judgement, {"feedback": ""} | NO_ERROR_TEXT, trace="trace"),
     Derived("ratings", Rating, NO_TEXTS | {"input_key": None}, trace="trace", problem="evaluation__problem"),
     Derived("draws", Draw, NO_TEXTS, trace="trace", problem="evaluation__problem"),
-    Derived("readings", Reading, {"reason": ""}, trace="trace"),
-    Derived("occurrences", Occurrence, {"description": "", "quote": ""}, trace="trace"),
+    Derived("readings", Reading, {"reason": ""}, trace="trace", session="session"),
+    Derived("occurrences", Occurrence, {"description": "", "quote": ""}, trace="trace", session="reading__session"),
     Derived("failure_modes", FailureMode, {"name": "", "test": ""}, session="sources"),
     # An answer whose call is gone is dropped, so those in flight cannot bring the words back.
     Derived("calls", Call, None, trace="reading__trace", problem="problem", step="step"),
