@@ -16,6 +16,7 @@ from evolution.core.variables import variables_of
 from evolution.models import Decision, Rollout, Run, Scenario, Trace, Variant
 from evolution.queries.review.discussions import locked_in, test_exposures_of
 from evolution.queries.search.replay import served_case, without_held_out
+from evolution.queries.traffic.copies import erasures_quoted_by
 
 LATEST = 3
 FAILURES_EACH = 3
@@ -71,6 +72,9 @@ def change_between(before: Variant, after: Variant) -> str:
 
 
 def _change(before: Variant, after: Variant, component: str) -> str:
+    """Describes a change, unless it quotes an erased session."""
+    if erasures_quoted_by(after):
+        return ""
     spans = word_diff(before.components.get(component, ""), after.components.get(component, ""))
     return "\n".join(f"{span.kind}: {span.text.strip()}" for span in spans if span.kind != "same" and span.text.strip())
 

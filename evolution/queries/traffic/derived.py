@@ -29,6 +29,7 @@ from evolution.models.history import ERASED
 from evolution.models.ratings import NO_TEXTS, Draw
 from evolution.models.runs import UNFINISHED
 from evolution.queries.ratings.judges import with_judges
+from evolution.queries.scenarios.lineage import steps_leading_to
 from evolution.queries.traffic.copies import sharing_an_input
 
 NO_ERROR_TEXT = {"error": Case(When(error="", then=Value("")), default=Value(ERASED), output_field=TextField())}
@@ -50,6 +51,7 @@ class Derived:
     trace: str = ""
     problem: str = ""
     step: str = ""
+    proposal: str = ""
     session: str = ""
     """Followed by an erasure, and not by retention."""
 
@@ -59,9 +61,11 @@ class Derived:
         traces: QuerySet[Trace],
         problems: Collection[int] = (),
         steps: Collection[int] = (),
+        proposals: Collection[int] = (),
         sessions: Collection[int] = (),
     ) -> QuerySet[Any]:
-        links = ((self.trace, traces), (self.problem, problems), (self.step, steps), (self.session, sessions))
+        lookups = (self.trace, self.problem, self.step, self.proposal, self.session)
+        links = zip(lookups, (traces, problems, steps, proposals, sessions), strict=True)
         found = Q(*((f"{lookup}__in", sources) for lookup, sources in links if lookup), _connector=Q.OR)
         return self.model._default_manager.filter(found)
 
@@ -74,8 +78,7 @@ DERIVED = [
     Derived("evaluations", Evaluation, Evaluation.BLANKS | NO_ERROR_TEXT, problem="problem"),
     Derived("reflections", Step, NO_REFLECTION, step="pk"),
     Derived("doubts", Doubt, None, problem="problem", step="step"),
-    # A search names its proposal for a failure mode.
-    Derived("titles", Proposal, {"given_title": ""}, step="runs__steps"),
+    Derived("titles", Proposal, {"given_title": ""}, step="runs__steps", proposal="pk"),
     Derived("judgements", Judgement, {"feedback": ""} | NO_ERROR_TEXT, trace="trace"),
     Derived("ratings", Rating, NO_TEXTS | {"input_key": None}, trace="trace", problem="evaluation__problem"),
     Derived("draws", Draw, NO_TEXTS, trace="trace", problem="evaluation__problem"),
@@ -116,6 +119,17 @@ def steps_from(session: Session, problems: set[int]) -> set[int]:
             if step["is_quoted_later"]:
                 quoting_runs.add(step["run"])
     return found
+
+
+def proposals_named_by(session: Session, steps: Collection[int]) -> list[int]:
+    """Finds the proposals that are named for these steps' failure modes, and the later versions that kept the name."""
+    titled = Proposal.objects.filter(scenario__in=with_judges(session.scenario)).exclude(given_title="")
+    titles: dict[int, str] = {}
+    for each in titled.select_related("variant", "replaces").order_by("pk") if steps else ():
+        behind = () if each.follows_id else steps_leading_to(each.variant, since=each.replaces)
+        if titles.get(each.follows_id or 0) == each.given_title or any(step.pk in steps for step in behind):
+            titles[each.pk] = each.given_title
+    return list(titles)
 
 
 def runs_from(session: Session, problems: set[int], steps: Collection[int]) -> Iterator[Run]:

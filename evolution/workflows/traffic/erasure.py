@@ -34,7 +34,7 @@ from evolution.queries.people.access import require
 from evolution.queries.ratings.judges import with_judges
 from evolution.queries.scenarios.exports import archive_copy_path, archive_of
 from evolution.queries.traffic.copies import quotations_of, sharing_an_input, variants_quoting
-from evolution.queries.traffic.derived import DERIVED, Derived, problems_from, runs_from, steps_from
+from evolution.queries.traffic.derived import DERIVED, Derived, problems_from, proposals_named_by, runs_from, steps_from
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.form_records import drop_drafts
 from evolution.workflows.search.runs import end_run, queue_evaluation
@@ -49,6 +49,7 @@ class Erasure:
     session: Session
     problems: list[int]
     steps: list[int]
+    proposals: list[int]
     runs: list[Run]
 
     @classmethod
@@ -57,7 +58,7 @@ class Erasure:
         steps = Step.objects.filter(pk__in=steps_from(session, made)).exclude(request=ERASED)
         problems = Problem.objects.filter(pk__in=made, erasure=None)
         ids = [list(rows.values_list("pk", flat=True)) for rows in (problems, steps)]
-        return cls(session, ids[0], ids[1], list(runs_from(session, made, ids[1])))
+        return cls(session, ids[0], ids[1], proposals_named_by(session, ids[1]), list(runs_from(session, made, ids[1])))
 
     @property
     def is_empty(self) -> bool:
@@ -65,7 +66,9 @@ class Erasure:
 
     def rows(self, derived: Derived) -> QuerySet[Any]:
         traces, sessions = self.session.traces.all(), [self.session.pk]
-        return derived.rows(traces=traces, problems=self.problems, steps=self.steps, sessions=sessions)
+        return derived.rows(
+            traces=traces, problems=self.problems, steps=self.steps, proposals=self.proposals, sessions=sessions
+        )
 
     def report(self) -> dict[str, Any]:
         """Counts what goes, for the page that asks first and for the audit log."""
@@ -168,7 +171,7 @@ def _pages_showing(session: Session, problems: Collection[int]) -> list[str]:
     evaluations = Evaluation.objects.filter(problem__in=problems).values_list("pk", flat=True)
     return [
         session.get_absolute_url(),
-        *(reverse(page, args=[session.scenario.name]) for page in ("rate", "new_problem", "make_problems")),
+        *(reverse(page, args=[session.scenario.name]) for page in ("rate", "new_problem", "make_problems", "doubts")),
         *(reverse(page, args=[pk]) for page in ("problem", "transcripts") for pk in problems),
         *(reverse("evaluation", args=[pk]) for pk in evaluations),
     ]

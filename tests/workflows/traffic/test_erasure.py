@@ -9,10 +9,11 @@ from django.utils import timezone
 from evolution.core.errors import Forbidden
 from evolution.core.problems import Example, Split
 from evolution.core.traffic.quotations import Quotations
-from evolution.models import SYSTEM, Evaluation, Problem, Run, Step, Trace
+from evolution.models import SYSTEM, Evaluation, Notice, Problem, Run, Step, Trace
 from evolution.queries.review.blockers import Findings
 from evolution.queries.scenarios.exports import archive_of
 from evolution.workflows.engine import leases
+from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.scenarios.curation import correct_problem, problems_from_traces
 from evolution.workflows.search.measurements import measure_variant
@@ -20,8 +21,9 @@ from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.retention import drop_old_texts
 from evolution.workflows.traffic.traces import record_traces
+from tests.support.diagnoses import teaching
 from tests.support.quiz import problems
-from tests.support.scenarios import approve, finish, propose, search
+from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 
 NAME = "Quillfeather"
 SERVED = problems("served", 1)[0]
@@ -65,6 +67,34 @@ def test_the_words_leave_every_table_and_export_and_the_scores_stay(apply, tmp_p
     assert not Problem.objects.in_use().filter(pk=correction.pk).exists()
     assert "is whole" in command("verify_audit")
     assert json.loads(command("optimize", "quiz", "--json"))["status"] == "succeeded"
+
+
+def test_a_title_that_a_search_wrote_leaves_later_versions_and_was_never_logged_or_sent(apply, quiz, api, reviewer):
+    quiz.rewrite = lambda request: teaching("ants")(request).replace("Misses ants", f"Misses {NAME}")
+    notices = {"webhooks": [{"url": UNUSED_URL}]}
+    scenario = apply(gepa={"strategy": "auto", "max_reflection_calls": 1}, notices=notices).scenario
+    session, pk = report(scenario), search(scenario).proposal.pk
+    for rules in ("Know ants.", "Know ants!"):
+        edited = api(reviewer, f"proposals/{pk}/edit", {"components": {"rules": rules}}).json()
+        pk = edited["id"]
+    api(reviewer, "scenarios/quiz/proposals", {"components": {"rules": "Know bees."}, "title": "Mine"})
+    assert (NAME in edited["title"], Notice.objects.count()) == (True, 4)
+
+    erase(session)
+    assert tables_with(NAME) == set()
+    assert tables_with("Mine") == {"Proposal", "AuditEvent", "Notice"}
+
+
+def test_a_later_search_is_not_told_of_changes_that_held_the_words(apply, quiz, reviewer):
+    quiz.rewrite = lambda request: teaching("ants")(request).replace("Know about ants.", f"Greet {NAME}.")
+    scenario = apply(gepa={"strategy": "auto", "max_reflection_calls": 1}).scenario
+    session = report(scenario)
+    assert search(scenario).steps.filter(outcome="lost").exists()
+    reject_proposal(actor=reviewer, proposal=propose(scenario, f"Answer. {WORDS}"), reason="It quotes a customer.")
+
+    erase(session)
+    request = search(scenario).steps.first().request
+    assert ("## Case" in request, NAME in request) == (True, False)
 
 
 def test_a_failure_that_explained_a_rollback_leaves_later_reflections(apply, reviewer):

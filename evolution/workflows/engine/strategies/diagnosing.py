@@ -16,6 +16,7 @@ from evolution.core.search.state import Move, Record
 from evolution.core.text import counted
 from evolution.core.variables import variables_given
 from evolution.models import Doubt, Problem, Run, Step, TraceUse
+from evolution.models.history import ERASED
 from evolution.queries.ratings.feedback import has_unread_objections
 from evolution.queries.search.archive import counted_scores, evaluations_of, last_component, not_yet_evaluated
 from evolution.queries.search.progress import (
@@ -192,7 +193,7 @@ def _earlier_attempts(run: Run, step: Step) -> list[EarlierAttempt]:
     """Lists the edits that this run has raced, and those that earlier runs raced against the same parent."""
     steps = Step.objects.filter(
         Q(run=run) | Q(parent=step.parent, run__setup=run.setup_key, run__strategy=run.strategy)
-    )
+    ).exclude(request=ERASED)
     steps = steps.exclude(child=None).exclude(outcome__in=["", Step.Outcome.STOPPED]).select_related("parent", "child")
     attempts = []
     for earlier in reversed(steps.defer("request", "reply").order_by("-id")[:MOST_ATTEMPTS]):
