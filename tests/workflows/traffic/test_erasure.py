@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 from django.apps import apps
 from django.db import IntegrityError, transaction
+from django.template.loader import render_to_string
 from django.utils import timezone
 
 from evolution.core.errors import Forbidden
@@ -12,6 +13,7 @@ from evolution.core.traffic.quotations import Quotations
 from evolution.models import SYSTEM, Evaluation, Notice, Problem, Run, Step, Trace
 from evolution.queries.review.blockers import Findings
 from evolution.queries.scenarios.exports import archive_of
+from evolution.queries.traffic.derived import DERIVED
 from evolution.workflows.engine import leases
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.rollouts.deployments import roll_back
@@ -299,3 +301,9 @@ def test_the_context_is_trimmed(apply):
     report(scenario, **CONTEXT, user=NAME, tags=[NAME], at=timezone.now() - timedelta(days=2))
     drop_old_texts(scenario)
     assert tables_with(NAME) == set()
+
+
+@pytest.mark.parametrize("name", [each.name for each in DERIVED if each.name not in ("problems", "occurrences")])
+def test_the_page_tells_of_every_table_that_an_erasure_changes(name):
+    without, with_rows = (render_to_string("traffic/_erasure.html", {"done": {name: count}}) for count in (0, 7))
+    assert without != with_rows
