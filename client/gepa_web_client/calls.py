@@ -15,7 +15,7 @@ from gepa_web_client.encoding import as_json
 from gepa_web_client.requests import Turn, text_of
 
 ABANDONED, NO_HISTORY = "abandoned", "no-history"
-FAILED_ENDINGS = ("content_filter", "error")
+FAILED_ENDINGS = ("content_filter", "refusal", "error")
 MOST_HISTORIES = 1000
 
 _histories: dict[str, list[Any]] = {}
@@ -131,7 +131,7 @@ class Call:
         if error := getattr(holder, "error", None):
             fields = as_json(error)
             self.error = str(fields.get("message") or fields) if isinstance(fields, dict) else str(fields)
-        elif reason in FAILED_ENDINGS:
+        elif str(reason).startswith(FAILED_ENDINGS):  # Gemini adds its own reason after a colon.
             self.error = self.error or f"The provider ended the reply with {reason}."
 
     def _take_tool_call(self, piece: Any) -> None:

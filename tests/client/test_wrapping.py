@@ -397,6 +397,8 @@ def test_streamed_calls_stay_apart_however_they_are_numbered(create, traces, scr
     ("ending", "cause"),
     [
         ({"finish_reason": "content_filter"}, "content_filter"),
+        ({"finish_reason": "content_filter: PROHIBITED_CONTENT"}, "PROHIBITED_CONTENT"),
+        ({"finish_reason": "refusal"}, "refusal"),
         ({"finish_reason": "error", "error": {"message": "Down."}}, "Down."),
     ],
 )

@@ -300,6 +300,7 @@ def test_a_reply_gives_its_text(reply):
         {"candidates": [{"finishReason": "SAFETY"}]},
         {"candidates": [{"content": {"role": "model"}, "finishReason": "RECITATION"}]},
         {"promptFeedback": {"blockReason": "OTHER"}},
+        {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},
         assistant([], type="message", stop_reason="refusal"),
         {"output": {"message": assistant([])}, "stopReason": "guardrail_intervened"},
         {"type": "ai", "content": "", "response_metadata": {"finish_reason": "content_filter"}},

@@ -245,3 +245,13 @@ def test_messages_in_an_unknown_form_are_named_in_a_warning(scenario, imported, 
     row = {"session": "s", "output": "Ho", "messages": [{"speaker": "Jo", "said": "Hi"}]}
     [warning] = imported(write(tmp_path / "log.jsonl", lines(row)))["warnings"]
     assert "`messages`" in warning
+
+
+def test_a_subagents_lines_are_no_turns_and_a_failed_call_is_no_reply(scenario, imported, tmp_path):
+    def line(role, content, **marks):
+        return {"sessionId": "s", "message": {"role": role, "content": content}} | marks
+
+    aside = [line(role, "Aside", isSidechain=True) for role in ("user", "assistant")]
+    rows = [line("user", "Hi"), *aside, line("assistant", "API Error: 529", isApiErrorMessage=True)]
+    imported(write(tmp_path / "log.jsonl", lines(*rows)))
+    assert Trace.objects.values_list("input", "has_error").get() == ("Hi", True)

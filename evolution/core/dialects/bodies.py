@@ -24,7 +24,7 @@ REQUEST_KEYS = frozenset(
         *("thinking", "config", "generationConfig", "safetySettings", "inferenceConfig", "previous_response_id"),
     }
 )
-# The reasons for which a provider ends a reply that is no answer.
+# The reasons for which a provider ends a reply that is no answer. Gemini may add its own after a colon.
 FAILED_ENDINGS = (
     *("error", "content_filter", "content-filter", "content_filtered", "refusal", "guardrail_intervened"),
     *("SAFETY", "IMAGE_SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "RECITATION", "SPII", "MALFORMED_FUNCTION_CALL"),
@@ -120,7 +120,7 @@ def reply_in(body: Any) -> list[Any] | None:
             "output": [{"type": "message" | "reasoning"}, *_] as items
         }:
             return list(items)
-        case {"choices": []} | {"error": dict(), "type": "error"} | {"promptFeedback": _} if failure_in(body):
+        case {"choices": [] | [{"finish_reason": _}]} | {"type": "error"} | {"promptFeedback": _} if failure_in(body):
             return []
         case [_, *_] if _are_parts(body):
             return [{"role": "assistant", "parts": body}]
@@ -156,7 +156,7 @@ def failure_in(body: Any) -> str:
             | {"role": "assistant", "stop_reason": reason}
             | {"response_metadata": {"finish_reason": reason} | {"stop_reason": reason}}
             | {"output": {"message": _}, "stopReason": reason}
-        ) if reason in FAILED_ENDINGS:
+        ) if str(reason).partition(":")[0] in FAILED_ENDINGS:
             return f"The provider ended the reply with {reason}."
         case [*_, dict(last)]:
             return failure_in(last)

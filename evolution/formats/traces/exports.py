@@ -125,6 +125,8 @@ def _logged_messages(record: Record, reader: MessageReader) -> dict[str, Any]:
         known["transcript"] = request_in({"system": system, "messages": messages}) or messages
     elif messages and isinstance(messages, list):
         reader.unread.add("a list under `messages` whose form is unknown")
+    if record.get("isApiErrorMessage") is True:
+        known["error"] = True
     if isinstance(usage := record.first(["message.usage"]), dict) and not record.has("tokens"):
         counts = [to_number(usage[name], ".", whole=True) for name in USAGE_PARTS if not is_blank(usage.get(name))]
         known["tokens"] = sum(counts) if counts and all(isinstance(each, int | float) for each in counts) else None

@@ -106,6 +106,9 @@ class TraceReader:
             report = self.losless_mapping.to_report(row, session=location.session, defaults=location.defaults)
         elif losless.is_iteration(row.value) and losless.is_iteration_file(file.path):
             raise OtherKindOfFile(file.name, losless.COPY_CAUSE)
+        elif fields.get("isSidechain") is True:
+            yield SkippedFile(row.place, exports.INNER_STEP)
+            return
         elif not message and (cause := exports.why_no_trace(Record(fields))):
             yield SkippedFile(row.place, cause)
             return

@@ -59,7 +59,9 @@ HIDDEN_WARNING = f"Texts that the instrumentation hid, as {HIDDEN}, were left ou
 DROPPED_WARNING = "A span lost attributes, so its trace may lack values. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
 CUT_WARNING = "A span's messages were cut off, and so were not read. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
 MESSAGE_LISTS = ("gen_ai.input.messages", "gen_ai.output.messages", "pydantic_ai.all_messages", "ai.prompt.messages")
-MAY_HAVE_FAILED = re.compile(f'"(?:blockReason|{"|".join(FAILED_ENDINGS)})"')
+MESSAGES_AS_JSON = re.compile(r'\[?\{"(?:role|messages|model|contents)":')
+FINISH_REASONS = ("gen_ai.response.finish_reasons", "llm.finish_reason", "gen_ai.completion.0.finish_reason")
+MAY_HAVE_FAILED = re.compile(f'"(?:blockReason|{"|".join(FAILED_ENDINGS)})[":]')
 LONGEST_ERROR = 500
 
 
@@ -145,7 +147,7 @@ def _whole_ones(attributes: dict[str, Any], warnings: list[str], *, has_dropped:
 
 def _failure(attributes: dict[str, Any]) -> str:
     """Says why a model's reply was no answer, though its span succeeded."""
-    match attributes.get("gen_ai.response.finish_reasons") or attributes.get("llm.finish_reason"):
+    match next(filter(None, map(attributes.get, FINISH_REASONS)), None):
         case [str(reason), *_] | str(reason):
             return failure_in({"role": "assistant", "finish_reason": reason})
     reply = str(attributes.get("gen_ai.output.messages") or attributes.get("output.value"))
@@ -189,6 +191,9 @@ def _texts(
     attributes: dict[str, Any], reader: MessageReader, warnings: list[str], *, encloses: bool
 ) -> dict[str, tuple[Standing, Any]]:
     asked = asked_in(attributes, reader, encloses=encloses)
+    if isinstance(asked.text, str) and MESSAGES_AS_JSON.match(asked.text) and decoded(asked.text) == asked.text:
+        asked = Said()
+        warnings.append(CUT_WARNING)
     answered = answered_in(attributes, reader, asked)
     found = {"input": (asked.standing, asked.text or None), "output": (answered.standing, answered.text)}
     if encloses and asked.text:
@@ -198,7 +203,9 @@ def _texts(
         found["transcript"] = Standing.STANDARD, transcript
     if HIDDEN in "".join([value for value in attributes.values() if isinstance(value, str)]):
         warnings.append(HIDDEN_WARNING)
-        return {name: claim for name, claim in found.items() if HIDDEN not in as_text(claim[1])}
+        # Without its hidden image, a question would be judged and replayed as another.
+        partial = ("input", "transcript") if "image" in reader.unread else ()
+        return {name: claim for name, claim in found.items() if name not in partial and HIDDEN not in as_text(claim[1])}
     return found
 
 

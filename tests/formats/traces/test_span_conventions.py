@@ -151,7 +151,16 @@ def flattened(*texts):
 
 @pytest.mark.parametrize(
     "hidden",
-    [{"input.value": "__REDACTED__"}, flattened("Old?", "Yes.", "__REDACTED__"), {"gepa.input": "__REDACTED__"}],
+    [
+        {"input.value": "__REDACTED__"},
+        flattened("Old?", "Yes.", "__REDACTED__"),
+        {"gepa.input": "__REDACTED__"},
+        {
+            "llm.input_messages.0.message.contents.0.message_content.text": "Total?",
+            "llm.input_messages.0.message.contents.1.message_content.type": "image",
+            "llm.input_messages.0.message.contents.1.message_content.image.image.url": "__REDACTED__",
+        },
+    ],
 )
 def test_a_hidden_text_is_no_text(hidden):
     facts = span("a", REPLY | hidden)
@@ -222,3 +231,26 @@ def test_no_shape_of_message_rejects_its_trace(value):
     for key in [*keys, "ai.response.toolCalls"]:
         for kind in (LLM, CHAIN):
             assert trace_of(span("a", kind | {key: json.dumps(value)})).session == "t"
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        {"input.value": '{"messages": [{"role": "user", "content": "Old?"}, {"ro'},
+        {"gen_ai.input.messages": '[{"role": "user", "parts": [{"type": "text", "content": "Old?"}]'},
+    ],
+)
+def test_messages_that_were_cut_off_are_no_question(cut):
+    facts = span("a", REPLY | cut)
+    assert (trace_of(facts).input, len(facts.warnings)) == ("", 1)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"gen_ai.completion.0.finish_reason": "content_filter"},
+        {"output.value": '{"choices": [{"finish_reason": "content_filter: OTHER"}]}'},
+    ],
+)
+def test_a_filtered_reply_is_an_error_however_the_span_says_so(ending):
+    assert trace_of(span("a", LLM | ending)).error
