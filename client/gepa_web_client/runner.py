@@ -16,7 +16,7 @@ from gepa_web_client.versions import Version
 
 SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.01, 1.0
 # Calls that end this close together are reported in one request.
-GATHERING_SECONDS = 0.005
+GATHERING_SECONDS = 0.02
 # An agent that is quicker than this has its next calls fetched ahead, or it would spend much of its time waiting.
 QUICK_SECONDS = 2
 LARGEST_BATCH = 2_000_000
@@ -74,10 +74,7 @@ class Runner:
 
     def step(self) -> None:
         """Waits a moment for calls to end, and makes one exchange with the server."""
-        idle = time.monotonic() - self._busy_at
-        if self._changed.wait(min(max(idle / 8, SHORTEST_POLL_SECONDS), LONGEST_POLL_SECONDS)):
-            time.sleep(GATHERING_SECONDS)
-        self._changed.clear()
+        self._wait()
         if interrupt := self._interrupt:
             self._interrupt = None
             raise interrupt
@@ -92,6 +89,15 @@ class Runner:
             time.sleep(LONGEST_POLL_SECONDS)
         else:
             self._is_cut_off = False
+
+    def _wait(self) -> None:
+        """Asks soon when the next pass is due. While calls are in flight, a run has no more until they are reported."""
+        pause = LONGEST_POLL_SECONDS if self._running else (time.monotonic() - self._busy_at) / 8
+        if self._changed.wait(min(max(pause, SHORTEST_POLL_SECONDS), LONGEST_POLL_SECONDS)):
+            deadline = time.monotonic() + GATHERING_SECONDS
+            while self._running and time.monotonic() < deadline:
+                time.sleep(0.001)
+        self._changed.clear()
 
     def close(self, *, wait: bool = True) -> None:
         """Hands back the calls that have not begun, after reporting those in flight if it is to `wait` for them."""
