@@ -143,6 +143,43 @@ class Run:
         return printable("\n".join([*lines, f"Review it at {self.proposal.url}" if self.proposal else self.url]))
 
 
+@dataclass(frozen=True)
+class FailureMode:
+    id: int
+    name: str
+    test: str
+    status: str
+    rate: dict[str, float] | None
+    """Its `value`, `low` and `high`, among the sessions that were drawn at random."""
+    fixable: str
+    sessions: int
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    sessions: int
+    unread: int
+    failure_modes: list[FailureMode]
+    """All of the scenario's, the commonest first."""
+    document: dict[str, Any]
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> Self:
+        names = [each.name for each in fields(FailureMode)]
+        modes = [FailureMode(**{name: row[name] for name in names}) for row in document["failure_modes"]]
+        return cls(document["sessions"], document["unread"], modes, document)
+
+    def __repr__(self) -> str:
+        simulated = " (simulated)" if self.document["simulated"] else ""
+        lines = [f"It read {self.sessions - self.unread:,} of {self.sessions:,} sessions{simulated}."]
+        lines += self.document["warnings"]
+        for mode in self.failure_modes:
+            rate = "{value:.0%} ({low:.0%} to {high:.0%}), ".format_map(mode.rate) if mode.rate else ""
+            facts = f"{rate}seen in {mode.sessions:,}, {mode.status}, fixable by {mode.fixable}"
+            lines += [f"{mode.id:>3}. {mode.name}: {facts}.", f"     {mode.test}"]
+        return printable("\n".join(lines))
+
+
 class RunStopped(Fault):
     """The run was paused or cancelled, or failed."""
 

@@ -10,9 +10,10 @@ from gepa_web_client.episodes import Agent, Scorer
 from gepa_web_client.errors import Conflict, Invalid
 from gepa_web_client.following import Progress, follow, require_success
 from gepa_web_client.runner import Runner
-from gepa_web_client.runs import ACTIVE, Run
+from gepa_web_client.runs import ACTIVE, Diagnosis, Run
 from gepa_web_client.server import APPLY_SECONDS, Server
 
+STARTING_ROUTES = {"reflect": "runs", "diagnose": "diagnoses"}
 MISSING_TYPES = ("NAType", "NaTType")
 
 
@@ -92,12 +93,21 @@ class Scenario:
         try:
             run = follow(self._search(asked, bar), bar, runner, timeout=timeout)
             # The server replaces a search that was left waiting for code that has since changed.
-            while run.status == "cancelled" and (successor := self._unfinished_search()):
+            while run.status == "cancelled" and (successor := self._unfinished("reflect")):
                 run = follow(successor, bar, runner, timeout=timeout)
         finally:
             if runner:
                 runner.close()
         return require_success(run, cause=runner.outage if runner else None)
+
+    def diagnose(
+        self, sessions: int | None = None, *, timeout: float | None = None, progress: bool = True
+    ) -> Diagnosis:
+        """Finds failure modes in the scenario's traffic, or resumes the diagnosis that is unfinished."""
+        run = self._unfinished("diagnose") or self._start("diagnose", {"sessions": sessions})
+        run = run.resume() if run.status == "paused" else run
+        require_success(follow(run, Progress(is_shown=progress), timeout=timeout))
+        return Diagnosis.of(self._server.call("GET", f"/runs/{run.id}/diagnosis"))
 
     def serve(
         self, agent: Agent, *, score: Scorer | None = None, version: str | None = None, concurrency: int | None = None
@@ -116,8 +126,8 @@ class Scenario:
         return runner.reported
 
     def _search(self, asked: dict[str, Any], bar: Progress) -> Run:
-        if (earlier := self._unfinished_search()) is None:
-            return self._start(asked)
+        if (earlier := self._unfinished("reflect")) is None:
+            return self._start("reflect", asked)
         run = earlier
         # Another process may resume it first.
         with suppress(Conflict):
@@ -129,19 +139,19 @@ class Scenario:
         # Its replacement has the old options, and only the calls that were left.
         with suppress(Conflict):
             run.cancel()
-        return self._start(asked)
+        return self._start("reflect", asked)
 
-    def _start(self, asked: dict[str, Any]) -> Run:
+    def _start(self, kind: str, asked: dict[str, Any]) -> Run:
         body = {name: value for name, value in asked.items() if value is not None}
         try:
-            return Run.of(self._server, self._server.call("POST", "runs", body))
+            return Run.of(self._server, self._server.call("POST", STARTING_ROUTES[kind], body))
         except Conflict:
-            if started_meanwhile := self._unfinished_search():
+            if started_meanwhile := self._unfinished(kind):
                 return started_meanwhile
             raise
 
-    def _unfinished_search(self) -> Run | None:
-        latest = self._server.call("GET", "runs?kind=reflect&limit=1")["runs"]
+    def _unfinished(self, kind: str) -> Run | None:
+        latest = self._server.call("GET", f"runs?kind={kind}&limit=1")["runs"]
         return self.run(latest[0]["id"]) if latest and latest[0]["status"] in (*ACTIVE, "paused") else None
 
 

@@ -2,13 +2,16 @@ from ninja import Body as InBody
 from ninja import Router
 
 from evolution.api.base import ApiRequest, Body
-from evolution.models import FailureMode
+from evolution.core.errors import NotFound
+from evolution.models import FailureMode, Run
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.plans import DEFAULT_SESSIONS
 from evolution.queries.people.access import readable, scenario_for
 from evolution.schemas.failures import (
+    DiagnosisDocument,
     FailureModeDocument,
     FailureModesDocument,
+    diagnosis_document,
     failure_mode_document,
     failure_modes_document,
 )
@@ -41,6 +44,14 @@ def diagnose(request: ApiRequest, name: str, body: InBody[NewDiagnosis] = NewDia
     """Queues a diagnosis of the scenario's traffic for a worker."""
     scenario = scenario_for(request.auth, name)
     return run_document(start_diagnosis(actor=request.auth, scenario=scenario, sessions=body.sessions))
+
+
+@router.get("/runs/{int:id}/diagnosis", response=DiagnosisDocument)
+def get_diagnosis(request: ApiRequest, id: int) -> DiagnosisDocument:
+    """What a diagnosis read and cost, with the scenario's failure modes."""
+    if (run := readable(request.auth, Run, id)).kind != Run.Kind.DIAGNOSE:
+        raise NotFound(f"Run {id} is not a diagnosis.")
+    return diagnosis_document(run)
 
 
 @router.get("/scenarios/{name}/failure-modes", response=FailureModesDocument)

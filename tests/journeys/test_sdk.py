@@ -11,7 +11,8 @@ import pytest
 from gepa_web_client import RunStopped, connect
 
 from evolution.agents.simulated_tickets import route
-from tests.support.installation import PATIENCE_SECONDS, eventually
+from tests.support.audits import POLICY, Auditor, conversations
+from tests.support.installation import PATIENCE_SECONDS, eventually, serve_model
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +92,15 @@ def test_a_broken_agent_scores_nothing_and_the_mended_one_goes_on_from_the_comma
         python("-m", "gepa_web_client", "optimize", "desk", "--agent", "mine:run", "--budget", 150, "--json")
     )
     assert (run["status"], run["max_metric_calls"]) == ("succeeded", 150)
+
+
+def test_a_diagnosis_from_the_command_line(server):
+    with serve_model(Auditor()) as url:
+        (server.folder / "data/models.yaml").write_text(f"auditor: {{url: '{url}', model: auditor}}")
+        connect().create("shop", components={"rules": POLICY}, problems=[], models={"reflection": "auditor"})
+        server.call(server.token, "scenarios/shop/traces", {"traces": conversations(fine=6, late=4)})
+        found = json.loads(python("-m", "gepa_web_client", "diagnose", "shop", "--json"))
+        printed = repr(connect().scenario("shop").diagnose(progress=False))
+    assert [(mode["name"], mode["sessions"]) for mode in found["failure_modes"]] == [("Refunds too late", 4)]
+    assert (found["sessions"], found["unread"]) == (10, 0)
+    assert "Refunds too late: 40%" in printed

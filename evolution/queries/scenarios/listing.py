@@ -102,7 +102,9 @@ class VariantFilter(_Filter):
 
 class RunFilter(_Filter):
     status: RunStatus | None = None
-    kind: Literal["reflect", "tune", "revise", "import", "evaluate", "measure", "ablate", "trial"] | None = None
+    kind: (
+        Literal["reflect", "tune", "revise", "diagnose", "import", "evaluate", "measure", "ablate", "trial"] | None
+    ) = None
 
     def runs(self, scenario: Scenario) -> QuerySet[Run]:
         found = scenario.runs.filter(status=self.status) if self.status else scenario.runs.all()
