@@ -200,8 +200,8 @@ def test_a_crash_scores_zero_and_what_cannot_be_read_is_an_error(remote, process
 
 
 def test_a_process_may_score_with_its_own_function(remote, process):
-    scenario, laptop = remote(), process(scorer="s1")
-    propose(scenario)
+    propose(remote())
+    laptop = process(scorer="s1")
     laptop.serve(lambda call: {"answer": "x", "grade": [len(call["expected"]) / 8, "Mine."]})
 
     assert set(Evaluation.objects.values_list("score", "feedback")) == {(0.5, "Mine.")}

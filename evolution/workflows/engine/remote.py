@@ -17,6 +17,7 @@ from evolution.agents.runners.remote import Report
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid, Stale
 from evolution.core.roles import Permission
+from evolution.core.scorers import REMOTE
 from evolution.core.settings.runners import RemoteCode
 from evolution.core.spending import Role
 from evolution.core.text import shorten, storable, storable_json
@@ -147,8 +148,10 @@ def _move_to_current_code(actor: User, run: Run) -> None:
         # It has made choices by the old scores, so another takes its place.
         resume_run(actor=actor, run=run, foreground=True)
         return
-    now = plan_evaluation(run.scenario).settings
-    evolution = run.settings.evolution.model_copy(update={"evaluate": now.evolution.evaluate})
+    now, evolution = plan_evaluation(run.scenario).settings, run.settings.evolution
+    # The new code may score, or no longer do so. A run that has judges of its own keeps them.
+    if evolution.evaluate.name in (REMOTE, run.scenario.settings.evolution.evaluate.name):
+        evolution = evolution.model_copy(update={"evaluate": now.evolution.evaluate})
     settings = run.settings.model_copy(update={"remote_code": now.remote_code, "evolution": evolution})
     run.stored_settings, run.setup = settings.model_dump(), stored_setup(describe_setup(settings))
     run.max_metric_calls += run.metric_calls
