@@ -20,7 +20,7 @@ try:
     printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
     name, password = re.search(r"user: (\S+) +password: (\S+)", printed).groups()
     browser = requests.Session()
-    login = browser.get(re.search(r"Open (\S+)", printed)[1])
+    login = browser.get(re.search(r"next change, go to (\S+)", printed)[1])
     form = {"username": name, "password": password, "csrfmiddlewaretoken": browser.cookies["gepa_csrf"]}
     page = browser.post(login.url, form).text
     assert "Approve" in page, page

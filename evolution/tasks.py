@@ -19,7 +19,7 @@ from evolution.workflows.form_records import drop_old_records
 from evolution.workflows.rollouts.guard import check_rollout, due_rollouts
 from evolution.workflows.rollouts.notices import send_due_notices
 from evolution.workflows.scenarios.named_models import update_named_models
-from evolution.workflows.search.continuous import search_if_due
+from evolution.workflows.search.continuous import advance_loop
 from evolution.workflows.traffic.judging import judge_traffic
 from evolution.workflows.traffic.retention import drop_old_texts
 from evolution.workflows.traffic.tuning import tune_if_due
@@ -57,7 +57,7 @@ def send_notices() -> None:
 
 @shared_task(name="evolution.tune")
 def tune() -> None:
-    _for_each_scenario(tuning, update_named_models, resume_if_funded, tune_if_due, search_if_due)
+    _for_each_scenario(tuning, update_named_models, resume_if_funded, tune_if_due, advance_loop)
 
 
 @shared_task(name="evolution.judge")

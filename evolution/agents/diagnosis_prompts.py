@@ -58,6 +58,13 @@ and cues that tell similar cases apart, and correct any leaning that its replies
 - Every request pays for every word, so write nothing that does not change an answer.
 - Keep every placeholder and every existing instruction, also those that no case tests. Change or remove an \
 instruction only if it causes a failure."""
+ONE_MODE = """\
+Each case is a real conversation, cut just before the assistant's next turn. There are no expected answers. Your one \
+job is to stop this mistake, which was found in production, without making the assistant worse or slower to act \
+where it does not arise. Leave other faults alone.
+{mistake}
+
+"""
 SHORTEN = """\
 Make the assistant cheaper to run without making it worse. Find what lengthens its requests or its replies for \
 nothing: what is said twice or at needless length, what it would do anyway, and working that it need not show.

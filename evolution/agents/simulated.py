@@ -12,12 +12,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from evolution.agents.chat import Message, Reply
+from evolution.agents.diagnosis_prompts import ONE_MODE
+from evolution.agents.session_diagnosis import GROUP, READ
+from evolution.agents.simulated_failures import group_findings, judge_fix, read_session, write_fix
 from evolution.agents.simulated_replies import simulated_reply, simulated_rule
 from evolution.agents.simulated_tickets import THINKING_TOKENS, diagnose, edits_for, route, thinks_first, topic_of
 from evolution.core.components import ComponentKind
 from evolution.core.inputs import words_of
 from evolution.core.replies import fenced
 from evolution.core.search.diagnosis import AskedEdit
+from evolution.core.search.fixes import RUBRICS
 from evolution.core.structured import parsed, why_malformed
 
 QUOTED = re.compile(r"^(```+)\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
@@ -49,6 +53,12 @@ def reply_to(messages: list[Message], *, tools: list[dict[str, Any]] | None = No
     if tools:
         calls = _call(messages, tools)
         text = "" if calls else "Is there anything else that I can do?"
+    elif request.startswith(READ[:40]):
+        text = read_session(request)
+    elif request.startswith(GROUP[:40]):
+        text = group_findings(request)
+    elif any(rubric in prompt for rubric in RUBRICS.values()):
+        text = judge_fix(prompt, request)
     elif len(messages) == 1 and "```" in request:
         text = _reflect(request)
     else:
@@ -79,7 +89,9 @@ def _reflect(request: str) -> str:
     if line := f"- {wishes[1]}" if wishes else simulated_rule(request):
         return f"I added a line for what was asked.\n\n{rewritten(request, [AskedEdit(action='add', text=line)])}"
     misses = {int(number): (ticket, queue) for number, ticket, queue in CASE.findall(request)}
-    if part := PART.search(request):
+    if (part := PART.search(request)) and ONE_MODE[:40] in request:
+        return write_fix(request, quoted_text(request), component=part[1])
+    if part:
         return diagnose(quoted_text(request), misses, component=part[1]).model_dump_json()
     edits = edits_for(quoted_text(request), misses.values(), random.Random(request))
     return f"The misses follow the ticket's topic.\n\n{rewritten(request, edits)}"

@@ -47,6 +47,8 @@ class NewRun(Body):
     within: float | None = None
     budget: int | None = None
     """Metric calls for this run, in place of the scenario's `max_metric_calls`."""
+    fix: int | None = None
+    """The id of a failure mode to fix."""
 
     @property
     def options(self) -> SearchOptions:

@@ -22,11 +22,14 @@ class AuditAction(StrEnum):
     PROBLEM_RETIRED = "problem.retired"
     PROBLEM_UNMARKED_MUST_PASS = "problem.unmarked_must_pass"
 
+    MODE_CLOSED = "failure_mode.closed"
     MODE_CONFIRMED = "failure_mode.confirmed"
     MODE_DISMISSED = "failure_mode.dismissed"
     MODE_MERGED = "failure_mode.merged"
     MODE_RENAMED = "failure_mode.renamed"
+    MODE_REOPENED = "failure_mode.reopened"
 
+    ROUND_REPORTED = "round.reported"
     RUN_CANCELLED = "run.cancelled"
     RUN_FAILED = "run.failed"
     RUN_IMPORTED = "run.imported"

@@ -8,6 +8,7 @@ from evolution.core.components import DESCRIBED, PROSE, STRUCTURED, ComponentKin
 from evolution.core.content import Content
 from evolution.core.inputs import fields_of, turns_of
 from evolution.core.problems import Example
+from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.settings.scenario import Settings
 from evolution.core.structured import descriptions_in, is_wrapped_schema, parsed, why_malformed, why_refused
 from evolution.core.templates import is_named, listed, placeholders_in, value_of, variables_in
@@ -102,9 +103,7 @@ def _unfilled(settings: Settings, content: Content, problems: list[Example]) -> 
 
 def _unused(settings: Settings, content: Content, problems: list[Example]) -> Iterator[str]:
     wanted, messages = variables_wanted(settings, content), settings.evolution.runner.messages
-    columns = dict.fromkeys(
-        name for problem in problems for name in problem.extra if name not in _sent_as_tools(problem)
-    )
+    columns = dict.fromkeys(name for problem in problems for name in problem.extra if name not in _used_apart(problem))
     is_listed = isinstance(settings.input_columns, list)
     has_user_message = any(message.role == "user" for message in messages)
     names_input = "input" in wanted or (isinstance(settings.input_columns, str) and settings.input_columns in wanted)
@@ -121,8 +120,8 @@ def _unused(settings: Settings, content: Content, problems: list[Example]) -> It
         )
 
 
-def _sent_as_tools(problem: Example) -> tuple[str, ...]:
-    return (TOOL_RESULTS, *TOOL_OPTIONS) if tools_in(problem.extra) else (TOOL_RESULTS,)
+def _used_apart(problem: Example) -> tuple[str, ...]:
+    return TOOL_RESULTS, INSTRUCTIONS_VARIABLE, *(TOOL_OPTIONS if tools_in(problem.extra) else ())
 
 
 def _about_turns(settings: Settings, content: Content, problems: list[Example]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import logging
 import math
 import random
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from importlib.resources import files
@@ -69,7 +68,9 @@ class Traffic:
     def _new_session(self, deployment: Deployment) -> tuple[str, Variant]:
         """Draws a side, and then an id that falls on it. A rollout's salt is random, and must not change the story."""
         variant = deployment.variant if self.rng.uniform(0, 100) < deployment.traffic else deployment.stable
-        while variant_for(deployment, session := secrets.token_hex(6)) != variant:
+        # A diagnosis draws sessions by their ids, so those must not change it either, outside a canary.
+        ids = random.Random(self.rng.random())
+        while variant_for(deployment, session := ids.randbytes(6).hex()) != variant:
             pass
         return session, variant
 

@@ -1,4 +1,4 @@
-"""The past week of the demo's ticket router: two searches, reviews, canaries, an outage and a rollback.
+"""The past week of the demo's ticket router: failures found and fixed, canaries, an outage and a rollback.
 
 The model, the traffic, the people and the clock are simulated. Every score and verdict is the product's own.
 """
@@ -18,9 +18,12 @@ from evolution.core.content import Content
 from evolution.core.roles import Role
 from evolution.formats.scenarios.scenario_file import ScenarioFile
 from evolution.management.demo_traffic import TicketTraffic
-from evolution.models import SYSTEM, AuditEvent, Proposal, Run, Scenario
+from evolution.models import SYSTEM, AuditEvent, FailureMode, Proposal, Run, Scenario
+from evolution.queries.failures.fixes import shipped_fixes
+from evolution.queries.failures.modes import Failures
 from evolution.queries.rollouts.deployments import current_deployment, live_variant
 from evolution.workflows.engine.driver import drive
+from evolution.workflows.failures.diagnoses import start_diagnosis
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.review.comments import add_comment, resolve_thread
 from evolution.workflows.review.decisions import approve_proposal
@@ -28,6 +31,7 @@ from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.guard import check_rollout
 from evolution.workflows.rollouts.mutes import mute_guard
 from evolution.workflows.scenarios.apply import apply_scenario
+from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.runs import start_search
 
 WEEK = timedelta(days=7)
@@ -35,8 +39,9 @@ WEEK = timedelta(days=7)
 CANARY_CHECKS = timedelta(hours=2)
 # Traffic waits this long after an event, so that it is never dated before a deployment that served it.
 PAUSE = timedelta(seconds=30)
-# The week's searches are short, so that the demo starts soon and each leaves something for the next to find.
-SHORT_SEARCH = {"max_reflection_calls": 2, "minibatch_size": 6, "moves": ["reflect"], "concurrency": 64}
+# The week's searches are short, so that the demo starts soon.
+SHORT_SEARCH = {"max_reflection_calls": 2, "concurrency": 64}
+SESSIONS_READ = 300
 LOG_IN_USE = (
     "This audit log is in use, so the demo adds no backdated reviews or rollouts to it. "
     "To see those, set GEPA_DATA_DIR to an empty folder."
@@ -103,22 +108,22 @@ class Week:
 
     def play(self, *, until: datetime) -> None:
         self.go_to(day=2, hour=15)
-        self.ship_a_search()
+        self.ship_a_fix()
         self.go_to(day=5, hour=10)
         self.sit_out_an_outage()
         self.go_to(day=6, hour=9)
         self.try_a_slow_change()
         self.go_to(day=7, hour=17)
-        self.search()
+        self.find_and_fix()
         self.serve_until(until)
 
-    def ship_a_search(self) -> None:
-        proposal = self.search()
+    def ship_a_fix(self) -> None:
+        proposal = self.find_and_fix()
         self.go_to(day=2, hour=16)
-        question = "These match how we route by hand. Are there more house rules that it missed?"
+        question = "This matches how we route by hand. Are there more house rules that it missed?"
         thread = add_comment(actor=self.reviewer, proposal=proposal, text=question).pk
         self.go_to(day=2, hour=17)
-        answer = "Probably, since it was a short search. The next one can learn them from live failures."
+        answer = "Yes, the Failures page lists them. One at a time, so that we can see what each fix does."
         add_comment(actor=self.author, proposal=proposal, text=answer, thread=thread)
         self.go_to(day=3, hour=9)
         resolve_thread(actor=self.reviewer, proposal=proposal, thread=thread)
@@ -141,11 +146,18 @@ class Week:
         self.wait(minutes=60)
         self.approve(proposal, stages=[25], reason="Offline scores cannot tell. Try it on a quarter of the tickets.")
 
-    def search(self) -> Proposal:
-        run = self.finish(start_search(actor=SYSTEM, scenario=self.scenario, foreground=True))
+    def find_and_fix(self) -> Proposal:
+        scenario = self.scenario
+        self.finish(start_diagnosis(actor=SYSTEM, scenario=scenario, sessions=SESSIONS_READ, foreground=True))
+        for fix in shipped_fixes(scenario.rollouts.all()):
+            self.tell(f"“{fix.mode.title}” is {fix.mode.status}. {fix}")
+        modes = [each.mode for each in Failures(scenario).modes if each.mode.status == FailureMode.Status.OPEN]
+        self.tell(f"A diagnosis leaves {len(modes)} failure modes open.")
+        options = SearchOptions(fix=next(mode.pk for mode in modes if mode.fixable == FailureMode.Fixable.PROMPT))
+        run = self.finish(start_search(actor=SYSTEM, scenario=scenario, options=options, foreground=True))
         if run.proposal is None:
             raise CommandError("The simulated search found nothing to propose. Nothing was kept.")
-        self.tell(f"A search proposes {run.proposal.variant}.")
+        self.tell(f"A search proposes {run.proposal.variant}: {run.proposal.title}.")
         return run.proposal
 
     def finish(self, run: Run) -> Run:

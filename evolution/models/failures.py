@@ -45,6 +45,7 @@ class FailureMode(models.Model):
     component = models.CharField(max_length=200, blank=True, help_text="The one at fault, if a prompt can fix it.")
     sources = models.ManyToManyField(Session, related_name="+", help_text="Those that a model named it from.")
     created_at = models.DateTimeField(auto_now_add=True)
+    watched_since = models.DateTimeField(null=True, help_text="When its rate last closed or reopened it.")
 
     objects = FailureModes.as_manager()
 

@@ -60,6 +60,9 @@ class Problem(models.Model):
     source = models.ForeignKey(
         "Trace", models.PROTECT, null=True, related_name="problems", help_text="The trace that its words came from."
     )
+    fixes = models.ForeignKey(
+        "FailureMode", models.PROTECT, null=True, related_name="problems", help_text="If it was made for a fix."
+    )
     erasure = models.ForeignKey(
         "AuditEvent", models.PROTECT, null=True, related_name="+", db_index=False, help_text="Set once it is erased."
     )

@@ -8,6 +8,7 @@ from evolution.core.review.rebasing import Clash, Merged
 from evolution.core.review.titles import LONGEST_TITLE, default_title
 from evolution.models.fields import NAME_LENGTH, OrderedJSONField, one_of
 from evolution.models.history import History
+from evolution.models.runs import Run
 
 LONGEST_KEY, LONGEST_COMMIT = 200, 64
 
@@ -81,6 +82,11 @@ class Proposal(models.Model):
     @property
     def is_imported(self) -> bool:
         return self.evidence_run is not None and self.evidence_run.kind == "import"
+
+    @property
+    def fix_run(self) -> Run | None:
+        """Returns the run whose own problems and judges score it, if it fixes a failure mode."""
+        return self.evidence_run if self.evidence_run and self.evidence_run.fixes_id else None
 
     @property
     def is_open(self) -> bool:

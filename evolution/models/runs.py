@@ -102,6 +102,9 @@ class Run(Configured):
         "Variant", models.PROTECT, null=True, related_name="+", help_text="Where a search begins, if not at `start`."
     )
     within = models.FloatField(null=True, help_text="The score that a cheaper variant may lose, if it seeks one.")
+    fixes = models.ForeignKey(
+        "FailureMode", models.PROTECT, null=True, related_name="runs", help_text="It then has problems of its own."
+    )
     start_score = models.FloatField(null=True)
     best = models.ForeignKey("Variant", models.PROTECT, related_name="+")
     best_score = models.FloatField(null=True)
@@ -114,8 +117,8 @@ class Run(Configured):
     reflection_calls = models.PositiveIntegerField(default=0)
     retries = models.PositiveIntegerField(default=0, db_default=0, help_text="Attempts that repeated a failed one.")
     timeouts = models.PositiveIntegerField(default=0, db_default=0, help_text="Attempts with no answer in time.")
-    reports_seen = models.BigIntegerField(null=True, help_text="For a continuous round: the scored traces before it.")
     ran_by = OrderedJSONField(default=list, help_text="The owners of the remote processes that took its calls.")
+    is_continuous = models.BooleanField(default=False, help_text="The continuous loop started it.")
     started_by = models.CharField(max_length=NAME_LENGTH)
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True)
@@ -143,7 +146,7 @@ class Run(Configured):
 
     @property
     def spends_on(self) -> Purpose:
-        if self.reports_seen is not None:
+        if self.is_continuous and self.kind == self.Kind.REFLECT:
             return Purpose.CONTINUOUS
         return Purpose(self.purpose) if self.purpose else PURPOSES[self.kind]
 

@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from django.db.models import Avg, Count, F, Q, Sum
 from django.db.models.functions import Length
 
 from evolution.core.content import Content
-from evolution.core.problems import Split
+from evolution.core.problems import Split, Splits
+from evolution.core.search.fixes import for_a_fix
 from evolution.core.search.subsets import size_for_comparison, size_for_test
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.spending import CHARACTERS_IN_A_TOKEN, CostEstimate, MonthlyBudget, Role
+from evolution.core.text import as_text
 from evolution.models import LedgerEntry, Proposal, Purpose, Run, Scenario, Session, Variant
 from evolution.queries.failures.briefs import session_brief
 from evolution.queries.ledger import monthly_budget
@@ -36,11 +38,30 @@ class Estimates:
     """Estimates from a variant's earlier calls at today's prices, or else from the length of its texts.
 
     The variant is by default the live one, and `model` by default its own. Nothing is read until it is asked for.
+    Given the problems of a `fix`, it goes by those and by a fix's judges.
     """
 
-    def __init__(self, scenario: Scenario, variant: Variant | None = None, *, model: Endpoint | None = None) -> None:
-        self.scenario, self.settings, self._variant, self._model = scenario, scenario.settings, variant, model
+    def __init__(
+        self,
+        scenario: Scenario,
+        variant: Variant | None = None,
+        *,
+        model: Endpoint | None = None,
+        fix: Splits | None = None,
+    ) -> None:
+        self.scenario, self._variant, self._model, self._fix = scenario, variant, model, fix
+        self.settings = for_a_fix(scenario.settings) if fix else scenario.settings
         self.search = self.settings.evolution.gepa
+
+    @classmethod
+    def like(cls, run: Run | None, scenario: Scenario, variant: Variant | None = None) -> Self:
+        """Estimates work on a run's own problems, if it is a fix."""
+        if run is None or run.fixes_id is None:
+            return cls(scenario, variant)
+        stored = scenario.problems.in_bulk([pk for problems in run.splits.values() for pk in problems])
+        return cls(
+            scenario, variant, fix={split: [stored[pk].example for pk in run.problems(split)] for split in Split}
+        )
 
     def of(self, calls: int, *, reflections: int = 0) -> CostEstimate:
         """Estimates this many metric calls, each with its judges, and reflections."""
@@ -153,6 +174,7 @@ class Estimates:
             return Rate(mean)
         case = self._input_tokens + REPLY
         if role == Role.JUDGE:
+            case += len(as_text(self._fix[Split.TRAIN][0].extra)) // CHARACTERS_IN_A_TOKEN if self._fix else 0
             return Rate(model.price.of(read=JUDGES_INSTRUCTIONS + case, written=REPLY), is_guess=True)
         most_cases = self.search.minibatch_size if self.search.strategy == "classic" else MOST_CASES_REFLECTED_ON
         read = _tokens_in(self.variant.content) + case * min(self._problems["train"], most_cases)
@@ -197,10 +219,13 @@ class Estimates:
     def _problems(self) -> dict[str, int]:
         flags = {"train": "in_train", "validation": "in_validation", "test": "in_test", "must_pass": "must_pass"}
         counts = {f"of_{name}": Count("pk", filter=Q(**{flag: True})) for name, flag in flags.items()}
-        return dict(zip(flags, self.scenario.problems.in_use().aggregate(**counts).values(), strict=True))
+        sizes = dict(zip(flags, self.scenario.problems.in_use().aggregate(**counts).values(), strict=True))
+        return sizes | {split.value: len(examples) for split, examples in (self._fix or {}).items()}
 
     @cached_property
     def _input_tokens(self) -> int:
+        if self._fix:
+            return round(fmean(len(each.input) for each in self._fix[Split.TRAIN]) / CHARACTERS_IN_A_TOKEN)
         some = self.scenario.problems.in_use()[:EVALUATIONS_READ]
         return round((some.aggregate(mean=Avg(Length("input")))["mean"] or 0) / CHARACTERS_IN_A_TOKEN)
 

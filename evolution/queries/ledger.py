@@ -105,12 +105,6 @@ def traffic_today(scenario: Scenario) -> Spent:
     return last_day(scenario).filter(purpose=Purpose.TRAFFIC).spent()
 
 
-def continuous_calls_today(scenario: Scenario) -> int:
-    rounds = last_day(scenario).filter(run__scenario=scenario, run__reports_seen__isnull=False)
-    spent = rounds.exclude(role=Role.JUDGE).spent()
-    return spent.calls - spent.failed_calls
-
-
 def require_allowance(actor: Actor, scenario: Scenario) -> None:
     """Refuses another run to someone who may not start searches, once their last day's runs have reached the limit."""
     if Permission.RUN in permissions_of(actor, scenario):

@@ -13,6 +13,7 @@ from evolution.core.review.rebasing import Clash
 from evolution.core.statistics import Estimate, PairedChange
 from evolution.core.traffic.metrics import Metric
 from evolution.models import BlindPair, PairRating, Proposal
+from evolution.queries.failures.fixes import FixResult, result_of_fix
 from evolution.queries.ratings.outputs import variables_of_pair
 from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approvers_of
@@ -112,6 +113,7 @@ class ProposalDocument(ProposalSummary):
     """It is null until a pair is rated."""
     evidence_run: int | None
     trade: TradeDocument | None
+    fix: FixResult | None
     imported: bool
     """Whether its scores were read from another system's file, and not measured here."""
     cautions: list[Concern]
@@ -216,6 +218,7 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         follows=proposal.follows_id,
         followed_by=list(proposal.successors.values_list("pk", flat=True)),
         trade=trade_document(proposal, evidence),
+        fix=result_of_fix(proposal, evidence),
         evidence_run=proposal.evidence_run_id,
         simulated=settings.is_simulated,
     )

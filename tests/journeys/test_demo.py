@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.slow
 
 
-def test_the_demo_leads_a_newcomer_to_an_open_proposal(new_installation, browser):
+def test_the_demo_leads_a_newcomer_from_failures_to_an_open_fix(new_installation, browser):
     printed = new_installation.serve("demo").log.read_text()
     name, password = re.search(r"user: (\S+) +password: (\S+)", printed).groups()
 
@@ -17,6 +17,9 @@ def test_the_demo_leads_a_newcomer_to_an_open_proposal(new_installation, browser
     page.get_by_role("button", name="Sign in").click()
 
     expect(page.get_by_text("Simulated.", exact=True)).to_be_visible()
+    expect(page.get_by_text("closed", exact=True)).to_be_visible()
+    page.goto(re.search(r"next change, go to (\S+)", printed)[1])
+    expect(page.get_by_label("The failure that it fixes")).to_contain_text("that the search never read")
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
     expect(page.locator("ins").last).to_contain_text("goes to")
     expect(page.get_by_text("What the guard will hold it to")).to_be_visible()

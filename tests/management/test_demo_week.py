@@ -4,14 +4,13 @@ from pathlib import Path
 import pytest
 from django.utils import timezone
 
-from evolution.core.traffic.metrics import Metric
 from evolution.formats.scenarios.scenario_file import read_scenario_file
 from evolution.management.demo_traffic import TicketTraffic
 from evolution.management.demo_week import LOG_IN_USE, Week, set_up_tickets
 from evolution.models import AuditEvent, Proposal, Scenario, User
+from evolution.queries.failures.fixes import result_of_fix, shipped_fixes
 from evolution.queries.people.audit import verify_chain
 from evolution.queries.review.blockers import Findings
-from evolution.queries.review.projections import floors_of, live_projection
 
 pytestmark = pytest.mark.django_db
 
@@ -27,7 +26,7 @@ def little_traffic(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_week_tells_its_whole_story_once_and_leaves_a_proposal_with_floors(file):
+def test_the_week_tells_its_whole_story_once_and_leaves_a_clear_fix_to_review(file):
     scenario = set_up_tickets(file, print)
 
     assert scenario.settings.is_simulated
@@ -43,7 +42,10 @@ def test_the_week_tells_its_whole_story_once_and_leaves_a_proposal_with_floors(f
     assert shipped.report["left_out"].keys() == {"muted"}
     proposal = scenario.proposals.get(status=Proposal.Status.OPEN)
     assert Findings(proposal).blockers == []
-    assert Metric.PASS_RATE in floors_of(proposal, live_projection(proposal))
+    for each in (shipped.proposal, proposal):
+        assert result_of_fix(each, Findings(each).evidence).is_clear
+    [fix] = shipped_fixes(scenario.rollouts.all())
+    assert (fix.mode.status, fix.after.high < fix.before.low) == ("closed", True)
     assert not any(user.has_usable_password() for user in User.objects.all())
 
     times = list(AuditEvent.objects.order_by("number").values_list("at", flat=True))
@@ -61,7 +63,7 @@ def test_an_interrupted_week_leaves_nothing_and_gives_the_clock_back(file, littl
         raise KeyboardInterrupt
 
     now = timezone.now
-    monkeypatch.setattr(Week, "search", interrupt)
+    monkeypatch.setattr(Week, "find_and_fix", interrupt)
     with pytest.raises(KeyboardInterrupt):
         set_up_tickets(file, print)
 

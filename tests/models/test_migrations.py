@@ -43,3 +43,17 @@ def test_a_search_that_an_earlier_release_paused_opens_and_goes_on(committed, ap
 
     assert (run.scenario.settings.evolution.gepa.strategy, run.proposal is not None) == ("auto", True)
     assert {pages(viewer).get(each.get_absolute_url()).status_code for each in (run, *run.steps.all())} == {200}
+
+
+def test_continuous_rounds_become_the_weekly_loop(committed, scenario):
+    block, old = "evolution.gepa.continuous", {"batch": 30, "daily_calls": 500}
+    scenario.stored_settings["evolution"]["gepa"]["continuous"] = old
+    scenario.page_settings = {f"{block}.{key}": value for key, value in old.items()}
+    scenario.file_keys = list(scenario.page_settings)
+    scenario.save()
+    import_module("evolution.migrations.0046_fixes_and_the_weekly_loop").make_rounds_weekly(
+        apps, connection.schema_editor()
+    )
+    scenario.refresh_from_db()
+    assert scenario.settings.evolution.gepa.continuous.every_days == 7
+    assert (scenario.page_settings, scenario.file_keys) == ({f"{block}.every_days": 7}, [f"{block}.every_days"])

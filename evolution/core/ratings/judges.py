@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from evolution.core.errors import Invalid
 from evolution.core.scorers import SCORERS, Scoring
-from evolution.core.scorers.rubrics import DEFAULT_PASS_AT, DEFAULT_RUBRIC
+from evolution.core.scorers.rubrics import DEFAULT_PASS_AT, DEFAULT_RUBRIC, INSTRUCTIONS_VARIABLE
 from evolution.core.scorers.scales import Scale, scale_of
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import digest
@@ -77,7 +77,8 @@ def traffic_standard(settings: Settings) -> str:
         return ""
     parts = [judge.rubric, judge.sees_transcript, traffic.pass_at, models.for_judging.identity]
     scale = [own] if (own := scale_of(judge.rubric)) != Scale() else []
-    return digest([*parts, SCORERS["judge"].version, *scale])[:16]
+    shown = [INSTRUCTIONS_VARIABLE] if judge.rubric == DEFAULT_RUBRIC else []
+    return digest([*parts, SCORERS["judge"].version, *scale, *shown])[:16]
 
 
 def scorer_standard(setup: Mapping[str, Any], name: str) -> str | None:

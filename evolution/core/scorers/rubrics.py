@@ -15,6 +15,9 @@ RUBRIC = "rubric"
 ATTACHMENTS = "Attachments"
 """The heading of the material that is not text. It holds a conversation of one turn."""
 ATTACHED = ("image_url", "input_audio", "file")
+INSTRUCTIONS_VARIABLE = "agent_instructions"
+"""What the agent was told when it served a trace. No candidate can rewrite it, so a judge may hold a reply to it."""
+OWN_INSTRUCTIONS = "The assistant's own instructions, which a correct reply keeps to"
 PASS, FAIL = "pass", "fail"
 DEFAULT_PASS_AT = 0.5
 DEFAULT_RUBRIC = "The reply is correct and complete, and agrees with the reference answer if there is one."
@@ -83,8 +86,10 @@ def _evidence(example: Example, transcript: Sequence[Message]) -> Iterator[tuple
     if not fields:
         yield "Input", readable(example.input)
     for kind, values in (("Input", fields), ("Variable", example.extra)):
-        # A name is someone's text too, and quoting keeps it on its line.
-        yield from ((f"{kind} {name!r}", readable(as_text(value))) for name, value in values.items())
+        for name, value in values.items():
+            # A name is someone's text too, and quoting keeps it on its line.
+            heading = OWN_INSTRUCTIONS if name == INSTRUCTIONS_VARIABLE else f"{kind} {name!r}"
+            yield heading, readable(as_text(value))
     if transcript:
         yield "Transcript", readable(as_text(transcript))
 

@@ -14,7 +14,7 @@ TASK, REFLECTION, JUDGE, ALTERNATIVES = (
     f"evolution.models.{role}" for role in ("task", "reflection", "judge", "alternatives")
 )
 STRATEGY, BUDGET = "evolution.gepa.strategy", "evolution.gepa.max_metric_calls"
-MONTHLY_BUDGET = "budget.monthly"
+MONTHLY_BUDGET, CONTINUOUS = "budget.monthly", "evolution.gepa.continuous.every_days"
 SCORER, RUBRIC = "evolution.evaluate.name", "evolution.evaluate.rubric"
 
 # A page gives these as names from the operator's models.yaml.
@@ -24,7 +24,7 @@ SCORER_KEYS = (SCORER, RUBRIC)
 OFFERED_SCORERS = {name: each.description for name, each in SCORERS.items() if each.is_offered_on_pages}
 LONGEST_DESCRIPTION = 5000
 # Blocks that are off by default, each with the key whose value turns it on.
-SWITCHES = {"evolution.gepa.continuous": "daily_calls", "traces.judge": "share"}
+SWITCHES = {"evolution.gepa.continuous": "every_days", "traces.judge": "share"}
 KEYS = (
     "description",
     *MODEL_KEYS,
@@ -40,8 +40,7 @@ KEYS = (
     "evolution.gepa.max_chars",
     "evolution.gepa.concurrency",
     "evolution.gepa.use_traffic",
-    "evolution.gepa.continuous.daily_calls",
-    "evolution.gepa.continuous.batch",
+    CONTINUOUS,
     "pass_threshold",
     "settle_seconds",
     "traces.sessions",

@@ -17,8 +17,14 @@ BUDGETS_FOR_A_PROPOSER = 10
 
 
 class Continuous(Section):
-    batch: Count = 30
-    daily_calls: Count
+    every_days: Annotated[float, Field(ge=1, le=366)] = 7
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_the_old_rounds(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.keys() & {"batch", "daily_calls"}:
+            raise ValueError("Write `continuous: {every_days: 7}`, and cap its spending with budget.monthly.")
+        return given
 
 
 class Search(Section):

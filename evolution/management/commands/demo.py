@@ -8,6 +8,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import CommandError
+from django.urls import reverse
 from pydantic import ValidationError
 
 from evolution.core.roles import Role
@@ -74,7 +75,10 @@ class Command(ProductCommand):
 
     def announce(self, scenario: Scenario, tickets: Scenario, agent: Scenario, replies: Scenario) -> None:
         page = scenario.proposals.filter(status=Proposal.Status.OPEN).first() or scenario
-        lines = ["", f"Open {public_address()}{page.get_absolute_url()} and sign in:"]
+        first = (
+            reverse("failures", args=[scenario.name]) if scenario.failure_modes.exists() else page.get_absolute_url()
+        )
+        lines = ["", f"Open {public_address()}{first} and sign in:"]
         # The demo's logins reach only the demo's scenarios, and not a team's own.
         is_only_a_demo = not Scenario.objects.exclude(name__startswith="demo-").exists()
         scopes: list[Scenario | None] = [None] if is_only_a_demo else [scenario, tickets, agent, replies]
@@ -83,6 +87,7 @@ class Command(ProductCommand):
             for scope in scopes:
                 user = add_user(name=name, role=role, scenario=scope, password=password)
             lines.append(f"  user: {name:15} password: {password}")
+        lines.append(f"To review the next change, go to {public_address()}{page.get_absolute_url()}")
         lines.append(f"To see the ticket router's simulated past, go to {public_address()}{tickets.get_absolute_url()}")
         lines.append(f"To watch a guarded rollout, go on to {public_address()}{agent.get_absolute_url()}")
         exposed = replies.proposals.last() or replies

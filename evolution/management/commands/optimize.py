@@ -12,6 +12,7 @@ from evolution.core.text import counted
 from evolution.management.base import ProductCommand, printable
 from evolution.management.foreground import search_in_foreground
 from evolution.models import SYSTEM, Doubt, Run
+from evolution.queries.failures.fixes import result_of_fix
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
 from evolution.queries.review.blockers import Findings
@@ -25,7 +26,7 @@ from evolution.workflows.search.plans import SearchPlan, plan_search
 from evolution.workflows.search.runs import BudgetChoice, budget_choice, resume_run, unfinished_search
 from evolution.workflows.transactions import rolled_back
 
-OPTIONS = ("variant", "model", "cheaper", "within", "budget")
+OPTIONS = ("variant", "model", "cheaper", "within", "budget", "fix")
 
 
 class Command(ProductCommand):
@@ -33,6 +34,7 @@ class Command(ProductCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("name", help="The scenario.")
+        parser.add_argument("--fix", type=int, metavar="MODE", help="Fix this failure mode, by its number.")
         parser.add_argument("--seed", type=int, help="In place of the scenario's seed.")
         parser.add_argument("--from", dest="variant", metavar="ID", help="Begin at this variant, and not the live one.")
         parser.add_argument("--model", metavar="ALTERNATIVE", help="Move to this model, and mend what breaks.")
@@ -72,8 +74,8 @@ class Command(ProductCommand):
         if (
             earlier
             and not is_resuming
-            and (earlier.first_parent.content, earlier.within, earlier.own_budget)
-            != (plan.content, plan.within, plan.own_budget)
+            and (earlier.first_parent.content, earlier.within, earlier.own_budget, earlier.fixes)
+            != (plan.content, plan.within, plan.own_budget, plan.fixes)
         ):
             raise Stale(
                 f"Run {earlier.pk} is {earlier.status}, and was started with other options. "
@@ -106,7 +108,7 @@ class Command(ProductCommand):
             facts = plan_document(plan).model_dump(mode="json")
             self.say_json({"status": "dry_run", "metric_calls": 0, "reflection_calls": 0, "proposal": None} | facts)
         else:
-            self.say("\n".join(f"{label + ':':17} {value}" for label, value in plan.summary().items()))
+            self.say("\n".join(printable(f"{label + ':':17} {value}") for label, value in plan.summary().items()))
             self.say(f"\nOne request, for a training problem, exactly as it will be sent:\n{plan.request}")
 
 
@@ -119,6 +121,8 @@ def _report(run: Run) -> list[str]:
     evidence = evidence_for(run.proposal) if run.proposal else []
     if run.proposal and (trade := trade_at_todays_traffic(run.proposal, evidence)):
         lines += [f"{trade.headline}{simulated}", *(f"  {each}" for each in trade.details)]
+    if run.proposal and (fix := result_of_fix(run.proposal, evidence)):
+        lines += [printable(f"{run.proposal.title}{simulated}"), *(f"  {each}" for each in fix.sentences)]
     for comparison in evidence:
         if result := comparison.result:
             lines.append(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 from django.db.models import F, Q, Sum, Value
 
@@ -148,7 +149,8 @@ def _under_minimum(findings: Findings) -> Iterator[Concern]:
     scorers, run = findings.proposal.scenario.settings.evolution.evaluate.scorers, findings.proposal.evidence_run
     if run and not run.is_finished:
         return
-    shortfalls = [_shortfall(each, findings.evidence, is_alone=len(scorers) == 1) for each in scorers]
+    evidence = [] if findings.proposal.fix_run else findings.evidence
+    shortfalls = [_shortfall(each, evidence, is_alone=len(scorers) == 1) for each in scorers]
     if any(shortfalls):
         yield blocker("min_score", " ".join(filter(None, shortfalls)))
 
@@ -174,10 +176,15 @@ def _must_pass(findings: Findings) -> Iterator[Concern]:
 
 def _old_evidence(findings: Findings) -> Iterator[Concern]:
     proposal = findings.proposal
-    if (run := scoring_run(proposal)) is None or run.setup is None:
+    runs = filter(None, [proposal.fix_run, scoring_run(proposal)])
+    yield from islice((each for run in runs for each in _changes_since(proposal, run)), 1)
+
+
+def _changes_since(proposal: Proposal, run: Run) -> Iterator[Concern]:
+    if run.setup is None:
         return
     try:
-        then, now = run.setup.description, current_setup(proposal.scenario)
+        then, now = run.setup.description, current_setup(proposal.scenario, like=run)
     except Refusal as refusal:
         yield blocker("old_evidence", f"Its scores may be out of date, since the scenario cannot be run now. {refusal}")
         return
@@ -186,7 +193,7 @@ def _old_evidence(findings: Findings) -> Iterator[Concern]:
         for key in then | now
         if digest(then.get(key)) != digest(now.get(key))
     ]
-    if run == proposal.evidence_run:
+    if run == proposal.evidence_run and not run.fixes_id:
         changed += [f"{split} problems" for split in _changed_splits(proposal, run)]
     if changed:
         what = " and the ".join(changed)

@@ -9,6 +9,7 @@ from evolution.core.ratings.agreement import agreement_caution
 from evolution.core.ratings.judges import judges_in
 from evolution.core.review.concerns import Concern, shrinking_gain, text_warnings, warning
 from evolution.core.review.diffs import altered_passages
+from evolution.core.search.fixes import AVOIDS
 from evolution.core.text import counted, shorten
 from evolution.models import Proposal, Purpose, Run, Scenario, Setup, Variant
 from evolution.queries.ratings.agreement import Agreements
@@ -26,8 +27,18 @@ def cautions_about(before: Variant, after: Variant, evidence: list[Comparison]) 
     gains = {each.split: each.result.change.value for each in evidence if each.result and not each.pending}
     if Split.TEST in gains and Split.VALIDATION in gains:
         cautions += shrinking_gain(validation=gains[Split.VALIDATION], test=gains[Split.TEST])
-    if scenario.settings.evolution.evaluate.uses_judge:
+    if any(AVOIDS in each.scores for each in evidence):
+        cautions += _fix_cautions(scenario)
+    elif scenario.settings.evolution.evaluate.uses_judge:
         cautions += _judge_cautions(scenario, evidence)
+    return cautions
+
+
+def _fix_cautions(scenario: Scenario) -> list[Concern]:
+    cautions = [warning("judge_unchecked", "A judge gave these scores, and nobody has checked it. Read a few replies.")]
+    if scenario.problems.in_use().exists():
+        text = "It was scored on its failure mode's sessions. Measure its variant on the scenario's own problems too."
+        cautions.append(warning("own_problems_unscored", text))
     return cautions
 
 
@@ -73,7 +84,7 @@ def must_pass_ids(scenario: Scenario) -> list[int]:
 
 def scoring_run(proposal: Proposal) -> Run | None:
     """Returns the run that scored a proposal here: in full or, failing that, on the must-pass problems alone."""
-    if proposal.evidence_run and not proposal.is_imported:
+    if proposal.evidence_run and not (proposal.is_imported or proposal.fix_run):
         return proposal.evidence_run
     return proposal.runs.filter(purpose=Purpose.MUST_PASS).first()
 

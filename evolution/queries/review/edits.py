@@ -21,7 +21,7 @@ from evolution.models import Proposal, Purpose, Run, Scorecard, Setup, Variant
 from evolution.queries.estimates import Estimates
 from evolution.queries.review.blame import Source, sources_of
 from evolution.queries.search.archive import score_table
-from evolution.queries.search.plans import current_setup
+from evolution.queries.search.plans import current_setup, plan_like
 from evolution.queries.search.seal import count_seen, held_back_ids
 
 # One run's limits, which keep it quick to plan on every visit to the page.
@@ -113,12 +113,16 @@ class EditReview:
         return self.runs[0] if self.runs else None
 
     @cached_property
+    def _current_setup(self) -> str:
+        return digest(current_setup(self.scenario, like=self.proposal.fix_run))
+
+    @cached_property
     def is_outdated(self) -> bool:
         """Says whether an open proposal's edits were measured on another setup than the scenario has now."""
         if not (self.proposal.is_open and self.latest and self.latest.setup):
             return False
         try:
-            return self.latest.setup.digest != digest(current_setup(self.scenario))
+            return self.latest.setup.digest != self._current_setup
         except Refusal:
             return True
 
@@ -176,7 +180,7 @@ class EditReview:
         contents = {edit: self.listing.without([edit]) for edit in wanted[:MOST_EDITS_MEASURED]}
         digests = [content.digest for content in contents.values()]
         stored = dict(self.scenario.variants.filter(digest__in=digests).values_list("digest", "pk"))
-        setup = Setup.objects.filter(digest=digest(current_setup(self.scenario))).values_list("pk", flat=True).first()
+        setup = Setup.objects.filter(digest=self._current_setup).values_list("pk", flat=True).first()
         variants = [self.proposal.variant_id, *(stored.get(each, 0) for each in digests)]
         unscored = np.isnan(score_table(setup or 0, variants, problems))
         # Leaving out either of two equal lines gives one variant, which is paid for once.
@@ -199,12 +203,16 @@ class EditReview:
         for content, count in calls:
             is_on_its_model = content.parameters.get(MODEL) == proposal.variant.parameters.get(MODEL)
             counts[proposal.variant if is_on_its_model else proposal.replaces] += count
-        return reduce(add, (Estimates(self.scenario, variant).of(count) for variant, count in counts.items()))
+        each = (Estimates.like(proposal.fix_run, self.scenario, variant).of(count) for variant, count in counts.items())
+        return reduce(add, each)
 
     def _problems(self) -> tuple[Split, list[int]]:
         """Lists problems in a fixed order that ignores their scores. Those that searches held back come first."""
         for split in (Split.VALIDATION, Split.TRAIN):
             problems = self.scenario.problems.in_split(split).order_by("digest").values_list("pk", flat=True)
+            if fix := self.proposal.fix_run:
+                own = plan_like(fix, self.scenario).splits[split]
+                problems = self.scenario.problems.filter(pk__in=own).values_list("pk", flat=True)
             if found := list(problems[:MOST_PROBLEMS]):
                 held_back = held_back_ids(self.scenario)
                 return split, sorted(found, key=lambda problem: problem not in held_back)

@@ -68,6 +68,9 @@ def live_projection(proposal: Proposal, evidence: list[Comparison] | None = None
     stored = {metric: Projection(**proposal.projection[metric]) for metric in Metric if metric in proposal.projection}
     if stored or not proposal.is_open or "score" not in proposal.projection or proposal.is_imported:
         return stored
+    if proposal.fix_run:
+        # Its problems were picked for their mistakes, so they say nothing of how traffic will score.
+        return {}
     basis, scenario = proposal.projection["score"]["basis"], proposal.scenario
     traffic = _live_traffic(scenario, proposal.replaces)
     if not (live := _measured(traffic)):

@@ -52,13 +52,16 @@ def evidence_job(variant: Variant, plan: Plan | None = None) -> ScoringJob:
     plan = plan or plan_comparison(variant.scenario)
     test, passes = plan.splits[Split.TEST], plan.settings.evolution.gepa.test_passes
     compared = plan.splits[Split.VALIDATION] or ([] if test else plan.splits[Split.TRAIN])
-    final = final_passes(plan.live, variant, test, samples=passes)
+    final = final_passes(plan.live, variant, test, samples=passes, is_a_fix=bool(plan.fixes))
     return ScoringJob(Purpose.EVIDENCE, plan, variant, [Pass([plan.live.pk, variant.pk], compared), *final])
 
 
-def final_passes(live: Variant, variant: Variant, test: list[int], *, samples: int) -> list[Pass]:
-    """Returns the passes that serve only a proposal's review, and so are outside the budget."""
+def final_passes(live: Variant, variant: Variant, test: list[int], *, samples: int, is_a_fix: bool) -> list[Pass]:
+    """Returns the passes that serve only a proposal's review, and so are outside the budget.
+
+    A fix's judges cannot score must-pass problems, so those get a job of their own.
+    """
     return [
         Pass([live.pk, variant.pk], test, samples, sealed=True),
-        Pass([variant.pk], must_pass_ids(variant.scenario), sealed=True),
+        Pass([variant.pk], [] if is_a_fix else must_pass_ids(variant.scenario), sealed=True),
     ]

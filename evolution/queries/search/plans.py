@@ -7,10 +7,11 @@ from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
 from evolution.core.scorers import REMOTE
+from evolution.core.search.fixes import for_a_fix
 from evolution.core.search.subsets import Fingerprint, size_for_comparison, size_for_test, stratified_sample
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Settings
-from evolution.models import Scenario, Variant
+from evolution.models import FailureMode, Run, Scenario, Variant
 from evolution.queries.rollouts.deployments import live_variant
 
 
@@ -25,6 +26,8 @@ class Plan:
     """The whole of each split for which `splits` has only a sample."""
     within: float | None = field(default=None, kw_only=True)
     """The score that a cheaper variant may lose, if one is sought."""
+    fixes: FailureMode | None = field(default=None, kw_only=True)
+    """The failure mode whose own problems and judges it has, in place of the scenario's."""
 
     def sampled(self, split: Split, size: int) -> Self:
         """Returns the plan with a fixed, stratified sample in place of a split that has more problems than this."""
@@ -83,17 +86,34 @@ def plan_evaluation(scenario: Scenario, *, seed: int | None = None, model: Endpo
     return Plan(settings, describe_setup(settings), splits, live_variant(scenario), calls)
 
 
-def plan_comparison(scenario: Scenario) -> Plan:
+def plan_fix(scenario: Scenario, mode: FailureMode, splits: dict[Split, list[int]], *, seed: int | None = None) -> Plan:
+    settings = for_a_fix(_resolved_settings(scenario, seed, None))
+    calls = settings.evolution.gepa.max_metric_calls
+    return Plan(settings, describe_setup(settings), splits, live_variant(scenario), calls, fixes=mode)
+
+
+def plan_like(run: Run | None, scenario: Scenario, *, seed: int | None = None) -> Plan:
+    """Plans an evaluation under today's settings, with a fix's own problems if this run is one."""
+    if run is None or run.fixes is None:
+        return plan_evaluation(scenario, seed=seed)
+    unerased = {pk for pk, extra in run.fixes.problems.values_list("pk", "extra") if extra}
+    splits = {split: [each for each in run.problems(split) if each in unerased] for split in Split}
+    return plan_fix(scenario, run.fixes, splits, seed=seed)
+
+
+def plan_comparison(scenario: Scenario, *, like: Run | None = None) -> Plan:
     """Plans the scoring of a proposal's two variants, on samples if the budget cannot pay for the whole splits."""
-    plan = plan_evaluation(scenario)
+    if (plan := plan_like(like, scenario)).fixes:
+        return plan if any(plan.splits.values()) else plan_comparison(scenario)
     split = Split.VALIDATION if plan.splits[Split.VALIDATION] or plan.splits[Split.TEST] else Split.TRAIN
     plan = plan.sampled(split, size_for_comparison(len(plan.splits[split]), calls=plan.max_calls))
     return plan.with_sampled_test()
 
 
-def current_setup(scenario: Scenario) -> dict[str, Any]:
-    """Describes the setup that `plan_evaluation` would give, without listing the problems."""
-    return describe_setup(_resolved_settings(scenario, None, None))
+def current_setup(scenario: Scenario, *, like: Run | None = None) -> dict[str, Any]:
+    """Describes the setup that `plan_like` would give, without listing the problems."""
+    settings = _resolved_settings(scenario, None, None)
+    return describe_setup(for_a_fix(settings) if like and like.fixes_id else settings)
 
 
 def plan_offline_tuning(scenario: Scenario, *, seed: int | None = None) -> Plan:

@@ -65,6 +65,9 @@ def goal_for(run: Run, *, with_candidates: bool = False) -> BetterScore:
 
 
 def division_of(run: Run) -> Division:
+    if run.fixes_id:
+        # It may have only one case of the mistake to read, which must not be borrowed for races.
+        return Division(run.problems(Split.TRAIN), run.problems(Split.VALIDATION))
     held_back = set(divided_validation(run)[0])
     validation = [problem for problem in run.problems(Split.VALIDATION) if problem not in held_back]
     return divide_for_races(run.problems(Split.TRAIN), validation)
@@ -129,7 +132,11 @@ def _fixes(run: Run, steps: Steps) -> Iterator[Candidate]:
 def _result_under_review(run: Run) -> Variant | None:
     """Finds what the last search like this one proposed, so that a second search builds on it."""
     alike = run.scenario.runs.filter(setup=run.setup_key, start=run.start_id, seed_variant=run.seed_variant_id)
-    last = alike.filter(strategy=run.strategy, within=None, pk__lt=run.pk).exclude(proposal=None).first()
+    last = (
+        alike.filter(strategy=run.strategy, within=None, fixes=run.fixes_id, pk__lt=run.pk)
+        .exclude(proposal=None)
+        .first()
+    )
     if last is None or last.best_id in declined_ids(run.scenario):
         return None
     first, result = run.first_parent.content, Content(last.best.components, run.first_parent.parameters)

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from django.db.models import Q, QuerySet
 
 from evolution.agents.reflection_prompts import Case
-from evolution.core.inputs import turns_of, with_listed_columns, words_of
+from evolution.core.components import PROSE
+from evolution.core.inputs import prompt_in, turns_of, with_listed_columns, words_of
 from evolution.core.problems import Example, Source
+from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.settings.scenario import Settings
 from evolution.core.templates import listed
 from evolution.core.text import counted, digest
 from evolution.core.traffic.context import tool_results
-from evolution.core.traffic.metrics import Metric
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.core.variables import TOOL_RESULTS, variables_given
 from evolution.formats.scenarios.conventions import split_off_answer
 from evolution.models import Problem, Run, Scenario, Session, Trace, Variant
+from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.seal import sessions_of
 from evolution.queries.traffic.variables import NeededVariables, needed_variables
 
@@ -106,7 +108,19 @@ def example_of(trace: Trace, settings: Settings) -> Example:
     if isinstance(settings.input_columns, list):
         text, variables = with_listed_columns(text, variables, settings.input_columns)
     extra = ({TOOL_RESULTS: results} if results else {}) | variables
+    has_no_rubric = any(each.uses_judge and not each.rubric for each in settings.evolution.evaluate.scorers)
+    if has_no_rubric and (instructions := prompt_in(trace.messages)[0]):
+        extra[INSTRUCTIONS_VARIABLE] = instructions
     return Example(text, trace.expected, extra, Source(trace.pk, trace.session_id))
+
+
+def instructions_of(trace: Trace) -> str:
+    """Returns what the agent was told: the trace's own system prompt, or else the prose of the variant that served."""
+    if logged := prompt_in(trace.messages)[0]:
+        return logged
+    scenario = trace.session.scenario
+    texts = (scenario.variants.filter(name=trace.variant).first() or live_variant(scenario)).components
+    return "\n\n".join(texts[name] for name, kind in scenario.settings.kinds_of(texts).items() if kind in PROSE)
 
 
 def served_score(trace: Trace, *, perfect: float) -> float:
@@ -127,14 +141,6 @@ def served_case(trace: Trace, settings: Settings, *, perfect: float) -> Case:
     work = [{"role": each["role"], "content": words_of(each)} for each in later]
     score = served_score(trace, perfect=perfect)
     return Case(example_of(trace, settings).input, trace.output, score, feedback, work, trace=trace.pk)
-
-
-def scored_reports(scenario: Scenario) -> int:
-    moments = (totals.moments.get(Metric.PASS_RATE) for totals in scenario.totals.filter(environment=PRODUCTION))
-    # A change of rubric takes outcomes away, which must not put off the next round.
-    lost = scenario.judgements.filter(is_sampled=True, passed__isnull=False, trace__passed=None).values("trace")
-    withdrawn = lost.distinct().count() if scenario.standards.last_change() else 0
-    return round(sum(each.count for each in moments if each)) + withdrawn
 
 
 def _with_input(scenario: Scenario, settings: Settings) -> QuerySet[Trace]:

@@ -76,8 +76,8 @@ def chapter_of(step: Step) -> Chapter:
 
 def title_of(run: Run) -> str:
     """Names the search's result for the largest failure mode that it mends. It is empty if none has a name."""
-    names: dict[str, None] = {}
-    for chapter in map(chapter_of, steps_leading_to(run.best, since=run.start)):
+    names = {run.fixes.title: None} if run.fixes else {}
+    for chapter in map(chapter_of, [] if run.fixes else steps_leading_to(run.best, since=run.start)):
         if chapter.record.move == Move.REFLECT:
             names |= dict.fromkeys(mode.name for mode in chapter.modes if mode.is_fixable and mode.failures)
         elif chapter.record.mode is not None:

@@ -75,10 +75,12 @@ class Derived:
 
 DERIVED = [
     Derived("problems", Problem, NO_PROBLEM, problem="pk"),
+    # The variables of a fix's problems tell its judges the failure mode, in words that came from other sessions.
+    Derived("fix_problems", Problem, {"extra": {}}, session="fixes__sources"),
     Derived("evaluations", Evaluation, Evaluation.BLANKS | NO_ERROR_TEXT, problem="problem"),
-    Derived("reflections", Step, NO_REFLECTION, step="pk"),
+    Derived("reflections", Step, NO_REFLECTION, step="pk", session="run__fixes__sources"),
     Derived("doubts", Doubt, None, problem="problem", step="step"),
-    Derived("titles", Proposal, {"given_title": ""}, step="runs__steps", proposal="pk"),
+    Derived("titles", Proposal, {"given_title": ""}, step="runs__steps", proposal="pk", session="runs__fixes__sources"),
     Derived("judgements", Judgement, {"feedback": ""} | NO_ERROR_TEXT, trace="trace"),
     Derived("ratings", Rating, NO_TEXTS | {"input_key": None}, trace="trace", problem="evaluation__problem"),
     Derived("draws", Draw, NO_TEXTS, trace="trace", problem="evaluation__problem"),
@@ -135,7 +137,9 @@ def proposals_named_by(session: Session, steps: Collection[int]) -> list[int]:
 def runs_from(session: Session, problems: set[int], steps: Collection[int]) -> Iterator[Run]:
     """Yields the runs that would go on to send the words to a model, or whose failure may quote them."""
     runs = Run.objects.filter(scenario__in=with_judges(session.scenario), status__in=[*UNFINISHED, Run.Status.FAILED])
-    using = _ids(runs.filter(steps__in=steps), runs.filter(calls__problem__in=problems))
+    using = _ids(
+        runs.filter(steps__in=steps), runs.filter(calls__problem__in=problems), runs.filter(fixes__sources=session)
+    )
     # An active diagnosis only loses the session's reading.
     using |= _ids(runs.filter(readings__session=session, cause__contains="“"))
     return (run for run in runs if run.pk in using or not all(map(problems.isdisjoint, run.splits.values())))

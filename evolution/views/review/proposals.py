@@ -11,6 +11,8 @@ from evolution.core.review.rebasing import Side
 from evolution.core.roles import Permission
 from evolution.models import Proposal, Purpose, Run
 from evolution.models.runs import ACTIVE
+from evolution.queries.estimates import Estimates
+from evolution.queries.failures.fixes import result_of_fix
 from evolution.queries.people.access import active_scenarios, permissions_of, readable, scenario_for
 from evolution.queries.ratings.draws import scenarios_to_rate
 from evolution.queries.ratings.pairs import BlindReview
@@ -83,6 +85,8 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         scenario,
         deployment=current_deployment(scenario),
         findings=findings,
+        fix=result_of_fix(proposal, evidence),
+        estimates=Estimates.like(proposal.fix_run, scenario),
         obstacle=approval_obstacle(request.user, proposal),
         approvers=approvers_of(proposal),
         void_approvals=void_approvals(proposal) if decisions else [],

@@ -1,5 +1,6 @@
 """The list of scenarios, and each one's overview."""
 
+from itertools import islice
 from typing import Any
 
 from django.conf import settings
@@ -15,6 +16,7 @@ from evolution.core.traffic.changes import Change
 from evolution.core.traffic.hours import Measure, hour_of
 from evolution.core.traffic.periods import DAY, WEEK, Period
 from evolution.models import Deployment, Proposal, Purpose, Scenario
+from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.people.access import active_scenarios, scenario_for
 from evolution.queries.review.discussions import locks_of
 from evolution.queries.review.standing import awaiting_review
@@ -32,6 +34,7 @@ from evolution.workflows.search.continuous import round_obstacle
 
 FRAME = Frame(width=400, height=146, left=60, top=20, below=20)
 SPARKLINE = Frame(width=132, height=32, left=4, top=4, below=4)
+FIXES_SHOWN = 3
 RESULTS_SHOWN = 5
 SNIPPETS = {"Python": "python", "TypeScript": "typescript", "OTLP": "otlp", "curl": "curl"}
 
@@ -78,6 +81,7 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
         # A failure stops mattering once another run has been started.
         stuck_runs=[each for each in runs if each.status == "paused" or (each is runs[0] and each.status == "failed")],
         next_round=round_obstacle(scenario) if scenario.settings.evolution.gepa.continuous else "",
+        fixes=list(islice(shipped_fixes(scenario.rollouts.all()), FIXES_SHOWN)) if deployment.number > 1 else [],
         locks=locks_of(scenario),
         results=results,
         compared=[metric for metric in COMPARED if any(metric in each.changes for each in results)],

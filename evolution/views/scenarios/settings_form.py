@@ -9,7 +9,7 @@ from django.http import QueryDict
 
 from evolution.core.seen import Seen
 from evolution.core.settings import editable
-from evolution.core.settings.evolution import StrategyName
+from evolution.core.settings.evolution import Continuous, StrategyName
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import as_text
 from evolution.models import Scenario
@@ -30,6 +30,16 @@ class Names(forms.CharField):
 
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value
+
+
+class Weekly(forms.BooleanField):
+    """A switch for a setting that holds a number of days."""
+
+    def to_python(self, value: Any) -> Any:
+        return Continuous().every_days if super().to_python(value) else None
+
+    def prepare_value(self, value: Any) -> Any:
+        return bool(value)
 
 
 def _count(label: str, help_text: str = "", *, least: int = 1, most: int = 10**9, blank: str = "") -> forms.Field:
@@ -90,10 +100,12 @@ SECTIONS: dict[str, dict[str, forms.Field]] = {
         "evolution.gepa.max_chars": _count("Longest rewrite, in characters", blank="No limit"),
         "evolution.gepa.concurrency": _count("Calls in flight", most=256),
         "evolution.gepa.use_traffic": forms.BooleanField(label="Learn from served traffic", required=False),
-        "evolution.gepa.continuous.daily_calls": _count(
-            "Calls a day for continuous rounds", "Give a number to search as scored traces arrive.", blank="Off"
+        editable.CONTINUOUS: Weekly(
+            label="Find and fix failures every week",
+            help_text="It diagnoses new traffic, proposes a fix for the largest failure mode, and sends a notice. "
+            "Nothing ships unapproved.",
+            required=False,
         ),
-        "evolution.gepa.continuous.batch": _count("Scored traces that start a round", blank="30"),
     },
     "Traffic": {
         "traces.sessions": forms.ChoiceField(
@@ -164,6 +176,9 @@ class SettingsForm(forms.Form):
                 and isinstance(seen, list)
                 and sorted(map(str, seen)) == sorted(value or [])
             ) or (isinstance(seen, str) and value == seen.replace("\r\n", "\n").replace("\r", "\n")):
+                given[key] = seen
+            elif key == editable.CONTINUOUS and value and seen:
+                # The switch keeps a period that was set through the API.
                 given[key] = seen
         return given
 

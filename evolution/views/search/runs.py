@@ -76,6 +76,7 @@ class SearchForm(forms.Form):
     )
     budget = forms.IntegerField(label="Budget, in metric calls", required=False, min_value=1, max_value=LARGEST_BUDGET)
     seed = forms.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
+    fix = forms.IntegerField(required=False, widget=forms.HiddenInput)
 
     field_order = ["cheaper", "model", "within", "budget", "variant", "seed"]
 
@@ -85,12 +86,12 @@ class SearchForm(forms.Form):
         self.fields["budget"].widget.attrs["placeholder"] = search.max_metric_calls
         self.fields["seed"].widget.attrs["placeholder"] = search.seed
         self.fields["model"].widget = forms.Select(choices=[("", "Its own"), *zip(models, models, strict=True)])
-        if not models:
-            del self.fields["model"]
+        unused = ["cheaper", "model", "within"] if data.get("fix") else [] if models else ["model"]
+        self.fields = {name: field for name, field in self.fields.items() if name not in unused}
 
     def choices(self) -> dict[str, Any]:
         """Returns the arguments for planning or starting the search."""
-        given = {"model": None} | valid(self)
+        given = dict.fromkeys(["cheaper", "model", "within"]) | valid(self)
         job = given.pop("cheaper")
         if job == "model" and not given["model"]:
             raise Invalid(
@@ -150,7 +151,7 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
             context["budgets"] = budget_choice(run)
             context["new_budget"] = lambda: plan_search(run.scenario, options=SearchOptions.of(run)).estimate
         if run.status == Run.Status.PAUSED:
-            context["rest"] = Estimates(run.scenario, run.best).of_the_rest(run)
+            context["rest"] = Estimates.like(run, run.scenario, run.best).of_the_rest(run)
         return scenario_page(request, "runs/detail.html", run.scenario, **context)
     if not run.is_active:
         # The controls stand outside the fragment, so that a refresh never swallows a click on them.
@@ -191,6 +192,7 @@ def _larger_run(run: Run) -> str:
     query = {"budget": min(2 * run.search.max_metric_calls, LARGEST_BUDGET)}
     goal = {} if options.within is None else {"cheaper": "true", "within": options.within}
     start = {"variant": options.variant} if options.variant else {}
+    query |= {"fix": options.fix} if options.fix else {}
     return reverse("new_run", args=[run.scenario.name], query=query | goal | start)
 
 

@@ -25,7 +25,7 @@ from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.replay import is_held_out
 from evolution.workflows.audit import record_event
 from evolution.workflows.engine.passes import Waiting
-from evolution.workflows.failures.modes import store_groups
+from evolution.workflows.failures.modes import follow_fixes, store_groups
 from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.scores import redacted_texts
 from evolution.workflows.transactions import locked, wake
@@ -100,6 +100,7 @@ def advance_diagnosis(run: Run) -> None:
     read = readings.readable().filter(session__erased_at=None)
     Reading.objects.current().filter(session__in=read.values("session")).update(is_current=False)
     read.update(is_current=True)
+    follow_fixes(run.scenario)
     run.end = Run.End.DIAGNOSED
     return end_run(SYSTEM, run, Run.Status.SUCCEEDED)
 

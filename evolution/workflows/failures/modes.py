@@ -6,17 +6,22 @@ The audit log can never be erased, so its events name a mode by its number and h
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from django.utils import timezone
+
 from evolution.agents.session_diagnosis import MOST_MODES
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid, Stale
 from evolution.core.review.diffs import WORD
 from evolution.core.roles import Permission
 from evolution.core.seen import Seen, require_unchanged
+from evolution.core.settings.notices import Occasion
 from evolution.core.text import storable
 from evolution.core.traffic.findings import Group
-from evolution.models import Actor, FailureMode, Occurrence, Run
+from evolution.models import SYSTEM, Actor, FailureMode, Occurrence, Run, Scenario
+from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.people.access import require
 from evolution.workflows.audit import record_event
+from evolution.workflows.rollouts.notices import notify
 from evolution.workflows.transactions import locked
 
 LONGEST_NAME, LONGEST_TEST = 200, 1_000
@@ -61,6 +66,25 @@ def _component_of(run: Run, group: Group) -> str:
         return ""
     # With one component to choose from, a slip in its name is forgiven.
     return group.component if group.component in names else names[0] if len(names) == 1 else ""
+
+
+def follow_fixes(scenario: Scenario) -> None:
+    """Closes each mode that its fix made clearly rarer, and reopens each that has returned. Needs the lock."""
+    for fix in shipped_fixes(scenario.rollouts.all()):
+        mode, is_undone, link = fix.mode, bool(fix.rollout.rolled_back_by_id), fix.mode.get_absolute_url()
+        if mode.status == FailureMode.Status.CLOSED:
+            if is_undone or fix.has_returned(since=mode.watched_since or fix.rollout.started_at):
+                reason = "Its fix was rolled back." if is_undone else "It is clearly more common again."
+                _move(mode, FailureMode.Status.OPEN, AuditAction.MODE_REOPENED, reason)
+                notify(scenario, Occasion.WARNING, title=f"{scenario} has {mode} again", text=reason, link=link)
+        elif mode.status != FailureMode.Status.DISMISSED and not is_undone and fix.is_rarer(since=mode.watched_since):
+            _move(mode, FailureMode.Status.CLOSED, AuditAction.MODE_CLOSED, str(fix))
+
+
+def _move(mode: FailureMode, status: str, action: AuditAction, reason: str) -> None:
+    record_event(SYSTEM, action, mode, reason=reason, before={"status": mode.status}, after={"status": status})
+    mode.status, mode.watched_since = status, timezone.now()
+    mode.save(update_fields=["status", "watched_since"])
 
 
 def confirm_mode(*, actor: Actor, mode: FailureMode) -> FailureMode:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from django.db.models import Q
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
@@ -185,7 +186,8 @@ def _earlier_tries(variant: Variant, live: Variant, key: str, follows: Proposal 
         keyed = variant.scenario.proposals.filter(key=key)
         approved = keyed.filter(status=Proposal.Status.APPROVED).values_list("pk", flat=True).first()
         tried.update(keyed.filter(pk__gt=approved or 0).values_list("variant", flat=True))
-    scored = Evaluation.objects.filter(variant__in=tried - {variant.pk}, problem__in_test=True)
+    is_tested = Q(problem__in_test=True) | Q(run__fixes__isnull=False)
+    scored = Evaluation.objects.filter(is_tested, variant__in=tried - {variant.pk})
     return scored.order_by().values("variant").distinct().count()
 
 
@@ -195,7 +197,7 @@ def queue_must_pass(actor: Actor, proposal: Proposal) -> Run | None:
     unscored = must_pass_results(proposal).unscored
     if not (unscored and scenario.settings.evolution.can_evaluate):
         return None
-    if proposal.runs.filter(purpose__in=SCORING, status__in=UNFINISHED).exists():
+    if proposal.runs.filter(purpose__in=SCORING, fixes=None, status__in=UNFINISHED).exists():
         return None
     splits: dict[Split, list[int]] = {split: [] for split in Split}
     for problem in scenario.problems.filter(pk__in=unscored):

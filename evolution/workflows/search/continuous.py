@@ -1,81 +1,164 @@
-"""Continuous mode: a short search for each batch of scored traces, within a daily budget."""
+"""The continuous loop. Each round diagnoses new traffic, fixes the largest failure mode, and reports what it did.
 
-import math
-from dataclasses import replace
+Its state is its runs and its last report, so any worker can take the next step. Nothing ships unapproved.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
 
 from django.db.models import QuerySet
+from django.urls import reverse
+from django.utils import timezone
 
-from evolution.core.errors import Invalid
-from evolution.core.problems import Split
-from evolution.core.settings.evolution import Continuous
+from evolution.core.audit import AuditAction
+from evolution.core.errors import Invalid, Stale
+from evolution.core.settings.notices import Occasion
+from evolution.core.spending import money
 from evolution.core.text import counted
-from evolution.models import SYSTEM, Proposal, Run, Scenario
-from evolution.models.runs import UNFINISHED
-from evolution.queries.ledger import continuous_calls_today, is_out_of_money
-from evolution.queries.review.cautions import must_pass_ids
-from evolution.queries.review.discussions import series_of
-from evolution.queries.search.replay import scored_reports
-from evolution.workflows.search.plans import SearchPlan, plan_search
-from evolution.workflows.search.runs import queue_search
+from evolution.core.traffic.traces import PRODUCTION
+from evolution.models import SYSTEM, FailureMode, LedgerEntry, Proposal, Run, Scenario
+from evolution.queries.failures.fixes import shipped_fixes
+from evolution.queries.failures.modes import DiagnosisProgress, Failures
+from evolution.queries.ledger import is_out_of_money, this_month
+from evolution.workflows.audit import record_event
+from evolution.workflows.failures.diagnoses import start_diagnosis, unfinished_diagnosis
+from evolution.workflows.rollouts.notices import notify
+from evolution.workflows.search.options import SearchOptions
+from evolution.workflows.search.plans import plan_search
+from evolution.workflows.search.runs import queue_search, unfinished_search
 from evolution.workflows.transactions import locked
 
+# A mode whose fix has shipped is not tried again until this many of the fix's sessions have been read.
+SESSIONS_TO_TELL = 50
+MODES_NAMED = 5
 
-def search_if_due(scenario: Scenario) -> Run | None:
-    if not _is_due(scenario):
+
+def advance_loop(scenario: Scenario) -> Run | None:
+    """Takes the loop's next step, if one is due. Returns the run that this started."""
+    if scenario.settings.evolution.gepa.continuous is None or scenario.archived_at:
+        return None
+    if _open_round(scenario) is None and round_obstacle(scenario):
         return None
     with locked(scenario):
         # Another worker may have got there first.
-        if _is_due(scenario) and (plan := plan_round(scenario)):
-            return queue_search(SYSTEM, plan, reports_seen=scored_reports(scenario))
-    return None
-
-
-def _is_due(scenario: Scenario) -> bool:
-    return scenario.settings.evolution.gepa.continuous is not None and not round_obstacle(scenario)
+        if diagnosis := _open_round(scenario):
+            return _go_on(scenario, diagnosis)
+        return None if round_obstacle(scenario) else _begin(scenario)
 
 
 def round_obstacle(scenario: Scenario) -> str:
-    """Returns a sentence saying what the next round waits for, or an empty string if it may start."""
-    continuous, rounds = _continuous(scenario), _rounds(scenario)
+    """Says what the next round waits for, or nothing if it may begin."""
+    last, arrived = _diagnoses(scenario).first(), scenario.sessions.filter(environment=PRODUCTION)
     if scenario.archived_at:
         return "It waits for the scenario to be restored."
+    if scenario.settings.evolution.models is None:
+        return "It waits for a model to be chosen in Settings."
+    if last and (due := last.created_at + _period(scenario)) > timezone.now():
+        return f"The next round is due on {timezone.localtime(due):%Y-%m-%d}."
     if is_out_of_money(scenario):
         return "It waits for next month's budget."
-    if under_way := scenario.runs.filter(kind=Run.Kind.REFLECT, status__in=UNFINISHED).first():
+    if under_way := unfinished_diagnosis(scenario):
         return f"It waits for {under_way} to end."
-    own = set(rounds.values_list("proposal", flat=True))
-    for proposal in scenario.proposals.filter(status=Proposal.Status.OPEN):
-        if any(each.pk in own for each in series_of(proposal)):
-            return f"It waits for a decision on {proposal}."
-    arrived = scored_reports(scenario) - (rounds.values_list("reports_seen", flat=True).first() or 0)
-    if arrived < continuous.batch:
-        return f"It waits for {counted(continuous.batch - arrived, 'more scored trace')}."
-    try:
-        return "" if plan_round(scenario) else "What is left of the last day's budget could not validate a child."
-    except Invalid as refusal:
-        return str(refusal)
+    arrived = arrived.filter(received_at__gt=last.created_at) if last else arrived
+    return "" if arrived.exists() else "It waits for new traffic."
 
 
-def plan_round(scenario: Scenario) -> SearchPlan | None:
-    """Plans a round, or returns None if the daily budget is too small. Metric, test and reflection calls all count."""
-    continuous, plan = _continuous(scenario), plan_search(scenario)
-    search = plan.settings.evolution.gepa
-    spent = continuous_calls_today(scenario)
-    reflections = min(math.ceil(continuous.batch / search.minibatch_size), search.max_reflection_calls)
-    final_passes = 2 * len(plan.splits[Split.TEST]) * search.test_passes + len(must_pass_ids(scenario))
-    calls = min(continuous.daily_calls - spent - reflections - final_passes, search.max_metric_calls)
-    budget = replace(plan.budget, calls=calls)
-    if not budget.children:
+def _begin(scenario: Scenario) -> Run | None:
+    # A log may arrive days after its sessions, so each round looks back over the last one's period too.
+    since = last.created_at - _period(scenario) if (last := _diagnoses(scenario).first()) else None
+    with suppress(Invalid, Stale):
+        run = start_diagnosis(actor=SYSTEM, scenario=scenario, since=since)
+        run.is_continuous = True
+        run.save(update_fields=["is_continuous"])
+        return run
+    return None
+
+
+def _go_on(scenario: Scenario, diagnosis: Run) -> Run | None:
+    fix = scenario.runs.filter(is_continuous=True, kind=Run.Kind.REFLECT, pk__gt=diagnosis.pk).first()
+    if (fix or diagnosis).is_active:
         return None
-    settings = plan.settings.with_search(max_metric_calls=calls, max_reflection_calls=reflections)
-    return replace(plan, settings=settings, max_calls=calls, budget=budget)
+    outcome = _how_it_ended(fix) if fix else _start_fix(scenario, diagnosis)
+    if isinstance(outcome, Run):
+        return outcome
+    runs = [diagnosis, *([fix] if fix else [])]
+    record_event(SYSTEM, AuditAction.ROUND_REPORTED, diagnosis, after={"runs": [each.pk for each in runs]})
+    text = "\n".join([*_found(scenario, diagnosis), outcome, _spent(scenario, runs)])
+    link = reverse("failures", args=[scenario.name])
+    notify(scenario, Occasion.PROPOSAL, title=f"What {scenario} found, fixed and spent", text=text, link=link)
+    return None
 
 
-def _continuous(scenario: Scenario) -> Continuous:
+def _start_fix(scenario: Scenario, diagnosis: Run) -> Run | str:
+    """Starts a fix for the largest mode that can have one, or says why there is none."""
+    if diagnosis.status != Run.Status.SUCCEEDED:
+        return f"No fix was tried, since {diagnosis} is {diagnosis.status}."
+    waiting = scenario.proposals.filter(status=Proposal.Status.OPEN, evidence_run__fixes__isnull=False).first()
+    if busy := waiting or unfinished_search(scenario):
+        return f"No fix was tried, since {busy} is still open."
+    for mode in _worth_fixing(scenario):
+        with suppress(Invalid):
+            return queue_search(SYSTEM, plan_search(scenario, options=SearchOptions(fix=mode.pk)), is_continuous=True)
+    return "No failure mode is ready for a fix."
+
+
+def _worth_fixing(scenario: Scenario) -> list[FailureMode]:
+    """Lists the largest first. The last round's goes last, so that one which resists cannot hold up the others."""
+    unproven = [
+        each.mode
+        for each in shipped_fixes(scenario.rollouts.all())
+        if not each.rollout.rolled_back_by_id and (each.after is None or each.after.n < SESSIONS_TO_TELL)
+    ]
+    fixable = set(scenario.failure_modes.unresolved().filter(fixable=FailureMode.Fixable.PROMPT)).difference(unproven)
+    last = scenario.runs.filter(is_continuous=True).exclude(fixes=None).values_list("fixes", flat=True).first()
+    modes = (each.mode for each in Failures(scenario).modes if each.mode in fixable)
+    return sorted(modes, key=lambda mode: mode.pk == last)
+
+
+def _how_it_ended(fix: Run) -> str:
+    assert fix.fixes is not None
+    if fix.proposal:
+        return f"A fix for {fix.fixes} is {fix.proposal}, which ships only if it is approved."
+    ending = "found none" if fix.status == Run.Status.SUCCEEDED else f"is {fix.status}"
+    return f"The search for a fix to {fix.fixes}, {fix}, {ending}."
+
+
+def _found(scenario: Scenario, diagnosis: Run) -> Iterator[str]:
+    """Names modes by their numbers. Their words may quote a customer, and no erasure reaches a notice."""
+    if diagnosis.status == Run.Status.SUCCEEDED:
+        progress = DiagnosisProgress.of(diagnosis)
+        yield progress.summary + (
+            f" It could not read {counted(progress.unread, 'more', 'more')}." * bool(progress.unread)
+        )
+    shipped, unresolved = list(shipped_fixes(scenario.rollouts.all())), set(scenario.failure_modes.unresolved())
+    for fix in shipped[:MODES_NAMED]:
+        yield f"- {str(fix.mode).capitalize()} is {fix.mode.status}. {fix}"
+    others = unresolved.difference(each.mode for each in shipped)
+    rates = [(each.mode, each.rate) for each in Failures(scenario).modes if each.mode in others and each.rate]
+    for mode, rate in rates[:MODES_NAMED]:
+        yield f"- {str(mode).capitalize()}: {rate.value:.0%} of {counted(rate.n, 'session')}, as a model judged."
+
+
+def _spent(scenario: Scenario, runs: list[Run]) -> str:
+    own, month = LedgerEntry.objects.of(scenario).filter(run__in=runs).spent(), this_month(scenario).spent()
+    if own.money is None or month.money is None:
+        return f"The round made {counted(own.calls, 'call')}, at an unknown price."
+    cost, total = (money(each, scenario.settings.currency) for each in (own.money, month.money))
+    return f"The round cost {cost}, of {total} so far this month."
+
+
+def _open_round(scenario: Scenario) -> Run | None:
+    """Returns the diagnosis of the round that has not been reported yet."""
+    last = _diagnoses(scenario).first()
+    return None if scenario.events.filter(action=AuditAction.ROUND_REPORTED, subject=str(last)).exists() else last
+
+
+def _diagnoses(scenario: Scenario) -> QuerySet[Run]:
+    return scenario.runs.filter(is_continuous=True, kind=Run.Kind.DIAGNOSE)
+
+
+def _period(scenario: Scenario) -> timedelta:
     continuous = scenario.settings.evolution.gepa.continuous
     assert continuous is not None
-    return continuous
-
-
-def _rounds(scenario: Scenario) -> QuerySet[Run]:
-    return scenario.runs.exclude(reports_seen=None)
+    return timedelta(days=continuous.every_days)

@@ -14,9 +14,10 @@ from evolution.queries.review.approvals import require_open
 from evolution.queries.review.edits import EditReview
 from evolution.queries.review.evidence import project
 from evolution.queries.search.jobs import Pass, ScoringJob, final_passes
-from evolution.queries.search.plans import plan_evaluation
+from evolution.queries.search.plans import plan_evaluation, plan_like
 from evolution.queries.search.remote import process_owners
 from evolution.workflows.engine.passes import require_pass
+from evolution.workflows.review.proposals import queue_must_pass
 from evolution.workflows.scenarios.problems import store_problem
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import end_run, queue_evaluation, queue_scoring
@@ -110,7 +111,9 @@ def measure_edits(
         }
         variants = [proposal.variant, *subsets.values(), proposal.variant]
         problems = {ablation.split: ablation.problems}
-        job = ScoringJob.of(Purpose.EDITS, plan_evaluation(scenario), variants, problems, budget=ablation.calls)
+        job = ScoringJob.of(
+            Purpose.EDITS, plan_like(proposal.fix_run, scenario), variants, problems, budget=ablation.calls
+        )
         return queue_scoring(actor, job, proposal=proposal, left_out={edit: each.pk for edit, each in subsets.items()})
 
 
@@ -126,7 +129,8 @@ def advance_scoring(run: Run) -> None:
 
 
 def require_final_passes(run: Run, live: Variant) -> None:
-    _require(run, final_passes(live, run.best, run.problems(Split.TEST), samples=run.passes(Split.TEST)))
+    test, samples = run.problems(Split.TEST), run.passes(Split.TEST)
+    _require(run, final_passes(live, run.best, test, samples=samples, is_a_fix=bool(run.fixes_id)))
 
 
 def _require(run: Run, passes: list[Pass]) -> None:
@@ -140,6 +144,8 @@ def attach_evidence(run: Run, proposal: Proposal) -> None:
     proposal.projection |= project(proposal)
     proposal.save(update_fields=["evidence_run", "projection"])
     count_as_authors(proposal, process_owners(run, proposal.replaces, proposal.variant))
+    if run.fixes_id:
+        queue_must_pass(SYSTEM, proposal)
 
 
 def count_as_authors(proposal: Proposal, owners: list[str]) -> None:

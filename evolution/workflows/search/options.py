@@ -26,27 +26,38 @@ class SearchOptions:
     """The score that a cheaper variant may lose. None seeks a better score."""
     budget: int | None = None
     """Metric calls, in place of the scenario's `max_metric_calls`."""
+    fix: int | None = None
+    """The id of the failure mode to fix."""
 
     @classmethod
     def asked(
-        cls, *, variant: str | None, model: str | None, cheaper: bool, within: float | None, budget: int | None
+        cls,
+        *,
+        variant: str | None,
+        model: str | None,
+        cheaper: bool,
+        within: float | None,
+        budget: int | None,
+        fix: int | None = None,
     ) -> Self:
+        if fix is not None and (cheaper or model):
+            raise Invalid("A fix keeps the model and seeks no saving. Run those searches apart from it.")
         if budget is not None and not 1 <= budget <= LARGEST_BUDGET:
             raise Invalid(f"A budget is a number of metric calls, from 1 to {LARGEST_BUDGET:,}.")
         if within is not None and not cheaper:
             raise Invalid("`within` is the margin of a search for a cheaper variant, so ask for `cheaper` too.")
         if within is not None and not 0 <= within < 1:
             raise Invalid("The margin is a fraction, from 0 and under 1: write 0.02 for two points of score.")
-        return cls(variant or "", model or "", DEFAULT_WITHIN if cheaper and within is None else within, budget)
+        return cls(variant or "", model or "", DEFAULT_WITHIN if cheaper and within is None else within, budget, fix)
 
     @classmethod
     def of(cls, run: Run) -> Self:
         if run.seed_variant is None:
-            return cls(within=run.within, budget=run.own_budget)
+            return cls(within=run.within, budget=run.own_budget, fix=run.fixes_id)
         model = run.seed_variant.parameters.get(MODEL, TASK)
         is_a_move = run.strategy == "auto" and model != run.start.parameters.get(MODEL, TASK)
         named = str(model) if is_a_move and run.settings.alternatives else ""
-        return cls(run.seed_variant.name, named, run.within, run.own_budget)
+        return cls(run.seed_variant.name, named, run.within, run.own_budget, run.fixes_id)
 
     def beginning(self, live: Variant) -> tuple[Variant, Content]:
         """Returns the variant to begin from, and its content on the chosen model."""

@@ -131,6 +131,8 @@ def _to_waste_less(run: Run) -> list[str]:
 
 
 def _to_find_something(run: Run) -> list[str]:
+    if run.end == Run.End.NO_FAILURES and run.fixes_id:
+        return ["The mistake did not recur when its sessions were replayed. Check that the task model is the agent's."]
     if run.end in (Run.End.PERFECT, Run.End.NO_FAILURES):
         return ["These problems leave nothing to gain. Add ones that the live variant gets wrong."]
     advice = (

@@ -2,16 +2,19 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from evolution.core.content import Content
 from evolution.core.errors import Invalid
-from evolution.core.problems import Example, Split
+from evolution.core.problems import Example, Split, Splits
 from evolution.core.quirks import Adaptations
 from evolution.core.requests import request_for, request_warnings
+from evolution.core.search.fixes import MISTAKEN_REPLY
 from evolution.core.search.sampling import Budget
 from evolution.core.search.subsets import size_for_search
 from evolution.core.settings.models import Endpoint
@@ -20,10 +23,11 @@ from evolution.core.settings.scenario import Settings
 from evolution.core.spending import CostEstimate, money
 from evolution.core.text import counted
 from evolution.formats.scenarios.conventions import assertion_warnings
-from evolution.models import Scenario, Variant
+from evolution.models import FailureMode, Scenario, Variant
 from evolution.queries.estimates import Estimates
+from evolution.queries.failures.problems import mode_to_fix, problems_for
 from evolution.queries.scenarios.settings import model_warnings
-from evolution.queries.search.plans import Plan, plan_evaluation, require_whole_data
+from evolution.queries.search.plans import Plan, plan_evaluation, plan_fix, require_whole_data
 from evolution.queries.search.replay import replay_warnings, served_inputs
 from evolution.workflows.engine.strategies import strategy_for
 from evolution.workflows.engine.strategies.base import Strategy
@@ -42,6 +46,8 @@ class SearchPlan(Plan):
     served: Sequence[Example] = ()
     """The inputs that stand in for a missing training split."""
     replay_warnings: Sequence[str] = ()
+    own_problems: Splits | None = None
+    """A fix's, which are stored when it is queued. Until then `splits` holds only their places."""
 
     @property
     def components(self) -> list[str]:
@@ -71,7 +77,8 @@ class SearchPlan(Plan):
         if self.strategy.makes_whole_passes:
             # A child that loses on its minibatch costs a reflection, and few metric calls.
             reflections = min(self.max_calls // (2 * self.minibatch), search.max_reflection_calls)
-        estimates = Estimates(self.live.scenario, self.source, model=self.settings.task_model(self.content))
+        model, own = self.settings.task_model(self.content), self.own_problems
+        estimates = Estimates(self.live.scenario, self.source, model=model, fix=own)
         return estimates.of_search(self.max_calls, test_calls=self.test_calls, reflections=reflections)
 
     @property
@@ -105,10 +112,12 @@ class SearchPlan(Plan):
     @cached_property
     def all_warnings(self) -> list[str]:
         """Adds those about the data. Finding them reads every problem, so it is not done under the scenario's lock."""
-        return self.warnings + data_warnings(self.settings, self.source)
+        return self.warnings + ([] if self.fixes else data_warnings(self.settings, self.source))
 
     @property
     def goal(self) -> str:
+        if self.fixes:
+            return f"A fix for “{self.fixes.title}”"
         if self.within is not None:
             return f"The cheapest variant within {self.within:g} of the live score"
         is_a_move = self.content.parameters.get(MODEL) != self.live.parameters.get(MODEL)
@@ -122,13 +131,18 @@ class SearchPlan(Plan):
     @property
     def first_problem(self) -> Example:
         """Returns a training problem, so that the plan shows nothing which is held back."""
-        return (
-            self.served[0] if self.served else self.live.scenario.problems.get(pk=self.splits[Split.TRAIN][0]).example
-        )
+        if unstored := self.own_problems[Split.TRAIN] if self.own_problems else self.served:
+            return unstored[0]
+        return self.live.scenario.problems.get(pk=self.splits[Split.TRAIN][0]).example
 
     @property
     def request(self) -> str:
         return shown_request(self.settings, self.content, self.first_problem, self.live.scenario.adaptations)
+
+    @staticmethod
+    def _sources(own: Splits) -> str:
+        kinds = Counter(MISTAKEN_REPLY in each.extra for examples in own.values() for each in examples)
+        return f"{counted(kinds[True], 'session')} cut just before the mistake, and {kinds[False]:,} without it"
 
     def summary(self) -> dict[str, str]:
         search, sizes = self.settings.evolution.gepa, {split: len(ids) for split, ids in self.splits.items()}
@@ -144,6 +158,7 @@ class SearchPlan(Plan):
             **({} if self.content == self.live.content else {"Compared with": f"{self.live}, which is live"}),
             "Seeks": self.goal,
             "Data": ", ".join(f"{size:,} {split}{wholes.get(split, '')}" for split, size in sizes.items()),
+            **({"Made from": self._sources(self.own_problems)} if self.own_problems else {}),
             **({"Trains on": f"{counted(len(self.served), 'input')} from served traffic"} if self.served else {}),
             "Runner": self.settings.evolution.runner.name,
             **{f"{role.capitalize()} model": f"{end.model} at {end.url}" for role, end in self.models.items()},
@@ -181,7 +196,10 @@ def plan_search(scenario: Scenario, *, seed: int | None = None, options: SearchO
     """Plans a search. Raises Invalid, with what to add, if the scenario cannot be searched."""
     require_whole_data(scenario)
     options = options or SearchOptions()
-    base = _within_budget(seeking(plan_evaluation(scenario, seed=seed), options))
+    if options.fix is None:
+        base, own = _within_budget(seeking(plan_evaluation(scenario, seed=seed), options)), None
+    else:
+        base, own = _for_a_mode(mode_to_fix(scenario, options.fix), seed, options)
     source, content = options.beginning(base.live)
     budget = strategy_for(base.settings.evolution.gepa).budget(base)
     plan = SearchPlan(**vars(base), budget=budget, source=source, content=content, own_budget=options.budget)
@@ -190,6 +208,8 @@ def plan_search(scenario: Scenario, *, seed: int | None = None, options: SearchO
         raise Invalid(f"{subject} of {scenario} has no component that a search may rewrite.")
     evolution = plan.settings.evolution
     evolution.require_models()
+    if own:
+        return replace(plan, own_problems=own)
     if not plan.splits[Split.VALIDATION]:
         raise Invalid(
             f"{scenario} has no validation problems. Add some under Problems, or as evolution.tasks in its file."
@@ -205,6 +225,13 @@ def plan_search(scenario: Scenario, *, seed: int | None = None, options: SearchO
         f"{fields}, other than its validation and test problems, or add some under Problems or as evolution.train."
         + "".join(f" {warning}" for warning in plan.replay_warnings)
     )
+
+
+def _for_a_mode(mode: FailureMode, seed: int | None, options: SearchOptions) -> tuple[Plan, Splits]:
+    own = problems_for(mode, calls=options.budget or mode.scenario.settings.evolution.gepa.max_metric_calls)
+    places = count(1)
+    splits = {split: [next(places) for _ in examples] for split, examples in own.items()}
+    return seeking(plan_fix(mode.scenario, mode, splits, seed=seed), options), own
 
 
 def seeking(plan: Plan, options: SearchOptions) -> Plan:

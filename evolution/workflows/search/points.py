@@ -27,5 +27,5 @@ def propose_point(*, actor: Actor, run: Run, variant: str) -> Proposal:
         require_undeclined(chosen)
         proposal = open_proposal(actor, scenario, chosen, note=f"Chosen from the variants of {run}")
         if proposal.evidence_run is None:
-            queue_evaluation(actor, proposal, within=run.within)
+            queue_evaluation(actor, proposal, like=run)
         return proposal

@@ -1,16 +1,17 @@
 """A run's lifecycle: start, pause, resume, cancel and end."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Stale
-from evolution.core.problems import Split
+from evolution.core.problems import Example, Split
 from evolution.core.roles import Permission
 from evolution.core.search.subsets import Fingerprint
 from evolution.core.text import digest
@@ -22,7 +23,7 @@ from evolution.queries.search.jobs import ScoringJob, evidence_job
 from evolution.queries.search.plans import (
     Plan,
     plan_comparison,
-    plan_evaluation,
+    plan_like,
     plan_offline_tuning,
     require_whole_data,
 )
@@ -62,18 +63,26 @@ def start_search(
         return queue_search(actor, plan_search(scenario, seed=seed, options=options), foreground=foreground)
 
 
-def queue_search(actor: Actor, plan: SearchPlan, *, foreground: bool = False, reports_seen: int | None = None) -> Run:
+def queue_search(actor: Actor, plan: SearchPlan, *, foreground: bool = False, is_continuous: bool = False) -> Run:
     """Queues a search. Needs the scenario's lock."""
     scenario = plan.live.scenario
-    run = Run(kind=Run.Kind.REFLECT, best=plan.live, reports_seen=reports_seen, own_budget=plan.own_budget)
+    run = Run(kind=Run.Kind.REFLECT, best=plan.live, is_continuous=is_continuous, own_budget=plan.own_budget)
     run.strategy, run.phase = plan.settings.evolution.gepa.strategy, plan.strategy.first_phase
     run.warnings, run.steps_before = plan.warnings, Step.objects.filter(run__scenario=scenario).count()
     if plan.content.digest != plan.live.digest:
         run.seed_variant = _stored_seed(plan)
+    if own := plan.own_problems:
+        plan = replace(plan, splits={split: _stored(scenario, own[split]) for split in Split})
+        scenario.problems.filter(pk__in=chain(*plan.splits.values())).update(fixes=plan.fixes)
     if plan.served:
-        inputs = [store_problem(scenario, example, origin=Problem.Origin.TRAFFIC).pk for example in plan.served]
-        plan = replace(plan, splits=plan.splits | {Split.TRAIN: inputs})
+        plan = replace(plan, splits=plan.splits | {Split.TRAIN: _stored(scenario, plan.served)})
     return queue_run(actor, run, plan, foreground=foreground, held_back=plan.strategy.held_back(plan))
+
+
+def _stored(scenario: Scenario, examples: Sequence[Example]) -> list[int]:
+    """Stores problems in no split, but for any that was erased."""
+    problems = ((store_problem(scenario, each, origin=Problem.Origin.TRAFFIC), each) for each in examples)
+    return [problem.pk for problem, example in problems if problem.input and (problem.extra or not example.extra)]
 
 
 def _stored_seed(plan: SearchPlan) -> Variant:
@@ -82,16 +91,15 @@ def _stored_seed(plan: SearchPlan) -> Variant:
     return store_variant(scenario, plan.content, origin=Variant.Origin.TUNING, parent=source)
 
 
-def queue_evaluation(actor: Actor, proposal: Proposal, *, within: float | None = None) -> Run | None:
+def queue_evaluation(actor: Actor, proposal: Proposal, *, like: Run | None = None) -> Run | None:
     """Queues scoring of both of a proposal's variants, if the scenario has problems and a model. Needs its lock.
 
-    A margin stays with the proposal when it is scored again, and passes to one that follows it.
+    A run's margin, and a fix's own problems, stay with the proposal and pass to one that follows it.
     """
     if not proposal.scenario.settings.evolution.can_evaluate:
         return None
-    if earlier := proposal.evidence_run or (proposal.follows and proposal.follows.evidence_run):
-        within = earlier.within
-    plan = replace(plan_comparison(proposal.scenario), within=within)
+    like = proposal.evidence_run or (proposal.follows.evidence_run if proposal.follows else like)
+    plan = replace(plan_comparison(proposal.scenario, like=like), within=like.within if like else None)
     if not any(plan.splits.values()):
         return None
     job = evidence_job(proposal.variant, plan)
@@ -173,10 +181,12 @@ def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool, held_back
     run.scenario, run.start, run.started_by = plan.live.scenario, plan.live, actor.username
     run.setup, run.sampled_from, run.within = stored_setup(plan.setup), plan.sampled_from, plan.within
     run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.max_calls)
+    run.fixes = plan.fixes
     run.save()
     after = {"kind": run.public_kind, "from": run.start.name, "seed": run.search.seed, "budget": run.max_metric_calls}
     after |= {"seed_variant": run.seed_variant.name} if run.seed_variant else {}
     after |= {} if run.within is None else {"within": run.within}
+    after |= {"fixes": run.fixes.pk} if run.fixes else {}
     record_event(actor, AuditAction.RUN_STARTED, run, after=after)
     if not foreground:
         wake("join_runs")
@@ -192,7 +202,7 @@ class BudgetChoice(NamedTuple):
 
 def budget_choice(run: Run) -> BudgetChoice | None:
     """Returns the budgets to choose from, if resuming this search would start another in its place."""
-    if run.kind != Run.Kind.REFLECT or run.is_finished or run.reports_seen is not None:
+    if run.kind != Run.Kind.REFLECT or run.is_finished:
         return None
     plan = _current_plan(run)
     return BudgetChoice(_calls_left(run, plan), plan.max_calls) if _is_outdated(run, plan) else None
@@ -200,8 +210,9 @@ def budget_choice(run: Run) -> BudgetChoice | None:
 
 def _current_plan(run: Run) -> Plan:
     require_whole_data(run.scenario)
-    make_plan = plan_offline_tuning if run.kind == Run.Kind.TUNE else plan_evaluation
-    plan = make_plan(run.scenario, seed=run.search.seed)
+    if run.kind == Run.Kind.TUNE:
+        return plan_offline_tuning(run.scenario, seed=run.search.seed)
+    plan = plan_like(run, run.scenario, seed=run.search.seed)
     return seeking(plan, SearchOptions.of(run)) if run.kind == Run.Kind.REFLECT else plan
 
 
@@ -220,11 +231,10 @@ def _is_outdated(run: Run, plan: Plan) -> bool:
 def _adopt(run: Run, plan: Plan) -> None:
     if run.kind == Run.Kind.REVISE:
         run.setup = stored_setup(plan.setup)
-    if run.reports_seen is None:
-        # A lowered budget cannot take back a pass that has begun.
-        committed = run.metric_calls + run.calls.filter(step=None, sealed=False).count()
-        run.max_metric_calls = max(plan.max_calls - _spent_before(run), committed)
-        run.stored_settings = plan.settings.model_dump()
+    # A lowered budget cannot take back a pass that has begun.
+    committed = run.metric_calls + run.calls.filter(step=None, sealed=False).count()
+    run.max_metric_calls = max(plan.max_calls - _spent_before(run), committed)
+    run.stored_settings = plan.settings.model_dump()
 
 
 def _spent_before(run: Run) -> int:
@@ -245,7 +255,7 @@ def stored_setup(description: dict[str, Any]) -> Setup:
 
 def _replace(actor: Actor, run: Run, *, foreground: bool, new_budget: bool) -> Run:
     end_run(actor, run, Run.Status.CANCELLED, cause=SETUP_CHANGED)
-    if run.kind == Run.Kind.TUNE or run.reports_seen is not None:
+    if run.kind == Run.Kind.TUNE:
         return run
     if run.proposal:
         return queue_evaluation(actor, run.proposal) or run
@@ -253,7 +263,7 @@ def _replace(actor: Actor, run: Run, *, foreground: bool, new_budget: bool) -> R
     if not new_budget:
         left = _calls_left(run, plan)
         plan = replace(plan, max_calls=left, budget=replace(plan.budget, calls=left))
-    return queue_search(actor, plan, foreground=foreground)
+    return queue_search(actor, plan, foreground=foreground, is_continuous=run.is_continuous)
 
 
 def _change_status(actor: Actor, run: Run, status: str, *, action: AuditAction, cause: str = "") -> None:

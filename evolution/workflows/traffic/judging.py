@@ -15,6 +15,7 @@ from evolution.agents.chat import Outage, RequestFailed
 from evolution.agents.judge import judge
 from evolution.agents.meters import MeteredModel
 from evolution.core.ratings.judges import traffic_judge, traffic_standard
+from evolution.core.scorers.rubrics import DEFAULT_RUBRIC, INSTRUCTIONS_VARIABLE
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
 from evolution.core.settings.traces import TrafficJudging
@@ -25,7 +26,7 @@ from evolution.models import Judgement, Purpose, Scenario, Trace
 from evolution.models.history import ERASED
 from evolution.queries.ledger import monthly_budget, traffic_calls_left
 from evolution.queries.rollouts.sessions import awaiting_a_new_verdict, history_of
-from evolution.queries.search.replay import example_of
+from evolution.queries.search.replay import example_of, instructions_of
 from evolution.workflows.budget import announce_used_up
 from evolution.workflows.engine.rate_limits import reserve_calls
 from evolution.workflows.ledger import record_charges
@@ -68,11 +69,15 @@ def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> lis
     assert rubric is not None
     assert wanted is not None
     log, model = CallLog(), MeteredModel(connections.connect(endpoint, stop=Event()), Role.JUDGE, endpoint)
+    examples = {claim.pk: example_of(claim.trace, settings) for claim in claims}
+    # With no rubric of the team's own, the agent's instructions are all that says what is right.
+    for claim in claims if rubric.rubric == DEFAULT_RUBRIC else ():
+        examples[claim.pk].extra[INSTRUCTIONS_VARIABLE] = instructions_of(claim.trace)
     with closing(model), ThreadPoolExecutor(THREADS) as threads:
 
         def ask(claim: Judgement) -> None:
             trace = claim.trace
-            example, transcript = example_of(trace, settings), trace.messages if rubric.sees_transcript else ()
+            example, transcript = examples[claim.pk], trace.messages if rubric.sees_transcript else ()
             try:
                 grade = judge(model, example, trace.output, rubric=rubric.rubric, transcript=transcript)
             except (Outage, RequestFailed) as error:

@@ -129,9 +129,9 @@ def test_a_page_cannot_name_an_address_or_code(made, admin):
 
 
 def test_optional_blocks_turn_on_and_off(made, save):
-    save({"evolution.gepa.continuous.daily_calls": 500, "traces.judge.share": 0.5, JUDGE: "large"})
-    assert (stored().evolution.gepa.continuous.batch, stored().traces.judge.share) == (30, 0.5)
-    save({"evolution.gepa.continuous.daily_calls": "", "traces.judge.share": "", JUDGE: ""})
+    save({"evolution.gepa.continuous.every_days": "on", "traces.judge.share": 0.5, JUDGE: "large"})
+    assert (stored().evolution.gepa.continuous.every_days, stored().traces.judge.share) == (7, 0.5)
+    save({"evolution.gepa.continuous.every_days": "", "traces.judge.share": "", JUDGE: ""})
     assert stored() == made.settings
 
 

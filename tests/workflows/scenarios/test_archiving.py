@@ -7,7 +7,7 @@ from evolution.queries.ratings.listing import is_kept_blind
 from evolution.queries.scenarios.exports import archive_of
 from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.scenarios.archiving import archive_scenario, restore_scenario
-from evolution.workflows.search.continuous import search_if_due
+from evolution.workflows.search.continuous import advance_loop
 from evolution.workflows.search.imports import import_run
 from evolution.workflows.search.runs import start_search
 from evolution.workflows.traffic.judging import judge_traffic
@@ -62,12 +62,12 @@ def test_its_work_stops_and_is_hidden_until_it_is_restored(scenario, apply, page
 
 def test_nothing_scheduled_calls_a_model_while_it_is_archived(apply):
     keys = {"tuning": {"every_sessions": 1}, "traces": {"judge": {"share": 1}}, "settle_seconds": 0}
-    scenario = apply(gepa={"continuous": {"batch": 1, "daily_calls": 500}}, **keys).scenario
+    scenario = apply(gepa={"continuous": {"every_days": 7}}, **keys).scenario
     reports = [{"session": "a", "passed": False}, {"session": "b", "input": "Who?", "output": "Ants."}]
     record_traces(actor=SYSTEM, scenario=scenario, reports=reports)
 
     def counts():
-        for job in (search_if_due, tune_if_due, judge_traffic):
+        for job in (advance_loop, tune_if_due, judge_traffic):
             job(scenario)
         return scenario.runs.count(), scenario.judgements.count()
 

@@ -1,8 +1,6 @@
 import json
-from datetime import timedelta
 
 import pytest
-from django.utils import timezone
 from pytest_django.asserts import assertContains
 
 from evolution.core.errors import Invalid
@@ -10,17 +8,15 @@ from evolution.core.problems import Split
 from evolution.models import SYSTEM, Trace
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.traffic.metrics import traffic_of
-from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.rollouts.guard import check_rollout
 from evolution.workflows.scenarios.curation import problems_from_traces
-from evolution.workflows.search.continuous import round_obstacle, search_if_due
 from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.runs import pause_run, resume_run, start_search
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.judging import judge_traffic
 from evolution.workflows.traffic.scores import record_scores
 from evolution.workflows.traffic.traces import record_traces
-from tests.support.quiz import problems
+from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 
 
@@ -69,33 +65,6 @@ def test_with_no_training_split_every_parent_runs_on_served_inputs(apply, review
     run = pause_run(actor=reviewer, run=start_search(actor=reviewer, scenario=scenario))
     assert resume_run(actor=reviewer, run=run) == run
     assert finish(run).best_score == 1
-
-
-def test_a_round_starts_with_each_batch_and_waits_while_its_proposal_is_open(apply, reviewer):
-    scenario = apply(gepa={"continuous": {"batch": 3, "daily_calls": 500}}).scenario
-    serve(scenario, problems("first", 2))
-    assert search_if_due(scenario) is None
-    serve(scenario, problems("second", 1))
-    run = finish(search_if_due(scenario))
-    assert run.reflection_calls == 1
-
-    serve(scenario, problems("third", 3))
-    assert (search_if_due(scenario), round_obstacle(scenario)) == (None, f"It waits for a decision on {run.proposal}.")
-    reject_proposal(actor=reviewer, proposal=run.proposal, reason="No.")
-    assert search_if_due(scenario).reports_seen == 6
-
-
-def test_rounds_keep_within_the_days_budget(apply, quiz):
-    scenario = apply(gepa={"continuous": {"batch": 3, "daily_calls": 40}}).scenario
-    quiz.rewrite = lambda request: f"No better, take {len(quiz.reflections)}."
-    for batch in range(12):
-        serve(scenario, problems(f"batch{batch}", 3))
-        if run := search_if_due(scenario):
-            finish(run)
-    assert 10 < len(quiz.questions) + len(quiz.reflections) <= 40
-    assert "budget" in round_obstacle(scenario)
-    scenario.ledger.update(last_call_at=timezone.now() - timedelta(hours=25))
-    assert search_if_due(scenario)
 
 
 def test_a_team_with_no_data_gets_its_splits_from_filtered_traffic(apply, pages, reviewer):
@@ -161,6 +130,15 @@ def test_the_judge_keeps_to_its_calls_and_gives_way_to_a_real_outcome(judged, qu
     receipt = record_scores(actor=SYSTEM, scenario=scenario, reports=[real, real | {"passed": False}])
     assert (len(quiz.questions), receipt.accepted, len(receipt.rejected)) == (2, 1, 1)
     assert traffic_of(scenario)["baseline-v0"].estimates["pass_rate"].value == 0.5
+
+
+def test_with_no_rubric_the_judge_reads_the_agents_own_instructions(apply, quiz):
+    scenario = apply(traces={"judge": {"share": 1}}, settle_seconds=0).scenario
+    logged = [{"role": "system", "content": "Refund within 30 days."}, {"role": "user", "content": "It is day 39."}]
+    serve(scenario, [{"input": "With no transcript"}, {"transcript": logged}], passed=None)
+    judge_traffic(scenario)
+    shown = sorted(("It is day 39." in case, "30 days" in case, SEED_PROMPT in case) for _, case in quiz.questions)
+    assert shown == [(False, False, True), (True, True, False)]
 
 
 def test_the_judge_keeps_to_its_models_limit(judged, apply, quiz):

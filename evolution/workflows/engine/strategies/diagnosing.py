@@ -6,9 +6,10 @@ from dataclasses import replace
 from django.db.models import Q, QuerySet
 
 from evolution.agents.diagnosis import read_diagnosis
-from evolution.agents.diagnosis_prompts import FIX, LARGEST_REQUEST, SHORTEN, Brief, EarlierAttempt
+from evolution.agents.diagnosis_prompts import FIX, LARGEST_REQUEST, ONE_MODE, SHORTEN, Brief, EarlierAttempt
 from evolution.agents.reflection_prompts import Case, write_request
 from evolution.core.errors import Invalid
+from evolution.core.replies import fenced
 from evolution.core.search.diagnosis import Diagnosis, NewText
 from evolution.core.search.race import BATCH, next_batch
 from evolution.core.search.sampling import next_component
@@ -151,13 +152,14 @@ def _uses(step: Step) -> QuerySet[TraceUse]:
 
 def _brief(run: Run, step: Step, record: Record) -> Brief:
     parent, targets = step.parent, edit_targets(run, step.parent)
+    aim = ONE_MODE.format(mistake=fenced(f"{run.fixes.name}: {run.fixes.test}")) if run.fixes else ""
     return Brief(
         targets=list(targets.values()),
         cases=_cases(run, step, record.summaries),
         perfect_score=run.search.perfect_score,
         fixed=[(name, text) for name, text in parent.components.items() if name not in targets and text.strip()],
         assistant=_assistant(run, step),
-        task=SHORTEN if record.move == Move.SHORTEN else FIX,
+        task=SHORTEN if record.move == Move.SHORTEN else aim + FIX,
     )
 
 

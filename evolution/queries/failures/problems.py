@@ -1,0 +1,118 @@
+"""Makes the problems of a fix from diagnosed sessions: those with the mistake, and sound ones to guard against harm."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from django.db.models import Q
+
+from evolution.core.errors import Invalid
+from evolution.core.inputs import Message, fields_of, with_listed_columns, words_of
+from evolution.core.problems import Example, Source, Split, Splits
+from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
+from evolution.core.search import fixes
+from evolution.core.text import counted
+from evolution.core.variables import TOOL_RESULTS
+from evolution.models import FailureMode, Reading, Scenario, Trace
+from evolution.queries.search.replay import instructions_of
+from evolution.queries.search.seal import seen_keys, seen_sessions, sessions_of
+from evolution.queries.traffic.chat import conversation_of
+
+MOST_MISTAKES, FEWEST_GUARDS, MOST_GUARDS = 100, 20, 50
+# A smaller budget takes fewer sessions, so that it can run each of them a few times.
+CALLS_FOR_A_SESSION = 6
+
+
+def mode_to_fix(scenario: Scenario, pk: int) -> FailureMode:
+    if (mode := scenario.failure_modes.filter(pk=pk).first() if 0 < pk < 2**63 else None) is None:
+        raise Invalid(f"{scenario} has no failure mode {pk}. `gepa-web diagnose {scenario}` finds and lists them.")
+    while mode.merged_into:
+        mode = mode.merged_into
+    if mode.status == FailureMode.Status.DISMISSED:
+        raise Invalid(f"Failure mode {mode.pk} was dismissed. Confirm it first, if it is to be fixed.")
+    if not mode.test:
+        raise Invalid(f"The words of {mode} were erased. Rename it, or diagnose again.")
+    return mode
+
+
+def problems_for(mode: FailureMode, *, calls: int) -> Splits:
+    """Makes one problem from each session, the latest first. Raises Invalid if too few sessions show the mistake."""
+    maker, most = _Maker(mode), min(max(calls // CALLS_FOR_A_SESSION, fixes.FEWEST_MISTAKES), MOST_MISTAKES)
+    mistakes = list(islice(maker.distinct(maker.mistakes()), most))
+    if len(mistakes) < fixes.FEWEST_MISTAKES:
+        raise Invalid(
+            f"Failure mode {mode.pk} can be replayed from {counted(len(mistakes), 'session')}. A fix needs one to "
+            "learn from and one to be tested on. Diagnose more sessions."
+        )
+    guards = list(islice(maker.distinct(maker.guards()), min(max(len(mistakes), FEWEST_GUARDS), MOST_GUARDS, most)))
+    keys, sessions = seen_keys(mode.scenario), seen_sessions(mode.scenario)
+    seen = [
+        each
+        for each in (*mistakes, *guards)
+        if {each.key, each.key_with(mode.scenario.keyed_by)} & keys or (each.source and each.source.session in sessions)
+    ]
+    first, second = (fixes.dealt(sorted(each, key=lambda one: one.key), seen=seen) for each in (mistakes, guards))
+    return {split: first[split] + second[split] for split in Split}
+
+
+class _Maker:
+    def __init__(self, mode: FailureMode) -> None:
+        self.mode, self.scenario = mode, mode.scenario
+        # The scenario's own validation and test problems stay unread.
+        barred = self.scenario.problems.filter(Q(in_validation=True) | Q(in_test=True))
+        self.keys, self.sessions = set(barred.values_list("input_key", flat=True)), set(sessions_of(barred))
+        self.risky_actions: set[str] = set()
+
+    def mistakes(self) -> Iterator[Example]:
+        found = self.mode.occurrences.filter(reading__is_current=True).select_related("trace")
+        for occurrence in found.order_by("-trace__session__started_at", "trace__turn", "message").iterator():
+            messages = conversation_of(occurrence.trace)
+            if (turn := fixes.turn_at(messages, occurrence.message)) is not None:
+                self.risky_actions |= fixes.actions_of(messages[turn])
+                yield self._cut(occurrence.trace, messages, turn, logged_as=fixes.MISTAKEN_REPLY)
+
+    def guards(self) -> Iterator[Example]:
+        verdicts = [Reading.Verdict.FINE, Reading.Verdict.BREACH]
+        sound = Reading.objects.current().filter(run__scenario=self.scenario, verdict__in=verdicts)
+        sound = sound.exclude(session__passed=False).exclude(session__traces__ratings__passed=False)
+        for reading in sound.select_related("trace").order_by("-session__started_at", "-id").iterator():
+            messages = conversation_of(reading.trace)
+            if (turn := fixes.turn_to_guard(messages, self.risky_actions, draw=reading.session_id)) is not None:
+                yield self._cut(reading.trace, messages, turn, logged_as=fixes.SOUND_REPLY)
+
+    def distinct(self, examples: Iterable[Example]) -> Iterator[Example]:
+        """Yields those that can be replayed, with no session or input twice."""
+        for example in examples:
+            assert example.source is not None
+            key = example.key_with(self.scenario.keyed_by)
+            if example.input.strip() and not (
+                {key, example.key} & self.keys or example.source.session in self.sessions
+            ):
+                self.keys.add(key)
+                self.sessions.add(example.source.session)
+                yield example
+
+    def _cut(self, trace: Trace, messages: list[Message], turn: int, *, logged_as: str) -> Example:
+        """Results of tools are left out: they would answer other calls than those that they were given to."""
+        earlier = _earlier_turns(trace, messages)
+        text, variables = fixes.input_before([*earlier, *messages], len(earlier) + turn), trace.variables
+        if not text and fields_of(trace.input):
+            text = trace.input
+        if text and isinstance(columns := self.scenario.settings.input_columns, list):
+            text, variables = with_listed_columns(text, variables, columns)
+        for_judges = {
+            INSTRUCTIONS_VARIABLE: instructions_of(trace),
+            fixes.MISTAKE: f"{self.mode.name}: {self.mode.test}",
+            logged_as: words_of(messages[turn]),
+        }
+        own = {name: value for name, value in variables.items() if name != TOOL_RESULTS}
+        return Example(text, "", own | for_judges, Source(trace.pk, trace.session_id))
+
+
+def _earlier_turns(trace: Trace, messages: list[Message]) -> list[Message]:
+    """Returns what was said in the session before a trace, if the trace does not repeat it."""
+    if trace.turn <= 1 or sum(each["role"] == "user" for each in messages) > 1:
+        return []
+    if (previous := trace.session.traces.filter(turn__lt=trace.turn).order_by("turn", "iteration").last()) is None:
+        return []
+    said = conversation_of(previous)
+    return [] if said and said[-1] in messages[:-1] else [*_earlier_turns(previous, said), *said]

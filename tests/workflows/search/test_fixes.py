@@ -1,0 +1,196 @@
+"""From a diagnosed failure mode to a fix, its rate afterwards, and the loop that does this every week."""
+
+import json
+from datetime import timedelta
+from itertools import count
+
+import pytest
+from django.core.management import CommandError
+from django.utils import timezone
+from pytest_django.asserts import assertContains
+
+from evolution.agents import connections, simulated
+from evolution.core.content import Content
+from evolution.core.problems import Split
+from evolution.core.search.fixes import MISTAKE, MISTAKEN_REPLY, SOUND_REPLY
+from evolution.models import SYSTEM, Evaluation, Problem, Run, Session, Step
+from evolution.queries.failures.fixes import result_of_fix, shipped_fixes
+from evolution.queries.failures.problems import problems_for
+from evolution.queries.review.blockers import Findings
+from evolution.queries.review.edits import EditReview
+from evolution.queries.review.projections import live_projection
+from evolution.workflows.failures.diagnoses import start_diagnosis
+from evolution.workflows.review.decisions import reject_proposal
+from evolution.workflows.review.revisions import edit_proposal
+from evolution.workflows.scenarios.curation import set_must_pass
+from evolution.workflows.search.continuous import advance_loop, round_obstacle
+from evolution.workflows.search.measurements import measure_edits, score_proposal
+from evolution.workflows.search.options import SearchOptions
+from evolution.workflows.search.runs import pause_run, resume_run, start_search
+from evolution.workflows.traffic.erasure import erase_session
+from evolution.workflows.traffic.traces import record_traces
+from tests.support.scenarios import approve, finish
+
+numbers = count()
+
+
+@pytest.fixture
+def router(apply, monkeypatch):
+    """The quiz's scenario with the ticket router for its models, so that its own problems are not about the failure."""
+    monkeypatch.setattr(simulated, "SECONDS_PER_CALL", 0)
+    monkeypatch.setattr("evolution.agents.simulated_tickets.chance_of_a_slip", lambda prompt: 0)
+    monkeypatch.setattr(connections, "connect", lambda endpoint, stop: simulated.SimulatedModel())
+    notices = {"email": ["team@example.com"]}
+    return apply(gepa={"max_metric_calls": 200, "continuous": {"every_days": 7}}, notices=notices).scenario
+
+
+def serve(scenario, *, wrong, right, **fields):
+    mistake = {"output": "billing", "feedback": "The right queue is trust."}
+    rows = [("chargeback", mistake)] * wrong + [("invoice", {"output": "billing"})] * right
+    reports = [{"session": (n := next(numbers)), "input": f"My {topic}, {n}"} | row | fields for topic, row in rows]
+    record_traces(actor=SYSTEM, scenario=scenario, reports=reports)
+
+
+def diagnosed(scenario, **traffic):
+    serve(scenario, **traffic)
+    finish(start_diagnosis(actor=SYSTEM, scenario=scenario))
+    return scenario.failure_modes.first()
+
+
+def fix(mode):
+    return start_search(actor=SYSTEM, scenario=mode.scenario, options=SearchOptions(fix=mode.pk))
+
+
+@pytest.fixture
+def mode(router):
+    return diagnosed(router, wrong=15, right=15)
+
+
+def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mode, command, pages, reviewer):
+    scenario = mode.scenario
+    before = scenario.settings, list(scenario.problems.in_use()), scenario.problems.count()
+    assertContains(pages(reviewer).get(mode.get_absolute_url()), f"?fix={mode.pk}")
+    assertContains(pages(reviewer).get(f"/scenarios/quiz/runs/new/?fix={mode.pk}"), "15 sessions cut just before")
+    command("optimize", "quiz", "--fix", mode.pk, "--dry-run")
+    assert scenario.problems.count() == before[2]
+    run = Run.objects.get(pk=json.loads(command("optimize", "quiz", "--fix", mode.pk, "--json"))["id"])
+    findings = Findings(proposal := run.proposal)
+    result = result_of_fix(proposal, findings.evidence)
+    assert (proposal.title, findings.blockers, live_projection(proposal)) == (f"Fix “{mode.name}”", [], {})
+    assert (result.rate.value, result.replayed, result.before, result.after, result.harmed) == (0.5, 6, 6, 0, 0)
+    assert (result.is_clear, result.is_sealed) == (True, True)
+    requests = "".join(Step.objects.values_list("request", flat=True))
+    assert not any(f"{each.input}\n" in requests for each in Problem.objects.filter(pk__in=run.problems(Split.TEST)))
+    assert (run.scenario.settings, list(scenario.problems.in_use())) == before[:2]
+    assertContains(pages(reviewer).get(proposal.get_absolute_url()), "still happens in 0")
+
+
+def test_a_conversation_is_cut_before_its_mistake_and_no_later_result_is_replayed(mode):
+    call = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+    opening = [{"role": "system", "content": "Refund within 30 days."}, {"role": "user", "content": "Refund it"}]
+    action = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "c", "content": "done"}]
+    transcript = [*opening, *action, {"role": "assistant", "content": "Refunded."}]
+    record_traces(actor=SYSTEM, scenario=mode.scenario, reports=[{"session": "chat", "transcript": transcript}])
+    trace = Session.objects.get(key="chat").traces.get()
+    mode.occurrences.filter(pk=mode.occurrences.first().pk).update(trace=trace, message=3)
+    examples = [each for group in problems_for(mode, calls=600).values() for each in group]
+    [cut] = [each for each in examples if each.source.trace == trace.pk]
+    assert (cut.input, cut.expected, cut.extra.pop(MISTAKE).startswith(mode.name)) == ("Refund it", "", True)
+    logged = '[{"name": "refund", "arguments": {}}]'
+    assert cut.extra == {"agent_instructions": "Refund within 30 days.", MISTAKEN_REPLY: logged}
+    assert len({each.source.session for each in examples}) == len(examples) == 30
+    assert sum(SOUND_REPLY in each.extra for each in examples) == 15
+
+
+def test_resuming_rescoring_and_editing_keep_the_fixs_problems_and_judges(mode, reviewer):
+    run = pause_run(actor=SYSTEM, run=fix(mode))
+    assert resume_run(actor=SYSTEM, run=run) == run
+    proposal = finish(run).proposal
+    again = finish(score_proposal(actor=reviewer, proposal=proposal))
+    ablation = finish(measure_edits(actor=reviewer, proposal=proposal, budget=100))
+    assert [each.result.change.value < 0 for each in EditReview(proposal).effects.values()] == [True]
+    changes = Content(dict.fromkeys(proposal.variant.components, "Pick a queue."))
+    edited = edit_proposal(actor=reviewer, proposal=proposal, changes=changes, note="Shorter.")
+    for later in (again, finish(edited.evidence_run)):
+        assert (later.splits, later.setup, later.fixes) == (run.splits, run.setup, mode)
+    assert (ablation.setup, edited.earlier_tries) == (run.setup, 1)
+    edited.refresh_from_db()
+    assert result_of_fix(edited, Findings(edited).evidence).after == 6
+
+
+def test_a_second_fix_is_never_tested_on_what_the_first_one_read(mode):
+    first = finish(fix(mode))
+    diagnosed(mode.scenario, wrong=5, right=5)
+    read = {*first.problems(Split.TRAIN), *first.problems(Split.VALIDATION)}
+    assert len(test := fix(mode).problems(Split.TEST)) == 16
+    assert read.isdisjoint(test)
+
+
+def test_a_must_pass_problem_is_scored_by_the_scenarios_own_scorer(mode, reviewer):
+    problem = set_must_pass(actor=reviewer, problem=mode.scenario.problems.in_use().first(), must_pass=True)
+    proposal = finish(fix(mode)).proposal
+    finish(proposal.runs.get(purpose="must_pass"))
+    assert Evaluation.objects.get(problem=problem).setup.description["scorer"]["name"] == "exact"
+    assert Findings(proposal).must_pass.failed == [problem.pk]
+
+
+def test_a_fix_is_refused_with_no_such_mode_or_too_few_sessions(router, command, api, reviewer):
+    mode = diagnosed(router, wrong=1, right=3)
+    for arguments, cause in (([mode.pk + 1], "no failure mode"), ([mode.pk], "1 session"), ([1, "--cheaper"], "apart")):
+        with pytest.raises(CommandError, match=cause):
+            command("optimize", "quiz", "--fix", *arguments)
+    diagnosed(router, wrong=1, right=0)
+    assert Run.objects.get(pk=api(reviewer, "scenarios/quiz/runs", {"fix": mode.pk}).json()["id"]).fixes == mode
+
+
+def test_an_erasure_takes_the_modes_words_out_of_its_fix(mode, admin):
+    run = finish(fix(mode))
+    erase_session(actor=admin, session=mode.sources.first(), reason="Asked.")
+    run.proposal.refresh_from_db()
+    stored = [*Problem.objects.values("extra"), *Step.objects.values(), *Run.objects.values(), run.setup.description]
+    assert mode.name not in str([stored, run.proposal.title])
+    assert mode.scenario.problems.erased().count() == 1
+    assert result_of_fix(run.proposal, Findings(run.proposal).evidence).replayed == 0
+
+
+def test_a_mode_closes_when_it_is_clearly_rarer_and_reopens_when_it_returns(mode, reviewer, pages):
+    scenario, proposal = mode.scenario, finish(fix(mode)).proposal
+    approve(proposal, reviewer)
+    served = {"variant": proposal.variant.name}
+    assert diagnosed(scenario, wrong=0, right=2, **served).status == "open"
+    assert diagnosed(scenario, wrong=1, right=27, **served).status == "closed"
+    [shipped] = shipped_fixes(scenario.rollouts.all())
+    assert (shipped.before.value, shipped.after.value) == (0.5, 1 / 30)
+    for page in (mode, scenario):
+        assertContains(pages(reviewer).get(page.get_absolute_url()), "Clearly rarer")
+    assert diagnosed(scenario, wrong=1, right=9, **served).status == "closed"
+    assert diagnosed(scenario, wrong=8, right=2, **served).status == "open"
+    assert diagnosed(scenario, wrong=1, right=1, **served).status == "open"
+
+
+def test_the_loop_diagnoses_fixes_reports_once_and_waits_for_review(router, reviewer):
+    def a_week_passes():
+        router.runs.update(created_at=timezone.now() - timedelta(days=8))
+
+    assert (advance_loop(router), round_obstacle(router)) == (None, "It waits for new traffic.")
+    serve(router, wrong=10, right=10)
+    diagnosis = advance_loop(router)
+    assert advance_loop(router) is None
+    finish(diagnosis)
+    proposal = finish(advance_loop(router)).proposal
+    assert [advance_loop(router), advance_loop(router)] == [None, None]
+    notice = router.notices.get(title__contains="found, fixed and spent")
+    assert ("50% of 20 sessions" in notice.text, str(proposal) in notice.text) == (True, True)
+    assert router.deployments.count() == 1
+
+    serve(router, wrong=1, right=1)
+    assert advance_loop(router) is None
+    a_week_passes()
+    finish(advance_loop(router))
+    assert advance_loop(router) is None
+    assert f"{proposal} is still open" in router.notices.order_by("id").last().text
+
+    reject_proposal(actor=reviewer, proposal=proposal, reason="No.")
+    a_week_passes()
+    finish(advance_loop(router))
+    assert advance_loop(router).fixes == proposal.evidence_run.fixes
