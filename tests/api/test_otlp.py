@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from evolution.models import Trace
 from evolution.queries.rollouts.deployments import current_deployment
+from evolution.queries.search.replay import example_of
 from evolution.workflows.people.tokens import issue_token
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.scores import record_scores
@@ -236,3 +237,23 @@ def test_the_traffic_page_says_what_the_latest_traces_lack(send, scenario, viewe
     scenario.sessions.update(is_trimmed=True)
     Trace.objects.update(input="")
     assert notices() == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "asked", "replayed"),
+    [
+        (["Shot?", "Shot.", "K-1?", "Late."], "And K-2?", ["K-1?", "Late.", "And K-2?"]),
+        (["K-1?", "Late."], "Notes: none. Question: And K-2?", ["K-1?", "Late.", "And K-2?"]),
+        (["Shot?", "Shot."], "And K-2?", ["And K-2?"]),
+        (["Plan it.", "Planned."], "Observation: lost", ["And K-2?"]),
+    ],
+)
+def test_a_later_turn_is_replayed_with_its_history_but_not_the_variants_examples(apply, send, earlier, asked, replayed):
+    components = {"rules": "Help.", "shots": '{"input": "Shot?", "output": "Shot."}'}
+    proposal = apply(components=components, kinds={"shots": "examples"}).proposal
+    turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate([*earlier, asked])]
+    messages = json.dumps([{"role": "system", "content": "Help."}, *turns])
+    root = ROOT | {"gepa.variant": proposal.variant.name, "input.value": "And K-2?"}
+    send(span(1, root), span(2, {"gen_ai.operation.name": "chat", "gen_ai.input.messages": messages}))
+    text = example_of(Trace.objects.get(), proposal.scenario.settings).input
+    assert ([each["content"] for each in json.loads(text)] if text[0] == "[" else [text]) == replayed

@@ -20,6 +20,7 @@ from evolution.formats.scenarios.conventions import split_off_answer
 from evolution.models import Problem, Run, Scenario, Session, Trace, Variant
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.seal import sessions_of
+from evolution.queries.traffic.chat import with_history
 from evolution.queries.traffic.variables import NeededVariables, needed_variables
 
 MOST_TRACES_READ = 5000
@@ -101,7 +102,7 @@ def example_of(trace: Trace, settings: Settings) -> Example:
 
     What its tools returned is recorded, so that a replay gets past their calls.
     """
-    text, variables, results = trace.input, trace.variables, tool_results(trace.messages)
+    text, variables, results = with_history(trace, settings), trace.variables, tool_results(trace.messages)
     # An agent may report its history after it has added the reply.
     if (divided := split_off_answer(text)) and divided[1].strip() == trace.output.strip():
         text = divided[0]
@@ -134,13 +135,14 @@ def served_case(trace: Trace, settings: Settings, *, perfect: float) -> Case:
     feedback = " ".join(
         filter(None, ["It passed." if trace.passed else "It failed.", trace.feedback, *issues, *tags, *expected])
     )
-    asked, later = turns_of(trace.input) or [], list(trace.messages)
+    text = example_of(trace, settings).input
+    asked, later = turns_of(text) or [], list(trace.messages)
     # Each turn of the input is left out once, so that an agent which repeats itself is seen to.
     for turn in filter(later.__contains__, asked):
         later.remove(turn)
     work = [{"role": each["role"], "content": words_of(each)} for each in later]
     score = served_score(trace, perfect=perfect)
-    return Case(example_of(trace, settings).input, trace.output, score, feedback, work, trace=trace.pk)
+    return Case(text, trace.output, score, feedback, work, trace=trace.pk)
 
 
 def _with_input(scenario: Scenario, settings: Settings) -> QuerySet[Trace]:

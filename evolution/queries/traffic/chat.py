@@ -2,10 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from evolution.core.inputs import INSTRUCTING, Message, fields_of, turns_of, words_of
-from evolution.models import Trace
+from evolution.core.inputs import INSTRUCTING, Message, fields_of, prompt_in, turns_of, words_of
+from evolution.core.problems import Example
+from evolution.core.requests import request_for
+from evolution.core.settings.scenario import Settings
+from evolution.core.text import as_text
+from evolution.core.traffic.exchanges import question_in
+from evolution.models import Trace, Variant
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,33 @@ def conversation_of(trace: Trace) -> list[Message]:
     """Returns every message that a trace holds, in order, with its reply last."""
     exchange = Exchange.of(trace)
     return [line.message for line in exchange.before + exchange.reply]
+
+
+def with_history(trace: Trace, settings: Settings) -> str:
+    """Returns a trace's input. If that is only a later question, as a span's is, it adds the earlier turns."""
+    text: str = trace.input
+    asked = turns_of(text) or [{"role": "user", "content": text}]
+    if len(asked) > 1 or not (trace.turn > 1 or trace.spans) or fields_of(text):
+        return text
+    *earlier, last = turns_of(question_in(trace.messages)) or asked
+    is_elsewhere = any(turns_of(as_text(value)) for value in trace.variables.values())
+    if is_elsewhere or not (earlier and text and words_of(asked[0]) in words_of(last)):
+        return text
+    added = prompt_in(_added_by_variant(trace, settings))[1]
+    earlier = earlier[len(added) :] if earlier[: len(added)] == added else earlier
+    return as_text([*earlier, *asked]) if any(turn["role"] == "assistant" for turn in earlier) else text
+
+
+def _added_by_variant(trace: Trace, settings: Settings) -> list[Message]:
+    """Returns the worked examples and the template's messages, which a replay would send again."""
+    if not (settings.kinds or settings.evolution.runner.messages):
+        return []
+    variant = Variant.objects.filter(scenario__sessions=trace.session_id, name=trace.variant).first()
+    # A variant can be older than its component's kind.
+    with suppress(ValueError, TypeError):
+        example = Example(trace.input, extra=trace.variables)
+        return list(request_for(settings, variant.content, example).get("messages", [])[:-1]) if variant else []
+    return []
 
 
 def _lines(turns: list[Message]) -> list[Line]:
