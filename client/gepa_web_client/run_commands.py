@@ -33,6 +33,7 @@ def add_run_commands(add_parser: Callable[..., ArgumentParser]) -> None:
     optimize = add_parser("optimize", parents=[shared, waiting, agent], help="Run a search, or resume one.")
     optimize.add_argument("--agent", metavar=FUNCTION, help="Run the agent here, for a remote runner.")
     optimize.add_argument("--budget", type=int, metavar="CALLS", help="In place of the scenario's max_metric_calls.")
+    optimize.add_argument("--fix", type=int, metavar="MODE", help="Fix this failure mode, by its number.")
     optimize.add_argument("--seed", type=int)
     optimize.add_argument("--from", dest="start", metavar="VARIANT", help="Begin at this variant.")
     optimize.add_argument("--model", help="Search on this alternative model.")
@@ -50,7 +51,8 @@ def add_run_commands(add_parser: Callable[..., ArgumentParser]) -> None:
 
 
 def _optimize(server: Server, options: Namespace) -> str:
-    asked = {name: getattr(options, name) for name in ("budget", "seed", "model", "cheaper", "within", "timeout")}
+    names = ("budget", "fix", "seed", "model", "cheaper", "within", "timeout")
+    asked = {name: getattr(options, name) for name in names}
     with _only_json_on_stdout(options):
         run = Scenario(server).optimize(**_agent(options), **asked, **{"from": options.start})
     return _as_json(run) if options.json else repr(run)

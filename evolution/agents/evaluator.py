@@ -24,6 +24,7 @@ from evolution.core.problems import Example
 from evolution.core.scorers import REMOTE, Scoring
 from evolution.core.scorers.base import Grade
 from evolution.core.scorers.weighting import combined, unanswered
+from evolution.core.search.fixes import for_the_agent
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
 from evolution.core.spending import Role
@@ -147,7 +148,7 @@ class Evaluator:
 
     def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
         """Runs the agent, and scores nothing. It raises as a `Runner` does."""
-        started = time.monotonic()
+        started, example = time.monotonic(), for_the_agent(example)
         if self.runner.reports_its_usage:
             meter = Meter(Role.AGENT, self.settings.task_model(content))
             with meter.watching():

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from evolution.agents.runners.remote import Report
 from evolution.api.base import ApiRequest, Body
 from evolution.core.content import ParameterValue
+from evolution.core.search.fixes import for_the_agent
 from evolution.core.settings.runners import RemoteCode
 from evolution.models import Call
 from evolution.models.runs import ACTIVE
@@ -84,7 +85,7 @@ def exchange_calls(request: ApiRequest, name: str, body: Exchange) -> Handout:
 
 def _call_document(call: Call) -> CallDocument:
     assert call.problem is not None
-    settings, example = call.run.settings, call.problem.example
+    settings, example = call.run.settings, for_the_agent(call.problem.example)
     model = settings.task_model(call.variant.content)
     return CallDocument(
         id=call.pk,

@@ -16,6 +16,7 @@ from evolution.core.problems import Example
 from evolution.core.quirks import Adaptations, adapted, shape_of
 from evolution.core.request_warnings import request_warnings
 from evolution.core.scorers.rubrics import RUBRIC, VERDICT_FORMAT, judge_messages, material_in
+from evolution.core.search.fixes import for_the_agent
 from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.scenario import Settings
 from evolution.core.structured import is_wrapped_schema, parsed, worked_examples
@@ -125,7 +126,7 @@ def request_for(
             "response_format": VERDICT_FORMAT,
         }
     if settings.evolution.runner.name != "chat":
-        return {"input": example.input, "extra": example.extra}
+        return {"input": example.input, "extra": for_the_agent(example).extra}
     form = RequestFormat.of(settings, content).as_tested(content, adaptations or {})
     return _flattened(build_request(form, content, example.input, example.extra))
 

@@ -8,6 +8,7 @@ from evolution.core.content import Content
 from evolution.core.dialects.bodies import CONVERSATION_KEYS, INSTRUCTION_KEYS
 from evolution.core.inputs import fields_of
 from evolution.core.problems import Example
+from evolution.core.search.fixes import for_the_agent
 from evolution.core.settings.scenario import Settings
 from evolution.core.templates import is_named, placeholders_in
 from evolution.core.text import as_text
@@ -51,7 +52,7 @@ def variables_of(settings: Settings, content: Content, example: Example) -> dict
 def variables_given(settings: Settings, content: Content, example: Example) -> dict[str, Any]:
     """Returns the variables that the agent got beside the input. A team's own agent gets them all."""
     if settings.evolution.runner.name != "chat":
-        return {} if settings.evolution.runner.name == "judge" else example.extra
+        return {} if settings.evolution.runner.name == "judge" else for_the_agent(example).extra
     wanted = variables_wanted(settings, content)
     return {name: value for name, value in example.extra.items() if is_named(name, wanted)}
 

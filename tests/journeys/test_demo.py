@@ -22,7 +22,6 @@ def test_the_demo_leads_a_newcomer_from_failures_to_an_open_fix(new_installation
     expect(page.get_by_label("The failure that it fixes")).to_contain_text("that the search never read")
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
     expect(page.locator("ins").last).to_contain_text("goes to")
-    expect(page.get_by_text("What the guard will hold it to")).to_be_visible()
 
 
 def test_the_demo_can_search_on_a_model_of_ones_own(new_installation, served_quiz):

@@ -5,10 +5,12 @@ the problem, where an erasure finds it, so the rubrics are the same for every mo
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import cycle
 
 from evolution.core.inputs import INSTRUCTING, Message, calls_in, text_of
 from evolution.core.problems import Example, Split, Splits
+from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import as_text
 from evolution.core.traffic.exchanges import has_attachments
@@ -45,6 +47,12 @@ def for_a_fix(settings: Settings) -> Settings:
     judges = [{"name": "judge", "as": name, "rubric": rubric} for name, rubric in RUBRICS.items()]
     values["evolution"] |= {"evaluate": judges, "feedback": None}
     return Settings.model_validate(values)
+
+
+def for_the_agent(example: Example) -> Example:
+    """Returns a fix's problem without what its judges are told, which would give the answer away."""
+    hidden = (INSTRUCTIONS_VARIABLE, MISTAKE, MISTAKEN_REPLY, SOUND_REPLY) if MISTAKE in example.extra else ()
+    return replace(example, extra={name: value for name, value in example.extra.items() if name not in hidden})
 
 
 def input_before(messages: Sequence[Message], turn: int) -> str:

@@ -32,6 +32,7 @@ def failure_list(request: PageRequest, name: str) -> HttpResponse:
         "failures/list.html",
         scenario,
         failures=failures,
+        fixes={each.mode: each for each in shipped_fixes(scenario.rollouts.all())},
         standing=[each for each in failures.modes if each.mode.status != FailureMode.Status.DISMISSED],
         dismissed=[each for each in failures.modes if each.mode.status == FailureMode.Status.DISMISSED],
         latest=scenario.runs.filter(kind=Run.Kind.DIAGNOSE).first(),

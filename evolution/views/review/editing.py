@@ -17,6 +17,7 @@ from evolution.core.review.rebasing import Clash, Merged, rebase
 from evolution.core.roles import Permission
 from evolution.core.settings.parameters import Parameter
 from evolution.models import Deployment, Proposal, Variant
+from evolution.queries.estimates import Estimates
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.views.base import PageRequest, TextArea, deployment_seen, refusals_on, scenario_page, status_of
@@ -129,7 +130,13 @@ def edit(request: PageRequest, pk: int) -> HttpResponse:
                 request, edit_proposal(actor=request.user, proposal=proposal, changes=form.changes(), note=note), began
             )
     return scenario_page(
-        request, "proposals/edit.html", proposal.scenario, form=form, proposal=proposal, status=status_of(form)
+        request,
+        "proposals/edit.html",
+        proposal.scenario,
+        estimates=Estimates.like(proposal.fix_run, proposal.scenario),
+        form=form,
+        proposal=proposal,
+        status=status_of(form),
     )
 
 

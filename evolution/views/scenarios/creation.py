@@ -191,5 +191,5 @@ def new_scenario(request: PageRequest) -> HttpResponse:
                 messages.warning(request, warning)
             if applied.imported:
                 messages.success(request, str(applied.imported))
-            return redirect("sessions" if form.log else "new_run", applied.scenario.name)
+            return redirect("diagnose" if form.log else "new_run", applied.scenario.name)
     return render(request, "scenarios/new.html", {"form": form}, status=status_of(form))

@@ -23,6 +23,7 @@ from evolution.queries.people.access import require
 from evolution.queries.review.projections import live_projection, measured_live
 from evolution.queries.rollouts.deployments import require_current, rollback_targets
 from evolution.workflows.audit import record_event, require_reason
+from evolution.workflows.failures.modes import follow_fixes
 from evolution.workflows.review.proposals import close_proposal
 from evolution.workflows.rollouts.notices import notify
 from evolution.workflows.traffic.standards import changing_settings
@@ -105,6 +106,7 @@ def deploy(actor: Actor, scenario: Scenario, new: Deployment, *, details: dict[s
     if previous and new.kind == Deployment.Kind.ROLLBACK:
         for variant in {previous.variant, previous.stable} - {new.variant}:
             scenario.rollouts.filter(pk__in=variant.rollouts.values("pk")[:1]).update(rolled_back_by=new)
+        follow_fixes(scenario)
     # A canary that only grows leaves the live variant as it was.
     if not (new.kind == Deployment.Kind.WIDENING and new.is_canary):
         for overtaken in scenario.proposals.filter(status=Proposal.Status.OPEN):

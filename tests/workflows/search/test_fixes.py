@@ -12,7 +12,9 @@ from pytest_django.asserts import assertContains
 from evolution.agents import connections, simulated
 from evolution.core.content import Content
 from evolution.core.problems import Split
+from evolution.core.requests import request_for
 from evolution.core.search.fixes import MISTAKE, MISTAKEN_REPLY, SOUND_REPLY
+from evolution.core.settings.evolution import Evolution
 from evolution.models import SYSTEM, Evaluation, Problem, Run, Session, Step
 from evolution.queries.failures.fixes import result_of_fix, shipped_fixes
 from evolution.queries.failures.problems import problems_for
@@ -22,6 +24,7 @@ from evolution.queries.review.projections import live_projection
 from evolution.workflows.failures.diagnoses import start_diagnosis
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal
+from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.scenarios.curation import set_must_pass
 from evolution.workflows.search.continuous import advance_loop, round_obstacle
 from evolution.workflows.search.measurements import measure_edits, score_proposal
@@ -98,6 +101,10 @@ def test_a_conversation_is_cut_before_its_mistake_and_no_later_result_is_replaye
     assert (cut.input, cut.expected, cut.extra.pop(MISTAKE).startswith(mode.name)) == ("Refund it", "", True)
     logged = '[{"name": "refund", "arguments": {}}]'
     assert cut.extra == {"agent_instructions": "Refund within 30 days.", MISTAKEN_REPLY: logged}
+    own_agent = mode.scenario.settings.model_copy(
+        update={"evolution": Evolution(runner={"name": "command", "command": "x"})}
+    )
+    assert request_for(own_agent, Content(), examples[1 if examples[0] is cut else 0])["extra"] == {}
     assert len({each.source.session for each in examples}) == len(examples) == 30
     assert sum(SOUND_REPLY in each.extra for each in examples) == 15
 
@@ -166,6 +173,14 @@ def test_a_mode_closes_when_it_is_clearly_rarer_and_reopens_when_it_returns(mode
     assert diagnosed(scenario, wrong=1, right=9, **served).status == "closed"
     assert diagnosed(scenario, wrong=8, right=2, **served).status == "open"
     assert diagnosed(scenario, wrong=1, right=1, **served).status == "open"
+
+
+def test_a_rollback_reopens_the_mode_that_it_had_fixed(mode, reviewer):
+    proposal = approve(finish(fix(mode)).proposal, reviewer)
+    assert diagnosed(mode.scenario, wrong=0, right=20, variant=proposal.variant.name).status == "closed"
+    roll_back(actor=reviewer, scenario=mode.scenario, deployment=2, reason="Too slow.")
+    mode.refresh_from_db()
+    assert mode.status == "open"
 
 
 def test_the_loop_diagnoses_fixes_reports_once_and_waits_for_review(router, reviewer):
