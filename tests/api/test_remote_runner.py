@@ -114,6 +114,20 @@ def test_a_killed_process_costs_its_calls_in_flight_and_its_late_reports_are_dro
     assert not Evaluation.objects.filter(feedback__contains="laptop").exists()
 
 
+def test_a_process_keeps_up_only_the_leases_that_it_needs(remote, process):
+    scenario, laptop = remote(), process()
+    propose(scenario)
+    laptop.serve()
+    run = propose(scenario, "Know about bees.").evidence_run
+    work()
+    held = [call["id"] for call in laptop.take()]
+    Lease.objects.update(expires_at=Now() - timedelta(seconds=1))
+
+    laptop.take(holding=held)
+    break_dead_leases()
+    assert [lease.run for lease in Lease.objects.all()] == [run]
+
+
 def test_a_lost_or_repeated_request_loses_and_doubles_nothing(remote, process):
     scenario, laptop = remote(), process()
     run = queued(scenario)

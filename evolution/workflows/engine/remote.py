@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
+from django.db.models import Q
 from django.db.models.functions import Now
 
 from evolution.agents.call_log import CallLog
@@ -90,9 +91,10 @@ def exchange(
                     calls += _claim(process, run, most=wanted - len(calls))
                 elif is_current and not run.leases.remote().exists():
                     _move_to_current_code(process.owner, run)
+    needed = own.filter(Q(run__status__in=ACTIVE) | Q(calls__isnull=False))
     if not (wanted or holding):
         own.delete()
-    elif (due := own.filter(expires_at__lt=Now() + leases.LEASE_TIME * 0.9)).exists():
+    elif (due := needed.filter(expires_at__lt=Now() + leases.LEASE_TIME * 0.9)).exists():
         due.update(expires_at=Now() + leases.LEASE_TIME)
     if wanted and not (is_current or calls or holding or own.filter(run__status__in=ACTIVE).exists()):
         raise Stale(f"Other code has connected to {scenario} since this process did. Start it again to take over.")
