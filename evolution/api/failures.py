@@ -2,7 +2,7 @@ from ninja import Body as InBody
 from ninja import Router
 
 from evolution.api.base import ApiRequest, Body
-from evolution.core.errors import NotFound
+from evolution.core.errors import Invalid
 from evolution.models import FailureMode, Run
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.plans import DEFAULT_SESSIONS
@@ -50,7 +50,7 @@ def diagnose(request: ApiRequest, name: str, body: InBody[NewDiagnosis] = NewDia
 def get_diagnosis(request: ApiRequest, id: int) -> DiagnosisDocument:
     """What a diagnosis read and cost, with the scenario's failure modes."""
     if (run := readable(request.auth, Run, id)).kind != Run.Kind.DIAGNOSE:
-        raise NotFound(f"Run {id} is not a diagnosis.")
+        raise Invalid(f"Run {id} is not a diagnosis.")
     return diagnosis_document(run)
 
 

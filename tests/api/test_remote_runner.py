@@ -5,13 +5,17 @@ from datetime import timedelta
 import pytest
 from django.db.models.functions import Now
 
+from evolution.agents import connections, simulated
 from evolution.agents.chat import Outage
+from evolution.agents.simulated_tickets import route
 from evolution.core.problems import Example
 from evolution.models import SYSTEM, Call, Evaluation, Lease, Run
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.engine.leases import break_dead_leases, runs_to_join
 from evolution.workflows.search.measurements import try_input
 from evolution.workflows.search.runs import resume_run, start_search
+from evolution.workflows.traffic.traces import record_traces
+from tests.support.audits import diagnose
 from tests.support.diagnoses import diagnosis
 from tests.support.quiz import TOPICS, answer
 from tests.support.scenarios import propose
@@ -261,6 +265,24 @@ def test_checks_and_trials_run_remotely(remote, process, api, reviewer):
 
     assert api(reviewer, f"checks/{check}").json()["verdict"] == "pass"
     assert sorted(trial.evaluations.values_list("output", flat=True)) == ["ants", "no idea"]
+
+
+def test_a_failure_mode_is_fixed_through_a_process_that_connects_later(remote, process, api, reviewer, monkeypatch):
+    scenario = remote(gepa={"max_metric_calls": 200})
+    monkeypatch.setattr(connections, "connect", lambda endpoint, stop: simulated.SimulatedModel())
+    mistake = {"output": "billing", "feedback": "The right queue is trust."}
+    rows = [("chargeback", mistake), ("invoice", {"output": "billing"})] * 15
+    reports = [{"session": n, "input": f"My {topic}, {n}"} | row for n, (topic, row) in enumerate(rows)]
+    record_traces(actor=SYSTEM, scenario=scenario, reports=reports)
+    diagnose(scenario)
+    started = api(reviewer, "scenarios/quiz/runs", {"fix": scenario.failure_modes.first().pk}).json()
+
+    laptop = process(scorer="s1")
+    laptop.serve(lambda call: {"answer": route(call["components"]["rules"], call["input"])})
+
+    run = Run.objects.get(pk=started["id"])
+    assert "trust" in run.proposal.variant.components["rules"]
+    assert api(reviewer, f"proposals/{run.proposal_id}").json()["blockers"] == []
 
 
 def test_the_diagnosis_reads_a_pipelines_steps(remote, process, quiz):

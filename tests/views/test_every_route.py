@@ -57,7 +57,7 @@ RULES = {
         GET api:list_traces, GET api:list_problems, GET api:list_variants, GET api:list_environments,
         GET api:get_check, GET /settings, GET api:plan_edits, GET api:get_scenario, GET api:get_problem,
         GET api:list_doubts, GET api:list_runs, GET api:list_results, GET api:get_step, GET api:spend,
-        GET api:estimate_rescoring""",
+        GET api:estimate_rescoring, GET api:get_diagnosis""",
     frozenset(RATERS): """
         GET /rate, POST /return_to_skip, POST /rate_picked, GET /upload_ratings, POST /upload_ratings,
         POST answer_draw, POST undo_draw, POST reveal_draw, POST remove_rating, POST api:report_ratings,
@@ -86,7 +86,7 @@ RULES = {
         POST /evolve_rubric, POST measure_edits, POST leave_out_edits, POST api:measure, POST api:leave_out,
         POST api:correct, POST api:retire, POST api:mark_must_pass, POST api:settle_doubt, POST api:make_problems,
         POST api:problem_from_rating, GET api:plan_run, POST api:start_measurement, POST api:start_trial,
-        POST api:evolve_rubric""",
+        POST api:evolve_rubric, POST api:connect_runner, POST api:exchange_calls""",
     frozenset(ADMINS): """
         GET /members, POST /change_role, POST /invite, POST /withdraw, POST /revoke, POST /agent_token, POST /policy,
         POST /add_member, POST /settings, POST /archive, POST /restore, GET erase, POST erase,
@@ -171,7 +171,7 @@ def body_for(name):
     """The least that the route's schema accepts."""
     lists = {name: [] for name in ("traces", "scores", "ratings", "problems", "edits")}
     values = FORM | lists | {"budget": 0, "variant": "baseline-v0", "must_pass": True, "input": "Hello"}
-    values |= {"name": "new", "content": "", "into": 0}
+    values |= {"name": "new", "content": "", "into": 0, "agent": "v1", "code": {"agent": "v1"}, "process": "0" * 32}
     document = ninja_api.get_openapi_schema()
     for operations in document["paths"].values():
         post = operations.get("post", {})
