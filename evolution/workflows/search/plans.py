@@ -151,6 +151,8 @@ class SearchPlan(Plan):
         sealed = (
             f"Up to {self.test_calls:,} more calls, counted apart, if there is something to propose"
             if sizes[Split.TEST]
+            else "No test split, so the result is measured on validation problems that the search holds back"
+            if self.strategy.held_back(self)
             else "No test split, so a proposal's projection will be optimistic"
         )
         return {
