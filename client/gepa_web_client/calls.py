@@ -15,7 +15,7 @@ from gepa_web_client.encoding import as_json
 from gepa_web_client.requests import Turn, text_of
 
 ABANDONED, NO_HISTORY = "abandoned", "no-history"
-FAILED_ENDINGS = ("content_filter", "refusal", "error")
+FAILED_ENDINGS = ("content_filter", "refusal", "error", "sensitive", "SAFETY", "PROHIBITED_CONTENT")
 MOST_HISTORIES = 1000
 
 _histories: dict[str, list[Any]] = {}

@@ -71,6 +71,11 @@ def calls_in(turn: Message) -> list[dict[str, Any]]:
     return calls
 
 
+def call_key(call: Mapping[str, Any]) -> str:
+    """Names one call among the recorded results, as in `find({"order": 7})`. A tool's name alone answers any call."""
+    return f"{call['name']}({json.dumps(call['arguments'], sort_keys=True, ensure_ascii=False)})"
+
+
 def words_of(turn: Message) -> str:
     """Returns a turn as a reader should see it: its text, a note of each other part, and its tool calls."""
     content, calls = turn.get("content"), calls_in(turn)

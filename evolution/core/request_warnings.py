@@ -149,7 +149,7 @@ def _about_turns(settings: Settings, content: Content, problems: list[Example]) 
         for each in parsed(text)
     }
     tools |= {tool["function"]["name"] for problem in recorded for tool in tools_in(problem.extra)}
-    if unknown := {name for problem in recorded for name in recorded_results(problem)} - tools:
+    if unknown := {key.partition("(")[0] for problem in recorded for key in recorded_results(problem)} - tools:
         yield f"{TOOL_RESULTS} has results of {', '.join(sorted(unknown))}, which no tools component offers."
 
 

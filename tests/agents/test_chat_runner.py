@@ -12,6 +12,7 @@ from evolution.core.problems import Example
 from evolution.core.requests import request_for
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Settings
+from evolution.core.traffic.context import tool_results
 from tests.agents.fakes import Answer, completion, failure
 
 CONTENT = Content({"rules": "Help.", "tools": '[{"type": "function", "function": {"name": "find"}}]'})
@@ -42,6 +43,19 @@ def test_a_recorded_result_carries_the_episode_past_the_call(serve):
         {"role": "assistant", "content": None, "tool_calls": [CALL]},
         {"role": "tool", "tool_call_id": "c1", "content": '{"at": "Oslo"}'},
     ]
+
+
+@pytest.mark.parametrize(("orders", "output"), [((7, 8), "In Oslo."), ((8, 9), json.dumps(MADE))])
+def test_a_logged_call_is_never_answered_with_the_result_of_another(serve, orders, output):
+    transcript = []
+    for order in orders:
+        call = {"id": f"c{order}", "function": {"name": "find", "arguments": json.dumps({"order": order})}}
+        result = {"role": "tool", "tool_call_id": call["id"], "content": f"Order {order} is here."}
+        transcript += [{"role": "assistant", "tool_calls": [call]}, result]
+    server = serve(CALLING, completion("In Oslo."))
+
+    assert run(server, Example("Where?", extra={"tool_results": tool_results(transcript)})).output == output
+    assert [each.body["messages"][-1]["content"] for each in server.requests[1:]] in ([], ["Order 7 is here."])
 
 
 def test_endless_calling_is_stopped(serve):

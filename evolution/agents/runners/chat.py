@@ -11,7 +11,7 @@ from evolution.agents.chat import Model, Reply, RequestFailed, total
 from evolution.agents.runners.episodes import Episode, Runner
 from evolution.core.components import STRUCTURED
 from evolution.core.content import Content
-from evolution.core.inputs import calls_in, words_of
+from evolution.core.inputs import call_key, calls_in, words_of
 from evolution.core.problems import Example
 from evolution.core.quirks import shape_of
 from evolution.core.replies import without_reasoning
@@ -53,12 +53,13 @@ class ChatRunner(Runner):
                 raise reply.refused_by("The task model")
             messages = [*messages, {"role": "assistant", "content": reply.text or None} | reply.message]
             made += [calls] if (calls := calls_in(reply.message)) else []
-            can_go_on = bool(calls) and not reply.cut_off and all(call["name"] in results for call in calls)
+            answers = [results.get(call_key(call), results.get(call["name"])) for call in calls]
+            can_go_on = bool(calls) and not reply.cut_off and None not in answers
             if not can_go_on or len(replies) == MOST_REPLIES:
                 break
             messages += [
-                {"role": "tool", "tool_call_id": call["id"], "content": results[call["function"]["name"]]}
-                for call in reply.message["tool_calls"]
+                {"role": "tool", "tool_call_id": call["id"], "content": answer}
+                for call, answer in zip(reply.message["tool_calls"], answers, strict=True)
             ]
         current_log().note_adaptations(shape_of(request), reply.adaptations)
         return Episode(

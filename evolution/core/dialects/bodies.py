@@ -27,6 +27,7 @@ REQUEST_KEYS = frozenset(
 # The reasons for which a provider ends a reply that is no answer. Gemini may add its own after a colon.
 FAILED_ENDINGS = (
     *("error", "content_filter", "content-filter", "content_filtered", "refusal", "guardrail_intervened"),
+    "sensitive",
     *("SAFETY", "IMAGE_SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "RECITATION", "SPII", "MALFORMED_FUNCTION_CALL"),
 )
 

@@ -8,7 +8,7 @@ NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight
 SENTENCE_END = re.compile(r"(?<=[^\d.][.!?])\s|(?<=\d[.!?])\s(?=[A-Z])|\n")
 GRADING = (
     r"\b(?:rate|rating|scor(?:e|ing)|grad(?:e|ing)|scale|likert|mark|award|assign|give|return|output|evaluate|assess"
-    r"|^how \w+ (?:is|was)|^(?:answer|reply|respond) with|(?:higher|lower) is better"
+    r"|^how \w+ (?:is|was)|(?:^|(?<=[.?!] ))(?:answer|reply|respond) with|(?:higher|lower) is better"
     r"|points|stars|bewerte\w*|skala|note[rz]|échelle|punt[uú]\w+|califica|escala|оцени\w*)\b|评分|打分|評価"
 )
 GOOD = r"best|excellent|perfect|great|flawless|(?:very )?good"

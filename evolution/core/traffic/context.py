@@ -2,13 +2,14 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from evolution.core.inputs import Message, text_of
+from evolution.core.inputs import Message, call_key, calls_in, text_of
 from evolution.core.text import as_text, storable
 
 CONTEXT_FIELDS = ("variables", "transcript", "user", "tags")
@@ -83,12 +84,16 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def tool_results(transcript: list[Message]) -> dict[str, Any]:
-    """Finds what each tool last returned, in messages of OpenAI's form."""
-    names: dict[str, Any] = {}
-    results = {}
+    """Finds what each tool last returned. One that was called with several arguments has a result for each call."""
+    calls: dict[str, dict[str, Any]] = {}
+    by_tool: dict[str, dict[str, str]] = defaultdict(dict)
     for message in transcript:
-        with suppress(KeyError, TypeError):
-            names |= {call["id"]: call["function"]["name"] for call in message["tool_calls"]}
-        if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")), message.get("name"))):
-            results[as_text(name)] = text_of(message.get("content"))
+        with suppress(KeyError, TypeError, ValueError):
+            calls |= zip((call["id"] for call in message["tool_calls"]), calls_in(message), strict=True)
+        call = calls.get(str(message.get("tool_call_id")), {"name": message.get("name"), "arguments": {}})
+        if message["role"] == "tool" and call["name"]:
+            by_tool[as_text(call["name"])][call_key(call)] = text_of(message.get("content"))
+    results: dict[str, Any] = {}
+    for name, own in by_tool.items():
+        results |= own if len(own) > 1 else dict.fromkeys([name], *own.values())
     return results

@@ -28,6 +28,7 @@ from evolution.core.scorers.scales import scale_of
         ("5 = fully resolves it; 3 = partly; 1 = not at all", (1, 5)),
         ("It decodes the key: 1 = north, 2 = south.", (0, 1)),
         ("It should reply with a number from 1 to 10.", (0, 1)),
+        ("Is it helpful? Respond with 1, 2, 3, 4 or 5.", (1, 5)),
         ("Score out of 100", (0, 100)),
         ("Score: 1 (poor), 2 (fair), 3 (good), 4 (great)", (1, 4)),
         ("Score 0, 1 or 2.", (0, 2)),
