@@ -170,6 +170,7 @@ def test_a_mode_closes_when_it_is_clearly_rarer_and_reopens_when_it_returns(mode
     assert (shipped.before.value, shipped.after.value) == (0.5, 1 / 30)
     for page in (mode, scenario):
         assertContains(pages(reviewer).get(page.get_absolute_url()), "Clearly rarer")
+    assertContains(pages(reviewer).get("/scenarios/quiz/failures/"), "3.3%")
     assert diagnosed(scenario, wrong=1, right=9, **served).status == "closed"
     assert diagnosed(scenario, wrong=8, right=2, **served).status == "open"
     assert diagnosed(scenario, wrong=1, right=1, **served).status == "open"
