@@ -34,6 +34,7 @@ def written(folder, row):
     [
         lambda n: {"id": n, "messages": chat(n)},
         lambda n: {"messages": chat(n)},
+        lambda n: {"id": n, "intent": "refund", "conversation": chat(n)},
         lambda n: {"task": "refunds", "traj": chat(n)},
         lambda n: {"conversation_id": f"c{n}", "system": POLICY, "messages": chat(n)[1:]},
     ],
@@ -52,6 +53,17 @@ def test_a_log_becomes_a_prompt_tools_and_traces_once(db, tmp_path, monkeypatch,
     assert tool["function"]["parameters"]["properties"]["orders"] == {"type": "array", "items": {"type": "string"}}
     assert (scenario.sessions.count(), scenario.problems.count()) == (6, 0)
     assert [(each.expected, len(each.messages)) for each in Trace.objects.all()] == [("", 5)] * 6
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n: {"timestamp": f"2026-01-01T00:00:0{n}Z", "input": f"Question {n}", "output": "An answer"},
+        lambda n: {"id": n, "thumb": False, "request": {"messages": chat(n)[:2]}, "response": "An answer"},
+    ],
+)
+def test_logged_calls_with_no_session_are_each_one(tmp_path, row):
+    assert read_log(written(tmp_path, row)).sessions == 6
 
 
 def test_thumbs_become_outcomes(db, tmp_path, monkeypatch, command):

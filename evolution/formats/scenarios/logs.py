@@ -23,12 +23,16 @@ from evolution.formats.tabular import read_rows
 from evolution.formats.tabular.cells import TRUTHS, is_blank
 from evolution.formats.tabular.records import Record
 from evolution.formats.tabular.rows import Row
+from evolution.formats.traces.exports import is_langfuse
 from evolution.formats.traces.files import ReadTrace, TraceReader
 
 REPLIES = ("output", "response", "completion")
 OUTCOMES = ("passed", "thumb", "thumbs", "thumbs_up", "liked", "helpful", "success", "resolved", "reward", "feedback")
+SESSIONS = ("session", "session_id", "conversation_id", "thread_id")
 # Only something that happened has one of these.
-MARKS = ("session", "session_id", "conversation_id", "thread_id", "trace_id", "timestamp", "at", *OUTCOMES)
+MARKS = (*SESSIONS, "trace_id", "timestamp", "at", *OUTCOMES)
+# Beside a whole conversation with its prompt, these describe it, and are no answer to it.
+TOPICS = ("category", "categories", "intent", "intents", "sentiment", "tags")
 # OpenAI refuses a line for fine-tuning that has any other key.
 FINE_TUNING_KEYS = {*conventions.CHAT_COLUMNS, "system", "tools", "functions", "tool_choice", "parallel_tool_calls"}
 TOOL_PATHS = ("tools", "functions", "input.tools", "inputs.tools", "request.tools")
@@ -59,7 +63,9 @@ def read_log(source: Path | IO[bytes], *, is_certain: bool = False) -> Log | Non
     fields = {"transcript": chat if chat not in ("messages", "transcript", "input") else None}
     fields |= {"passed": _outcome_column(rows)} | {"output": _first_held(REPLIES, rows)}
     if not chat:
-        fields["input"] = _first_held([name for name in INPUTS if name != "message"], rows)
+        fields["input"] = _first_held(["request", *(name for name in INPUTS if name != "message")], rows)
+    if chat != "messages" and not _first_held(SESSIONS, rows) and not any(map(_is_an_export, rows)):
+        fields["session"] = _first_held(("trace_id", "id", "request_id", *([] if chat else ["timestamp"])), rows)
     named = {field: column for field, column in fields.items() if column not in (None, field)}
     block = {"sessions": "conversation"} | ({"fields": named} if named else {})
     sessions, prompts, calls = _survey(source, TraceSettings.model_validate(block))
@@ -74,12 +80,13 @@ def read_log(source: Path | IO[bytes], *, is_certain: bool = False) -> Log | Non
 
 
 def _is_log(source: Path | IO[bytes], rows: list[Record], chat: str | None) -> bool:
-    if _first_held([name for name in ANSWERS if name not in (*REPLIES, "tags")], rows):
+    chats = [turns for row in rows if chat and (turns := MessageReader().conversation(decoded(row.get(chat))))]
+    is_whole = any({"system", "assistant"} <= {turn["role"] for turn in turns} for turns in chats)
+    if _first_held([name for name in ANSWERS if name not in (*REPLIES, "tags", *(TOPICS if is_whole else ()))], rows):
         return False
     has_marks, has_reply = bool(_first_held(MARKS, rows)), bool(_first_held(REPLIES, rows))
     if chat is None:
         return has_marks and (has_reply or bool(_first_held(("role", "message.role", "outputs"), rows)))
-    chats = [turns for row in rows if (turns := MessageReader().conversation(decoded(row.get(chat))))]
     if not any(turn["role"] == "assistant" for turns in chats for turn in turns):
         return has_marks and has_reply
     if has_marks or any(row.values.keys() - FINE_TUNING_KEYS for row in rows):
@@ -88,6 +95,10 @@ def _is_log(source: Path | IO[bytes], rows: list[Record], chat: str | None) -> b
         return False
     # Bare conversations are a data set only if each ends in an answer that a rule could match.
     return any(turns[-1]["role"] != "assistant" for turns in chats) or suggest(source).scorer in ("judge", "exact")
+
+
+def _is_an_export(row: Record) -> bool:
+    return is_langfuse(row) or row.has("run_type")
 
 
 def _conversation_column(rows: list[Record]) -> str | None:

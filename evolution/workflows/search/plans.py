@@ -214,7 +214,8 @@ def plan_search(scenario: Scenario, *, seed: int | None = None, options: SearchO
         return replace(plan, own_problems=own)
     if not plan.splits[Split.VALIDATION]:
         raise Invalid(
-            f"{scenario} has no validation problems. Add some under Problems, or as evolution.tasks in its file."
+            f"{scenario} has no validation problems. Add some under Problems, or as evolution.tasks in its file. "
+            "With only traffic, diagnose it and fix a failure mode."
         )
     plan = replace(plan, replay_warnings=replay_warnings(scenario, plan.settings))
     if plan.splits[Split.TRAIN]:
