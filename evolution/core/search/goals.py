@@ -93,11 +93,9 @@ class LowerCost(BetterScore):
         yield Candidate(Move.PARAMETER, state.live, state.first, "the variant that it began at")
         yield from sorted(state.on_other_models(base), key=lambda each: state.cost_of(each.content))
         for miss in self._nearest_misses():
-            helped = [each.candidate.move for each in state.attempts if _model(each.candidate.parent) == _model(miss)]
-            if Move.REFLECT not in helped:
+            if not any(_model(each.candidate.parent) == _model(miss) for each in state.of(Move.REFLECT)):
                 yield Candidate(Move.REFLECT, miss, miss)
-            if Move.EXAMPLES not in helped:
-                yield from state.with_examples(miss)
+            yield from state.with_examples(miss)
         yield from state.with_fewer_examples(base)
         yield from (each for each in state.fixes if each.parent == base)
         if self._has_hope(Move.SHORTEN):

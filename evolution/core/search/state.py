@@ -181,13 +181,13 @@ class SearchState:
                     yield Candidate(Move.PARAMETER, parent, content, f"{name} {content.parameters[name]}")
 
     def with_examples(self, parent: Content) -> Iterator[Candidate]:
-        """Adds worked examples, spread evenly over the answers: two of each where answers repeat, as labels do."""
+        """Adds worked examples, spread evenly over the answers: two of each label at first, then as many again."""
         if (name := self._examples_component(parent)) is None:
             return
         text, present = parent.components[name], examples_in(self.settings, parent)
         room = min(LONGEST_EXAMPLES, self.settings.evolution.gepa.max_chars or LONGEST_EXAMPLES) - len(text) - 1
         labels = sum(count > 1 for count in Counter(self.worked.values()).values())
-        wanted, lines = min(max(2 * labels, FEWEST_EXAMPLES), MOST_EXAMPLES), list[str]()
+        wanted, lines = max(min(2 * labels, MOST_EXAMPLES), FEWEST_EXAMPLES, len(present)), list[str]()
         for question in self._balanced(present):
             line = json.dumps({"input": question, "output": self.worked[question]}, ensure_ascii=False)
             if len(lines) < wanted and len(line) < min(room, LONGEST_EXAMPLE):
