@@ -3,6 +3,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.diagnoses import add, diagnosis, mode
+
 pytestmark = pytest.mark.slow
 
 
@@ -26,7 +28,7 @@ def test_the_demo_leads_a_newcomer_from_failures_to_an_open_fix(new_installation
 
 def test_the_demo_can_search_on_a_model_of_ones_own(new_installation, served_quiz):
     served_quiz.answer = lambda prompt, ticket: "trust" if "Know about" in prompt else "no idea"
-    served_quiz.rewrite = lambda request: "Know about trust."
+    served_quiz.rewrite = lambda request: diagnosis(mode("Misses trust", [], add("Know about trust.")))
     printed = new_installation.serve("demo", "--model-url", served_quiz.url, "--model", "quiz").log.read_text()
 
     address = re.search(r"Open \S+/(proposals/\d+)", printed)[1]

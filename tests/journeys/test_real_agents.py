@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from playwright.sync_api import expect
 
-from evolution.core.replies import fenced
-from tests.support.quiz import SEED_PROMPT, problems, quoted_text
+from tests.support.diagnoses import add, diagnosis, mode
+from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import write_scenario
 from tests.support.tool_model import ToolModel
 
@@ -25,9 +25,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_a_tree_is_evolved_through_pi_reviewed_approved_and_pulled(pi, installation, sign_up, tmp_path):
     example = shutil.copytree(EXAMPLES / "pi_harness", tmp_path / "example")
     written = (example / "scenario.yaml").read_text()
-    (example / "scenario.yaml").write_text(
-        written.replace("max_metric_calls", "minibatch_size: 2\n    max_metric_calls")
-    )
     answers = dict(re.findall(r'input: "(.*?)", expected: ([\d.]+)', written))
 
     def answer(system, skill, question):
@@ -35,8 +32,9 @@ def test_a_tree_is_evolved_through_pi_reviewed_approved_and_pulled(pi, installat
         return answers[question] if knows else "0"
 
     def rewrite(request):
-        lesson = "Amounts are in cents." if '"AGENTS.md"' in request else "Skip voided rows."
-        return fenced(f"{quoted_text(request)}\n{lesson}")
+        cents = mode("Takes cents for euros", [], add("Amounts are in cents."), component="AGENTS.md")
+        voided = mode("Counts voided rows", [], add("Skip voided rows."), component="skills/ledger/SKILL.md")
+        return diagnosis(cents, voided)
 
     model = ToolModel(answer, rewrite)
     with model.serving() as url:
@@ -56,7 +54,7 @@ def test_a_tree_is_evolved_through_pi_reviewed_approved_and_pulled(pi, installat
 
     installation.run("pull", "pi-harness", tmp_path / "pulled")
     before, after = (folder / "skills/ledger/SKILL.md" for folder in (example / "harness", tmp_path / "pulled"))
-    assert after.read_text() == before.read_text() + "Skip voided rows."
+    assert after.read_text() == before.read_text() + "Skip voided rows.\n"
 
 
 def test_a_run_reflects_on_otlp_traffic_without_paying_for_the_parent(installation, served_quiz, tmp_path):

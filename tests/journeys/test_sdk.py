@@ -22,7 +22,9 @@ SNIPPET = re.search(r"```python\n(from gepa_web_client import connect.*?)```", (
     1
 ]
 OWN_CODE = f"""
-import csv, time
+import csv, signal, time
+# A process that a shell starts in the background ignores Ctrl-C, and so would this one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from evolution.agents.simulated_tickets import route
 prompt, rows = open("{TICKETS}/rules.txt").read(), list(csv.DictReader(open("{TICKETS}/tickets.csv")))
 def my_agent(prompt, ticket):

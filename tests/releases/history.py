@@ -12,7 +12,9 @@ from django.test import Client, override_settings
 
 from evolution.agents import connections
 from evolution.core.content import Content
+from evolution.core.problems import Split
 from evolution.core.roles import Role
+from evolution.core.search.diagnosis import DoubtedAnswer
 from evolution.core.settings.editable import STRATEGY
 from evolution.formats.scenarios.scenario_file import read_scenario_file
 from evolution.models import SYSTEM, Run
@@ -36,6 +38,7 @@ from evolution.workflows.scenarios.apply import apply_scenario
 from evolution.workflows.scenarios.archiving import archive_scenario
 from evolution.workflows.scenarios.curation import set_must_pass
 from evolution.workflows.scenarios.settings import change_settings
+from evolution.workflows.search.doubts import record_doubts
 from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.traffic.judging import judge_traffic
 from evolution.workflows.traffic.traces import record_traces
@@ -103,6 +106,8 @@ def _search_and_rollout(reviewer, admin):
     _report(scenario, [{"session": n, "input": f"Chargeback {n}."} | wrong for n in range(3)])
     run = search(scenario)
     assert run.settings.evolution.gepa.strategy == "auto"
+    doubted = scenario.problems.in_split(Split.TRAIN).first()
+    record_doubts(run.steps.first(), [DoubtedAnswer(case=doubted.pk, answer="other", reason="It is unlike its kind.")])
     proposal = run.proposal
     add_comment(actor=reviewer, proposal=proposal, text="Is this the shop's rule?", passage="goes to")
     lock_passage(actor=reviewer, variant=proposal.variant, passage="The queues are")
