@@ -1,5 +1,6 @@
 """A small history with data of every feature, made with the simulated model."""
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -79,7 +80,9 @@ def make_history(database=None):
 def _answer(client, route):
     response = client.get(f"/api/v1/{route}")
     assert response.status_code == 200, route
-    return response.json(object_hook=lambda keys: {key: keys[key] for key in keys if key not in PROSE})
+    return json.loads(
+        response.getvalue(), object_hook=lambda keys: {key: keys[key] for key in keys if key not in PROSE}
+    )
 
 
 def _apply(path, name, *, every):
