@@ -116,7 +116,7 @@ class Brief:
         """
         failures = self.failures
         unrun = [pk for pk, case in self.cases.items() if case.score is None]
-        passes = [pk for pk in self.cases if pk not in {*failures, *unrun}]
+        passes = [pk for pk, case in self.cases.items() if case.score is not None and case.score >= self.perfect_score]
         wanted = chain.from_iterable(zip_longest(failures[::2], failures[1::2], unrun, passes))
         left, kept = room - len(replace(self, cases={}).request(room)), set[int]()
         for pk in (pk for pk in wanted if pk is not None):

@@ -36,8 +36,10 @@ def score(task, output):
 
 
 def ask(instructions, text):
-    """Routes by any line that names the ticket's topic and a queue, and otherwise guesses. Other steps pass text on."""
+    """Routes by any sentence that names the topic and a queue, and otherwise guesses. Other steps pass text on."""
     if not instructions.startswith("Route"):
         return text
-    rules = dict(re.findall(r'"(.+?)".*?\b(billing|shipping|technical|account)\b', instructions))
-    return next((queue for topic, queue in (TOPICS | rules).items() if topic in text.lower()), "technical")
+    topic = text.split()[-2]
+    rules = (sentence for sentence in re.split(r"[.;\n]", instructions.lower()) if topic in sentence)
+    queues = [queue for rule in rules for queue in re.findall("|".join(ARTICLES), rule)[:1]]
+    return queues[-1] if queues else TOPICS.get(topic, "technical")
