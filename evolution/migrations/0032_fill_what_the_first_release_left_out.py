@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
 from django.conf import settings
 from django.db import migrations
+from ruamel.yaml import YAML, YAMLError
 
 import evolution.models.fields
 
@@ -61,8 +61,8 @@ def file_keys(scenario: Any) -> list[str]:
 def model_names(scenario: Any) -> dict[str, str]:
     """A page copied a named model without its name. It is the one entry of models.yaml that fits the copy."""
     names = {}
-    with suppress(OSError, ValueError, yaml.YAMLError, AttributeError):
-        entries = yaml.safe_load(os.path.expandvars(Path(settings.MODELS_FILE).read_text("utf-8-sig")))
+    with suppress(OSError, ValueError, YAMLError, AttributeError):
+        entries = YAML(typ="safe").load(os.path.expandvars(Path(settings.MODELS_FILE).read_text("utf-8-sig")))
         for key in ("evolution.models.task", "evolution.models.reflection"):
             copy = value_at(scenario.stored_settings, key) or {}
             alike = [str(name) for name, entry in entries.items() if fits(entry, copy)]

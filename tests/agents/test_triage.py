@@ -14,7 +14,7 @@ LIVE, CHILD = Content({"rules": "Be quick."}), Content({"rules": "Think for ever
 
 
 def triage(*, hangs):
-    def evaluate(content, example):
+    def evaluate(content, example, reported=None):
         return Result(score=0, feedback=report_overrun(5)) if hangs(content) else Result(output="Yes.", score=1)
 
     return Triage(SimpleNamespace(evaluate=evaluate), LIVE, [Example(f"Probe {n}") for n in range(5)], Event())
