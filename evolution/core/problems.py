@@ -86,10 +86,14 @@ def assign_splits(
     texts, keys = [each.asked(variables) for each in examples], [each.key_with(variables) for each in examples]
     places = {key: earlier[text] for text, key in zip(texts, keys, strict=True) if text in earlier}
     sizes = Counter(places.values()) + Counter(beside)
-    groups: dict[str, set[int]] = defaultdict(set)
+    groups: dict[int | str, set[int]] = defaultdict(set)
+    ranks: dict[int | str, str] = {}
     for example, text, key in zip(examples, texts, keys, strict=True):
-        groups[f"session {example.source.session}" if example.source else text].add(key)
-    for name in sorted(groups, key=lambda name: digest([seed, name])):
+        name = example.source.session if example.source else text
+        groups[name].add(key)
+        # By its words, so that the same data is divided alike whatever ids a database gives it.
+        ranks[name] = max(ranks.get(name, ""), digest([seed, text]))
+    for name in sorted(groups, key=ranks.__getitem__):
         taken = {places[key] for key in groups[name] if key in places}
         shortest = min(SHARES, key=lambda split: sizes[split] / SHARES[split])
         place, fresh = most_open(taken) or shortest, groups[name].difference(places)

@@ -9,6 +9,7 @@ from evolution.agents.runners.episodes import report_overrun
 from evolution.agents.triage import Triage
 from evolution.core.content import Content
 from evolution.core.problems import Example
+from evolution.core.settings.runners import RunnerSettings
 
 LIVE, CHILD = Content({"rules": "Be quick."}), Content({"rules": "Think for ever."})
 
@@ -17,7 +18,8 @@ def triage(*, hangs):
     def evaluate(content, example, reported=None):
         return Result(score=0, feedback=report_overrun(5)) if hangs(content) else Result(output="Yes.", score=1)
 
-    return Triage(SimpleNamespace(evaluate=evaluate), LIVE, [Example(f"Probe {n}") for n in range(5)], Event())
+    evaluator = SimpleNamespace(evaluate=evaluate, runner=SimpleNamespace(options=RunnerSettings()))
+    return Triage(evaluator, LIVE, [Example(f"Probe {n}") for n in range(5)], Event())
 
 
 def test_an_agent_that_always_overruns_is_an_outage_and_leaves_no_zeros():

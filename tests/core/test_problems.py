@@ -1,4 +1,4 @@
-from evolution.core.problems import Example, Split, assign_splits, deduplicate
+from evolution.core.problems import Example, Source, Split, assign_splits, deduplicate
 
 
 def examples(numbers):
@@ -28,3 +28,11 @@ def test_test_inputs_are_kept_out_of_the_other_splits_with_a_warning():
         "Left 1 problem out of the train split",
         "The train and validation splits share 1 problem",
     ]
+
+
+def test_sessions_are_divided_alike_whatever_their_ids():
+    def divided(first):
+        examples = [Example(f"Question {n}", source=Source(n, first + n // 2)) for n in range(20)]
+        return assign_splits(examples, seed=0, earlier={})
+
+    assert divided(1) == divided(500)
