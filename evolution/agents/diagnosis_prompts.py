@@ -45,7 +45,7 @@ FIX = """\
 Work out what the assistant gets wrong and why, and fix it.
 1. Read the expected answers as a whole, since they show what is really wanted. A few may be wrong. List under \
 `doubts` each one that clearly contradicts the others of its kind, and learn nothing from it. An answer that is only \
-surprising, or one of several fair ones, is no doubt.
+surprising, or one of several fair ones, is no doubt. A person reads your reason, and sees no case numbers.
 2. Group the failures by their cause into a few failure modes, the largest first. Give each a name that says the \
 mistake in under ten plain words and quotes no case, a one-sentence test for it, its cases, and the part at fault. \
 If no edit will help, leave its `component` and `edits` empty.
