@@ -9,7 +9,8 @@ from typing import Any
 
 from django.conf import settings
 from django.db import migrations
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 import evolution.models.fields
 
