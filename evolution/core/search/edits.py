@@ -53,10 +53,6 @@ class Edit:
         return digest([self.component, self.old.split(), self.new.split()])[:16]
 
     @property
-    def is_removal(self) -> bool:
-        return is_blank(self.new)
-
-    @property
     def changes_words(self) -> bool:
         return self.old.split() != self.new.split()
 

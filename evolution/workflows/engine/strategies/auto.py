@@ -67,7 +67,7 @@ class Auto(Strategy[AutoState]):
         goal, end = goal_for(run, with_candidates=True), Run.End.EXHAUSTED
         if goal.state.attempts and goal.state.attempts[-1].outcome == Step.Outcome.PERFECT:
             end = Run.End.NO_FAILURES
-        run.best, spare = _variant(run, goal.result), _spendable(run) - _calls_for_a_race(len(division_of(run).pool))
+        run.best, spare = _variant(run, goal.result), _spare(run)
         for candidate in (each for each in goal.candidates() if _is_open(run, goal, each)):
             if candidate.move in DIAGNOSES and run.reflection_calls >= run.search.max_reflection_calls:
                 end = Run.End.REFLECTIONS
@@ -83,8 +83,7 @@ class Auto(Strategy[AutoState]):
     def advance_step(self, run: Run, step: Step, state: AutoState) -> None:
         match step.stage:
             case Step.Stage.PARENT:
-                spare = _spendable(run) - _calls_for_a_race(len(division_of(run).pool))
-                diagnosing.survey(run, step, state, calls=spare)
+                diagnosing.survey(run, step, state, calls=_spare(run))
             case Step.Stage.SUMMARIES:
                 diagnosing.ask_for_diagnosis(run, step, state)
             case Step.Stage.REFLECTION:
@@ -178,6 +177,11 @@ def _variant(run: Run, content: Content) -> Variant:
 
 def _calls_for_a_race(pool: int) -> int:
     return 2 * min(pool, FEWEST_RACED)
+
+
+def _spare(run: Run) -> int:
+    """Returns the calls that can be spent while leaving enough for a race."""
+    return _spendable(run) - _calls_for_a_race(len(division_of(run).pool))
 
 
 def _spendable(run: Run) -> int:

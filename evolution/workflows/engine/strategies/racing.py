@@ -12,7 +12,8 @@ from evolution.core.search.race import CLEAR, FEWEST_RACED, Tally, next_batch
 from evolution.core.search.state import Move, Record, TriedEdit
 from evolution.core.structured import worked_examples
 from evolution.core.text import as_text, counted
-from evolution.models import Doubt, Run, Step, Variant
+from evolution.models import Run, Step, Variant
+from evolution.queries.scenarios.problems import open_doubts
 from evolution.queries.search.archive import ErrorRule, counted_scores, not_yet_evaluated
 from evolution.queries.search.progress import goal_for, lineup_for
 from evolution.workflows.engine.passes import require_pass
@@ -35,7 +36,7 @@ def enter(
     """Makes a candidate the step's child, and notes which failures each of its edits was written for."""
     known = run.scenario.variants.in_lineage().filter(digest=content.digest).first()
     step.child = known or store_variant(run.scenario, content, origin=Variant.Origin.REFLECTION, parent=step.parent)
-    doubted = set(Doubt.objects.open().filter(problem__scenario=run.scenario_id).values_list("problem", flat=True))
+    doubted = set(open_doubts(run.scenario).values_list("problem", flat=True))
     failed = {problem: score for problem, score in (failures or {}).items() if problem not in doubted}
     modes = [mode.model_copy(update={"cases": [each for each in mode.cases if each in failed]}) for mode in modes]
     edits = edits_of(step.parent.components, content.components, run.settings.kinds_of(content.components))
