@@ -37,6 +37,7 @@ def rows_of(installation):
     return json.loads(installation.run("shell", "--no-imports", "--command", PRINT_ROWS))
 
 
+@pytest.mark.django_db(transaction=True, reset_sequences=True)  # The history names its rows by id.
 def test_every_row_of_every_table_survives_a_backup_and_a_move(committed, tmp_path):
     make_history()
     source = Installation(tmp_path / "original", address_of_the_test_database())
