@@ -34,7 +34,7 @@ def add_run_commands(add_parser: Callable[..., ArgumentParser]) -> None:
     optimize.add_argument("--agent", metavar=FUNCTION, help="Run the agent here, for a remote runner.")
     optimize.add_argument("--budget", type=int, metavar="CALLS", help="In place of the scenario's max_metric_calls.")
     optimize.add_argument("--fix", type=int, metavar="MODE", help="Fix this failure mode, by its number.")
-    optimize.add_argument("--seed", type=int)
+    optimize.add_argument("--seed", type=int, help="In place of the scenario's seed.")
     optimize.add_argument("--from", dest="start", metavar="VARIANT", help="Begin at this variant.")
     optimize.add_argument("--model", help="Search on this alternative model.")
     optimize.add_argument("--cheaper", action="store_true", help="Seek a cheaper variant that scores as well.")

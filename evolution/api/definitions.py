@@ -99,6 +99,7 @@ def apply_scenario_file(request: ApiRequest, body: SentFiles) -> AppliedDocument
 
 @router.get("/scenarios/{name}", response=ScenarioDocument)
 def get_scenario(request: ApiRequest, name: str) -> ScenarioDocument:
+    """Returns a scenario's settings, live variant and the size of each split."""
     return scenario_document(scenario_for(request.auth, name))
 
 

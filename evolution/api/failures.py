@@ -56,29 +56,32 @@ def get_diagnosis(request: ApiRequest, id: int) -> DiagnosisDocument:
 
 @router.get("/scenarios/{name}/failure-modes", response=FailureModesDocument)
 def list_failure_modes(request: ApiRequest, name: str) -> FailureModesDocument:
-    """The commonest first, and the closed and dismissed ones last."""
+    """Lists failure modes: the commonest first, and the closed and dismissed ones last."""
     return failure_modes_document(Failures(scenario_for(request.auth, name)))
 
 
 @router.post("/failure-modes/{int:id}/confirm", response=FailureModeDocument)
 def confirm_failure_mode(request: ApiRequest, id: int) -> FailureModeDocument:
+    """Marks a mode as a real mistake. This also brings back a dismissed one."""
     return failure_mode_document(confirm_mode(actor=request.auth, mode=readable(request.auth, FailureMode, id)))
 
 
 @router.post("/failure-modes/{int:id}/dismiss", response=FailureModeDocument)
 def dismiss_failure_mode(request: ApiRequest, id: int, body: InBody[Dismissal] = Dismissal()) -> FailureModeDocument:  # noqa: B008
+    """Marks a mode as no mistake. Later findings of its kind stay with it."""
     mode = readable(request.auth, FailureMode, id)
     return failure_mode_document(dismiss_mode(actor=request.auth, mode=mode, reason=body.reason))
 
 
 @router.post("/failure-modes/{int:id}/rename", response=FailureModeDocument)
 def rename_failure_mode(request: ApiRequest, id: int, body: NewName) -> FailureModeDocument:
+    """Renames a mode. Later findings are matched by the new name and test."""
     mode = readable(request.auth, FailureMode, id)
     return failure_mode_document(rename_mode(actor=request.auth, mode=mode, name=body.name, test=body.test))
 
 
 @router.post("/failure-modes/{int:id}/merge", response=FailureModeDocument)
 def merge_failure_mode(request: ApiRequest, id: int, body: Merge) -> FailureModeDocument:
-    """Returns the mode that it was merged into."""
+    """Moves a mode's sessions to another mode, for good, and returns that one."""
     mode = readable(request.auth, FailureMode, id)
     return failure_mode_document(merge_mode(actor=request.auth, mode=mode, into=body.into))

@@ -197,11 +197,13 @@ def check_change(request: ApiRequest, name: str, body: NewCheck) -> CheckDocumen
 
 @router.get("/checks/{int:id}", response=CheckDocument)
 def get_check(request: ApiRequest, id: int) -> CheckDocument:
+    """Returns a check. Poll while it is `queued` or `running`, and then read its `verdict`."""
     return check_document(readable(request.auth, Check, id))
 
 
 @router.get("/proposals/{int:id}", response=ProposalDocument)
 def get_proposal(request: ApiRequest, id: int) -> ProposalDocument:
+    """Returns a proposal, with its edits, evidence, projection, `blockers` and `cautions`."""
     return proposal_document(readable(request.auth, Proposal, id))
 
 
@@ -215,6 +217,7 @@ def approve(request: ApiRequest, id: int, body: Approval) -> ProposalDocument:
 
 @router.post("/proposals/{int:id}/reject", response=ProposalDocument)
 def reject(request: ApiRequest, id: int, body: Rejection) -> ProposalDocument:
+    """Rejects a proposal. No run proposes its variant again."""
     proposal = readable(request.auth, Proposal, id)
     return proposal_document(reject_proposal(actor=request.auth, proposal=proposal, reason=body.reason))
 
@@ -286,5 +289,6 @@ def list_comments(request: ApiRequest, id: int) -> Comments:
 
 @router.post("/proposals/{int:id}/comments", response=CommentDocument)
 def comment(request: ApiRequest, id: int, body: NewComment) -> CommentDocument:
+    """Comments on a proposal or on a passage of it, or replies in a thread."""
     proposal = readable(request.auth, Proposal, id)
     return CommentDocument.model_validate(add_comment(actor=request.auth, proposal=proposal, **dict(body)))

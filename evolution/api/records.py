@@ -128,6 +128,7 @@ def problem_from_rating(request: ApiRequest, id: int) -> ProblemDocument:
 
 @router.get("/problems/{int:id}", response=ProblemDocument)
 def get_problem(request: ApiRequest, id: int) -> ProblemDocument:
+    """Returns a problem."""
     return _shown(request, readable(request.auth, Problem, id))
 
 
@@ -154,6 +155,7 @@ def correct(request: ApiRequest, id: int, body: ProblemCorrection) -> ProblemDoc
 
 @router.post("/problems/{int:id}/retire", response=ProblemDocument)
 def retire(request: ApiRequest, id: int, body: Retirement) -> ProblemDocument:
+    """Takes a problem out of use. Its scores are kept."""
     problem = readable(request.auth, Problem, id)
     return _shown(request, retire_problem(actor=request.auth, problem=problem, reason=body.reason))
 
@@ -164,6 +166,7 @@ class MustPassMark(Body):
 
 @router.post("/problems/{int:id}/must-pass", response=ProblemDocument)
 def mark_must_pass(request: ApiRequest, id: int, body: MustPassMark) -> ProblemDocument:
+    """Says whether every proposal must pass this problem."""
     problem = readable(request.auth, Problem, id)
     return _shown(request, set_must_pass(actor=request.auth, problem=problem, must_pass=body.must_pass))
 
@@ -215,6 +218,7 @@ class VariantList(BaseModel):
 
 @router.get("/scenarios/{name}/variants", response=VariantList)
 def list_variants(request: ApiRequest, name: str, filters: Query[VariantFilter], paging: Query[Paging]) -> VariantList:
+    """Lists variants, newest first."""
     scenario = scenario_for(request.auth, name)
     refuse_unknown_filters(request, VariantFilter.model_fields)
     statuses = variant_statuses(scenario)

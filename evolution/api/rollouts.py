@@ -38,11 +38,13 @@ def rollback(request: ApiRequest, name: str, body: Rollback) -> DeploymentDocume
 
 @router.post("/scenarios/{name}/widen", response=DeploymentDocument)
 def widen_canary(request: ApiRequest, name: str, body: Widening) -> DeploymentDocument:
+    """Gives the canary more traffic."""
     return deployment_document(widen(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body)))
 
 
 @router.get("/scenarios/{name}/guard", response=GuardDocument)
 def get_guard(request: ApiRequest, name: str) -> GuardDocument:
+    """Returns the guard's verdict on the current rollout, and the sessions that it left out."""
     return guard_document(scenario_for(request.auth, name))
 
 
@@ -56,6 +58,7 @@ def mute(request: ApiRequest, name: str, body: NewMute) -> GuardDocument:
 
 @router.post("/scenarios/{name}/guard/unmute", response=GuardDocument)
 def unmute(request: ApiRequest, name: str) -> GuardDocument:
+    """Ends the mute that the guard's `muted_until` shows. Any other stays in force."""
     scenario = scenario_for(request.auth, name)
     unmute_guard(actor=request.auth, scenario=scenario)
     return guard_document(scenario)

@@ -113,6 +113,7 @@ class RunList(BaseModel):
 
 @router.get("/scenarios/{name}/runs", response=RunList)
 def list_runs(request: ApiRequest, name: str, filters: Query[RunFilter], paging: Query[Paging]) -> RunList:
+    """Lists runs, newest first. A search's kind is `reflect`."""
     scenario = scenario_for(request.auth, name)
     refuse_unknown_filters(request, RunFilter.model_fields)
     runs, next_page = paging.of(filters.runs(scenario))
@@ -146,11 +147,13 @@ def rescore(request: ApiRequest, name: str, body: Rescore) -> Generation:
 
 @router.get("/runs/{int:id}", response=RunDocument)
 def get_run(request: ApiRequest, id: int) -> RunDocument:
+    """Returns a run's status, spending, steps, best variant and proposal."""
     return run_document(readable(request.auth, Run, id))
 
 
 @router.get("/runs/{int:id}/steps/{int:number}", response=StepDetail)
 def get_step(request: ApiRequest, id: int, number: int) -> StepDetail:
+    """Returns a step of a search, with its reflection's request and reply."""
     step = step_numbered(readable(request.auth, Run, id), number)
     quoted = [*step.minibatch, *chapter_of(step).record.own_cases]
     record_test_exposure(request.auth, Problem.objects.filter(pk__in=quoted))
@@ -189,6 +192,7 @@ def propose_from_run(request: ApiRequest, id: int, body: ChosenPoint) -> Proposa
 
 @router.post("/runs/{int:id}/pause", response=RunDocument)
 def pause(request: ApiRequest, id: int) -> RunDocument:
+    """Pauses a run."""
     return run_document(pause_run(actor=request.auth, run=readable(request.auth, Run, id)))
 
 
@@ -203,4 +207,5 @@ def resume(request: ApiRequest, id: int, new_budget: bool = False) -> RunDocumen
 
 @router.post("/runs/{int:id}/cancel", response=RunDocument)
 def cancel(request: ApiRequest, id: int) -> RunDocument:
+    """Cancels a run. Its scores are kept."""
     return run_document(cancel_run(actor=request.auth, run=readable(request.auth, Run, id)))

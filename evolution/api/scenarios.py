@@ -91,6 +91,6 @@ def deploy_environment(request: ApiRequest, name: str, environment: str, body: P
 
 @router.get("/scenarios/{name}/audit", response=Events)
 def list_events(request: ApiRequest, name: str, paging: Query[Paging], filters: Query[EventFilter]) -> Events:
-    """Newest first."""
+    """Lists the audit log's events, newest first."""
     events, next_page = paging.of(filters.applied_to(scenario_for(request.auth, name).events.all()))
     return Events(events=[event_document(event) for event in events], next_page=next_page)

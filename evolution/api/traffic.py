@@ -87,7 +87,7 @@ def report_scores(request: ApiRequest, name: str, body: Scores) -> Receipt:
 def get_metrics(
     request: ApiRequest, name: str, model: str = "", segment: str = "", environment: str = PRODUCTION
 ) -> Metrics:
-    """Returns each variant's metrics. An unreported metric is null. A trace that names no model matches any."""
+    """Returns each variant's metrics. An unreported metric is null. `model` leaves out traces that name none."""
     scenario = scenario_for(request.auth, name)
     traffic = traffic_of(scenario, environment=environment, model=model or None, segment=segment)
     return Metrics(variants=[variant_metrics(each) for each in traffic.values()])

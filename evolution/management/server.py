@@ -30,7 +30,7 @@ STOP_SECONDS = 5
 
 
 def add_server_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--port", type=int, default=DEFAULT_PORT)
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="The port to listen on.")
     parser.add_argument("--host", default="127.0.0.1", help="The address to listen on.")
 
 

@@ -84,9 +84,13 @@ class Scoring(ScorerOptions):
     model_config = ConfigDict(serialize_by_alias=True)
 
     name: str = "exact"
+    """A built-in scorer, `remote`, or your own `module:function`."""
     alias: Annotated[str, Field(alias="as", max_length=100)] = ""
+    """The name of its score. By default the scorer's name."""
     weight: Annotated[float, Field(ge=0, le=10**6)] = 1
+    """Its weight in the mean score. With 0, it is only reported."""
     min: float | None = None
+    """A proposal whose mean is under this has a blocker."""
 
     @model_validator(mode="before")
     @classmethod

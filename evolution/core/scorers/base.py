@@ -12,13 +12,21 @@ from evolution.core.settings.base import Section
 
 class ScorerOptions(Section):
     labels: list[Annotated[str, Field(min_length=1)]] = []
+    """For `label`. By default the answers in the train and validation splits."""
     tolerance: Annotated[float, Field(ge=0)] = 0
+    """For `number`: how far off a right answer may be."""
     pattern: str = ""
+    """For `regex`: its first group must equal the expected answer."""
     rubric: str = ""
+    """For `judge`: what a good reply is."""
     sees: list[Literal["variables", "transcript"]] = []
+    """For `judge`: `transcript` also shows it every message, with the prompt under test."""
     whole_words: bool = False
+    """For `contains` and `regex`: a match inside a word does not count."""
     last: bool = False
+    """For `regex`: takes the last match, not the first."""
     pass_at: Annotated[float, Field(ge=0, le=1)] | None = None
+    """For `agreement`: the lowest verdict that is a pass."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ BUDGETS_FOR_A_PROPOSER = 10
 
 class Continuous(Section):
     every_days: Annotated[float, Field(ge=1, le=366)] = 7
+    """How often a round runs."""
 
     @model_validator(mode="before")
     @classmethod
@@ -29,27 +30,45 @@ class Continuous(Section):
 
 class Search(Section):
     strategy: StrategyName = "classic"
-    """Classic is what a scenario has that was stored with none. A new one gets `NEW_STRATEGY`."""
+    """The search. A new scenario gets `auto`, a Reef recipe `classic`, and an existing one keeps its own."""
     moves: Annotated[list[MoveName], Field(min_length=1)] = list(get_args(MoveName))
-    """What an auto search may try."""
+    """What an `auto` search may try. It tries `remove` only under `--cheaper`."""
     minibatch_size: Count = 3
+    """How many training problems a `classic` step reflects on."""
     seed: int = 0
+    """The seed of random choices, and of how `data` is split."""
     skip_perfect_score: bool = True
+    """Whether a `classic` step ends without reflecting when its whole minibatch is perfect."""
     perfect_score: float = 1.0
+    """The best possible score."""
     max_metric_calls: Count = 600
+    """The budget of each run. Stored scores are free, and the test split is counted apart."""
     proposer_daily_calls: Count | None = None
+    """The calls that each proposer may spend in 24 hours. By default ten times `max_metric_calls`."""
     max_reflection_calls: Annotated[int, Field(ge=0, le=10**9)] = 200
+    """A cap on the reflections in each search."""
     components: list[str] = []
+    """The names or kinds that a search may rewrite. By default all but the kind `file`."""
     concurrency: Annotated[int, Field(ge=1, le=256)] = 16
+    """How many calls one run makes at once."""
     test_passes: Annotated[int, Field(ge=1, le=100)] = 1
+    """How many times each side runs every test problem. Raise it for a noisy agent."""
     max_chars: Count | None = None
+    """A rewrite that is longer than this is not used."""
     reflection_prompt: str | None = None
+    """A file with your own prompt. It must hold `{text}` and `{examples}`, and may hold `{component}` and `{limit}`."""
     max_run_tokens: Annotated[int, Field(ge=1)] | None = None
+    """A cap on the tokens of each search."""
     max_cost: Annotated[float, Field(gt=0)] | None = None
+    """A cap on the cost of each search. Every model needs a price."""
     max_merges: Annotated[int, Field(ge=0)] = 5
+    """A cap on the merges in a `classic` search."""
     use_traffic: bool = True
+    """Whether a search may learn from production traces."""
     continuous: Continuous | None = None
+    """Diagnoses new traffic on a schedule, and proposes a fix."""
     archive: str = ""
+    """A folder in which `NAME.json`, an export without transcripts, is replaced after each step."""
 
     @field_validator("strategy", mode="before")
     @classmethod
@@ -65,10 +84,15 @@ class Search(Section):
 
 class Evolution(Section):
     evaluate: Scoring | Scorings = Scoring()
+    """A scorer, as a name or with options, or a list of scorers."""
     feedback: HookName | None = None
+    """Your function of `(task, output, score)` that explains each score to the search."""
     models: Models | None = None
+    """The models to call."""
     runner: RunnerSettings = RunnerSettings()
+    """How a variant is run, as a name or with options."""
     gepa: Search = Search()
+    """The search."""
 
     @field_validator("evaluate", mode="before")
     @classmethod

@@ -17,10 +17,16 @@ DEFAULT_MARGINS = {metric: 0.05 if metric.higher_is_better else 0.25 for metric 
 
 class GuardSettings(Section):
     below_projection: Action = "alert"
+    """What happens when a metric is worse than its floor."""
     regressed: Action = "rollback"
+    """What happens when the new variant is worse than the one that it replaces."""
     level: Level = 0.05
+    """Each test's chance of ever raising a false alarm, over all metrics together."""
     metrics: list[Metric] = []
+    """Further metrics to watch."""
     margins: dict[Metric, Margin] = {}
+    """How much worse a canary may be and still widen. By default 0.05 of a score or pass rate, 0.02 of error
+    rate, and 0.25 of the control's value for the rest."""
 
     @field_validator("margins")
     @classmethod

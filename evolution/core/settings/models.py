@@ -26,7 +26,9 @@ class Price(Section):
     """For a million tokens, in any one currency."""
 
     input: Annotated[float, Field(ge=0)]
+    """For a million tokens read."""
     output: Annotated[float, Field(ge=0)]
+    """For a million tokens written."""
     cached_input: Annotated[float, Field(ge=0)] | None = None
     """For input that the provider read from its cache. By default the same as other input."""
 
@@ -45,18 +47,31 @@ class Endpoint(Section):
     """An OpenAI-compatible model. It holds the name of its key, never the key."""
 
     url: str
+    """An OpenAI-compatible address."""
     model: Annotated[str, Field(min_length=1, max_length=200)]
+    """The model's name there."""
     api_key_env: VariableName | None = None
+    """The environment variable that holds the key, which is never stored, logged or shown."""
     temperature: Annotated[float, Field(ge=0)] | None = None
+    """Sent only if it is set."""
     max_tokens: Count | None = None
+    """Sent only if it is set."""
     timeout: Annotated[float, Field(gt=0)] = 180
+    """Seconds to wait for one call."""
     retries: Annotated[int, Field(ge=0)] = 6
+    """Retries after a time-out, a 429 or a server error. They honour `Retry-After`."""
     price: Price | None = None
+    """By default the provider's list price."""
     max_in_flight: Count | None = None
+    """A limit on concurrent calls to this address and model, across all workers."""
     calls_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """The same for calls a minute. Set both in every scenario that uses the model. Retries are not counted."""
     extra_body: dict[str, JsonValue] = {}
+    """Further fields of the request. Agents are served them, except one that is named like a credential."""
     extra_query: dict[str, str] = {}
+    """Query parameters. They are stored, so a name that suggests a secret is refused."""
     extra_headers: dict[str, str] = {}
+    """Headers, under the same rule."""
     headers_env: dict[str, VariableName] = {}
     """Headers that hold a secret, each with the environment variable that has its value."""
 
@@ -133,8 +148,11 @@ class Endpoint(Section):
 
 class Models(Section):
     task: Endpoint
+    """Answers the problems. By default the reflection model."""
     reflection: Endpoint | None = None
+    """Diagnoses failures and writes edits. By default the task model, with no temperature or token limit."""
     judge: Endpoint | None = None
+    """Grades replies. By default the reflection model."""
     alternatives: dict[Annotated[str, Field(pattern=r"^\S{1,200}$")], Endpoint] = {}
     """Other task models. A variant picks one by giving its name as the `model` parameter."""
     currency: Annotated[str, Field(max_length=8)] = "$"

@@ -26,8 +26,11 @@ class Webhook(Section):
     """A webhook's destination. A secret URL, such as Slack's, is named by `url_env` and so is never stored."""
 
     url: Annotated[str, Field(pattern=r"^https?://[^/\s@]+(/\S*)?$")] | None = None
+    """Its address."""
     url_env: VariableName | None = None
+    """Or the environment variable that holds an address which is itself a secret."""
     secret_env: VariableName | None = None
+    """The environment variable that holds the secret with which requests are signed."""
     format: WebhookFormat | None = None
     """By default it follows from the address."""
 
@@ -57,8 +60,11 @@ class Recipient(NamedTuple):
 
 class Notices(Section):
     webhooks: list[Webhook] = []
+    """A list of webhooks to notify."""
     email: list[Annotated[str, Field(pattern=r"^[^@\s]+@[^@\s]+$", max_length=200)]] = []
+    """Addresses to notify. This needs `GEPA_EMAIL_URL`."""
     occasions: list[Occasion] = list(Occasion)
+    """What to send notices of."""
 
     @property
     def recipients(self) -> list[Recipient]:

@@ -21,13 +21,21 @@ def names_a_model(parameter: str) -> bool:
 
 class Parameter(Section):
     value: ParameterValue
+    """The first value. A parameter with only a value is served, and not tuned."""
     min: float | None = None
+    """The lowest value."""
     max: float | None = None
+    """The highest value."""
     step: Annotated[float, Field(gt=0)] | None = None
+    """Tuning moves by this much, or by several steps. Write `1.0`, not `1`, to allow fractions."""
     scale: list[Annotated[float, Field(gt=0)]] = []
+    """Tuning multiplies by each of these."""
     follows: str | None = None
+    """Another parameter, in proportion to which this one is scaled. It stays below it."""
     choices: list[ParameterValue] = []
+    """The values that it may take, in place of `step` or `scale`."""
     short: Annotated[str, Field(pattern=r"^[A-Za-z_]{1,20}$")] | None = None
+    """Its abbreviation in variant ids."""
 
     @model_validator(mode="before")
     @classmethod

@@ -22,7 +22,9 @@ REQUIRED_OPTION = {"python": "function", "command": "command", "http": "url"}
 
 class MessageTemplate(Section):
     role: Literal["system", "developer", "user", "assistant"]
+    """Who speaks."""
     content: str
+    """The text, with `{input}`, components and other variables."""
 
 
 class RemoteCode(Section):
@@ -34,20 +36,33 @@ class RemoteCode(Section):
 
 class RunnerSettings(Section):
     name: Literal["chat", "python", "command", "http", "pi", "remote", "judge"] = "chat"
+    """The kind of runner. `judge` is only for the scenario of a judge's rubric."""
     messages: list[MessageTemplate] = []
+    """For `chat`: the messages to send. By default the components, and then the input."""
     function: HookName | None = None
+    """For `python`: the function of `(variant, task)`, as `module:function`."""
     command: Annotated[
         list[str], BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given)
     ] = []
+    """For `command` and `pi`: the program and its arguments. No shell is used."""
     format: Literal["text", "json"] = "text"
+    """For `command`: with `json`, it reads `{input, extra}` and writes an object."""
     env: list[VariableName] = []
+    """For `command` and `pi`: the only environment variables that the program gets."""
     workspace: str = ""
+    """For `command` and `pi`: a folder that is copied in before each problem."""
     url: Annotated[str, Field(pattern=r"^https?://[^/\s@]+(/[^\s?]*)?$")] | None = None
+    """For `http`: your endpoint."""
     api_key_env: VariableName | None = None
+    """For `http`: the environment variable that holds its bearer token."""
     timeout: Annotated[float, Field(gt=0, le=10**6)] = 600
+    """Seconds for one problem."""
     max_output: Count = 1_000_000
+    """The largest output, in bytes."""
     retries: Annotated[int, Field(ge=0)] = 6
+    """Retries after an outage."""
     version: str = ""
+    """Any text. Change it to stop earlier scores from being reused."""
 
     @model_validator(mode="before")
     @classmethod

@@ -35,8 +35,11 @@ def _checked_environments(names: list[str]) -> list[str]:
 
 class Review(Section):
     approvals: Annotated[int, Field(ge=1, le=100)] = 1
+    """How many different people must approve a proposal."""
     self_approval: bool = False
+    """Lets authors approve their own proposals. Each use is audited."""
     rated_pairs: Annotated[int, Field(ge=0, le=MOST_RATED_PAIRS)] = 0
+    """How many pairs of outputs must be rated blind before approval, or all that differ if fewer do."""
 
     @model_validator(mode="before")
     @classmethod
@@ -55,14 +58,21 @@ class Declared(Section):
     """The keys that are stored as the file gives them."""
 
     description: str = ""
+    """Shown on the scenario's page."""
     simulated: bool = False
+    """Makes every page say that the figures are simulated."""
     parameters: dict[str, Parameter] = {}
+    """The values that a variant holds, each as a bare value or with these keys."""
     kinds: dict[str, Annotated[ComponentKind, BeforeValidator(lambda word: KINDS_BY_WORD.get(str(word), word))]] = {}
+    """The kind of a component, by its name or a pattern such as `notes/*`."""
     environments: Annotated[list[str], AfterValidator(_checked_environments)] = []
+    """Names, such as `staging`, that a reviewer may point at any variant."""
     review: Review = Review()
     budget: Budget = Budget()
     pass_threshold: float = 1
+    """The lowest score that counts as a pass."""
     settle_seconds: Annotated[float, Field(ge=0, le=10**6)] = 60
+    """How long a session must be quiet before it counts as ended."""
     traces: TraceSettings = TraceSettings()
     tuning: Tuning = Tuning()
     guard: GuardSettings = GuardSettings()

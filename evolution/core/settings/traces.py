@@ -46,10 +46,15 @@ def _field_map(given: Any) -> Any:
 
 class TrafficJudging(Section):
     share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The share of sessions that it scores."""
     daily_calls: Count = 1000
+    """A cap on its calls in a day."""
     pass_at: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The lowest of its scores that passes."""
     rubric: str = ""
+    """By default that of the first judge scorer, or else the agent's own instructions."""
     sees: list[Literal["variables", "transcript"]] = []
+    """What else it is shown. By default the same as that scorer."""
 
     @property
     def last_sampled(self) -> int:
@@ -59,17 +64,25 @@ class TrafficJudging(Section):
 
 class TraceSettings(Section):
     sessions: Literal["attempts", "conversation"] = "attempts"
+    """Whether a session is the attempts at one task, or a conversation."""
     outcome: Literal["last", "all", "any"] = "last"
     """Which scored turns must pass for a conversation to pass."""
     judge: TrafficJudging | None = None
+    """Has the judge model score a sample of the traces that have no outcome."""
     keep_days: Annotated[float, Field(gt=0, le=36500)] | None = None
+    """Sessions that are older lose their texts, and keep their metrics."""
     fields: Annotated[FieldMap, BeforeValidator(_field_map)] = {}
+    """Where each field of a trace is in your log: a dotted path, or a list of paths."""
     latency_unit: Literal["ms", "s"] = "ms"
     """The unit of the values that `fields.latency_ms` and `fields.phases` name."""
     date_order: Literal["day_first", "month_first"] | None = None
+    """How to read `01/02/2026`, if the file does not show it."""
     decimal_mark: Literal[".", ","] | None = None
+    """How to read `1,234`, if the file does not show it."""
     redact: Annotated[list[Annotated[str, AfterValidator(check_pattern)]], BeforeValidator(_as_list)] = []
+    """Any of `email`, `phone`, `card`, `iban` and `ipv4`, and regular expressions."""
     redact_hook: HookName | None = None
+    """Your function from text to text, which runs after the patterns. If it fails, the trace is rejected."""
     redact_seconds: Annotated[float, Field(gt=0, le=3600)] = 5
     """How long slow patterns and the hook may hold up one batch."""
 

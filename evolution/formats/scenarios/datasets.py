@@ -39,7 +39,9 @@ class Columns(Section):
     """The names that a data set uses for the two fields of a problem. A list of columns is read as one object."""
 
     input: str | list[str] = "input"
+    """The column of inputs, or a list of columns."""
     expected: str | list[str] = "expected"
+    """The column of expected answers, or a list of columns."""
 
     @model_validator(mode="after")
     def _each_column_has_one_use(self) -> Self:

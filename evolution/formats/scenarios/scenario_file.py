@@ -67,9 +67,13 @@ Source = Annotated[Any, AfterValidator(_file_or_rows)]
 
 class _EvolutionSection(Evolution):
     train: Source = None
+    """The training problems: a data file, or a list of rows."""
     tasks: Source = None
+    """The validation problems."""
     test: Source = None
+    """The test problems, which no search sees."""
     data: Source = None
+    """Or one data set, which is split 40% to train, 30% to validation and 30% to test."""
     columns: Columns = Columns()
 
     @model_validator(mode="after")
@@ -84,8 +88,11 @@ EVOLUTION_KEYS = tuple(_EvolutionSection.model_fields)
 
 class _File(Declared):
     name: Annotated[str, AfterValidator(_scenario_name)]
+    """Up to 64 letters, digits, hyphens and underscores."""
     components: Annotated[Any, AfterValidator(_folder_or_files)] = {}
+    """The texts that a variant holds: a file for each name, or one folder."""
     log: str = ""
+    """A file or folder of traces. Each `apply` imports those that are new."""
     evolution: _EvolutionSection = _EvolutionSection()
 
 

@@ -15,8 +15,8 @@ class Command(ProductCommand):
     help = "Gives someone a role. Prints a link to set a password and, as its last line, an API token."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name")
-        parser.add_argument("--role", required=True, choices=[role.value for role in Role])
+        parser.add_argument("name", help="The user.")
+        parser.add_argument("--role", required=True, choices=[role.value for role in Role], help="Roles add up.")
         parser.add_argument("--scenario", help="Only on this scenario, and not on all.")
 
     def handle(self, *, name: str, role: str, scenario: str | None, **_: Any) -> None:

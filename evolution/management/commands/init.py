@@ -35,7 +35,7 @@ class Command(ProductCommand):
         parser.add_argument("--prompt", type=Path, metavar="FILE", help="By default prompt.txt, written if missing.")
         parser.add_argument("--name", help="Of the scenario. By default it is the data file's.")
         parser.add_argument("--model-url", metavar="URL", help="An OpenAI-compatible address.")
-        parser.add_argument("--model", metavar="NAME")
+        parser.add_argument("--model", metavar="NAME", help="That model's name.")
         parser.add_argument("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
         parser.add_argument("--log", action=BooleanOptionalAction, help="Say whether it is a log, in place of a guess.")
         parser.add_argument("--no-examples", action="store_true", help="Give the search no place for worked examples.")

@@ -11,7 +11,7 @@ class Command(ProductCommand):
     help = "Prints a link with which a user sets a new password. Their roles and tokens stay as they are."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name")
+        parser.add_argument("name", help="The user.")
 
     def handle(self, *, name: str, **_: Any) -> None:
         path = make_password_link(actor=SYSTEM, name=name)
