@@ -25,18 +25,6 @@ from evolution.queries.people.access import holds_everywhere
 register = template.Library()
 
 
-@register.inclusion_tag("parts/tab.html", takes_context=True)
-def tab(context: template.RequestContext, label: str, *pages: str, count: int = 0) -> dict[str, Any]:
-    """Links to the first of a scenario's `pages`, and is marked as current on any of them."""
-    match = context.request.resolver_match
-    return {
-        "label": label,
-        "url": reverse(pages[0], args=[context["scenario"].name]),
-        "current": match is not None and match.url_name in pages,
-        "count": count,
-    }
-
-
 @register.simple_tag
 def setup_label(setup: Setup | None, *variants: Variant) -> str:
     """Describes a setup, with the models that these variants called."""

@@ -1,5 +1,6 @@
-"""No page scrolls sideways on a phone, however long the names in it."""
+"""Every page sits under one tab, and none scrolls sideways on a phone, however long the names in it."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from tests.support.traffic import guard, report, serve, sessions
 
 pytestmark = pytest.mark.slow
 
-WIDTH, LONG = 390, "w" * 60
+WIDTH, LONG = 375, "w" * 60
 STYLES = Path(__file__).parents[2] / "static" / "site.css"
 # Lists what sticks out of the page, and any table of the guard that has to be scrolled to be read.
 OVERFLOWING = """() => {
@@ -62,6 +63,13 @@ def every_page(apply, pages):
     issue_agent_token(actor=user, scenario=scenario, name=LONG[:40])
     mute_guard(actor=user, scenario=scenario, minutes=5, reason=LONG)
     return crawl(pages(user), *(each.get_absolute_url() for each in [*scenario.runs.all(), *scenario.proposals.all()]))
+
+
+def test_each_page_of_a_scenario_marks_one_of_seven_tabs(every_page):
+    tabs = {address: re.search(r'<nav class="tabs".*?</nav>', text, re.DOTALL) for address, text in every_page.items()}
+    counts = {address: (nav[0].count("<a "), nav[0].count("aria-current")) for address, nav in tabs.items() if nav}
+    assert len(counts) > 35
+    assert {address: each for address, each in counts.items() if each != (7, 1)} == {}
 
 
 def test_no_page_scrolls_sideways_on_a_phone(every_page, browser):
