@@ -37,7 +37,7 @@ from benchmarks.guard_simulation import (
     rollback_in_batches,
     rollback_with,
 )
-from evolution.core.guard import Assessment, Check, GuardState, State, assess, observe
+from evolution.core.guard import Alarm, Assessment, GuardState, State, assess, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Metric
 
 
@@ -75,8 +75,8 @@ class Case:
         return line if self.is_met(times) else f"{line}  MISSED"
 
 
-floor_alarm = partial(first_alarm, Check.BELOW_PROJECTION)
-rollback = partial(first_alarm, Check.REGRESSED)
+floor_alarm = partial(first_alarm, Alarm.BELOW_PROJECTION)
+rollback = partial(first_alarm, Alarm.REGRESSED)
 
 
 def floor_cases() -> Iterator[Case]:

@@ -9,7 +9,7 @@ from operator import attrgetter
 import numpy as np
 from numpy.random import Generator
 
-from evolution.core.guard import Assessment, Check, GuardState, Observation, State, assess, initial_state, observe
+from evolution.core.guard import Alarm, Assessment, GuardState, Observation, State, assess, initial_state, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Iteration, Metric, Tally, own_tally, tally
 
 NEVER = math.inf
@@ -135,12 +135,12 @@ class Rollout:
         return [observation for phase in self.phases for observation in phase.observations(rng)]
 
 
-def first_alarm(test: Check, rollout: Rollout, rng: Generator) -> float:
+def first_alarm(test: Alarm, rollout: Rollout, rng: Generator) -> float:
     """Returns when the test first alarmed, counted in sessions of the live variant."""
     return _alarm_at(test, observe(rollout.start(rng), rollout.observations(rng)))
 
 
-def _alarm_at(test: Check, state: GuardState) -> float:
+def _alarm_at(test: Alarm, state: GuardState) -> float:
     found = assess(state).findings
     return min((each.alarm_at for each in found if each.test == test and each.alarm_at is not None), default=NEVER)
 
@@ -187,12 +187,12 @@ def rollback_in_batches(size: int, rollout: Rollout, rng: Generator) -> float:
     state, sessions = rollout.start(rng), rollout.observations(rng)
     batches = (sessions[start : start + size] for start in range(0, len(sessions), size))
     return _alarm_at(
-        Check.REGRESSED, observe(state, chain(*(sorted(each, key=attrgetter("side")) for each in batches)))
+        Alarm.REGRESSED, observe(state, chain(*(sorted(each, key=attrgetter("side")) for each in batches)))
     )
 
 
 def rollback_with(fallback: Fallback, rollout: Rollout, rng: Generator) -> float:
-    return _alarm_at(Check.REGRESSED, observe(rollout.start(rng), fallback.observations(rng)))
+    return _alarm_at(Alarm.REGRESSED, observe(rollout.start(rng), fallback.observations(rng)))
 
 
 def noticed(rollout: Rollout, rng: Generator) -> float:

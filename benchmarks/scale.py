@@ -26,7 +26,7 @@ from evolution.models import SYSTEM, Evaluation, Run, Scenario, Step, User, Vari
 from evolution.queries.review.evidence import project
 from evolution.workflows.review.decisions import approve_proposal
 from evolution.workflows.review.proposals import open_proposal, propose_change
-from evolution.workflows.rollouts.guard import check_rollout
+from evolution.workflows.rollouts.guard import guard_rollout
 from evolution.workflows.scenarios.variants import store_evaluations, store_variant
 from evolution.workflows.search.runs import end_run, start_search
 from evolution.workflows.traffic.traces import record_traces
@@ -131,7 +131,7 @@ def time_the_guard(scenario: Scenario) -> None:
         reports = list(traces(100, [rollout.variant.name], start=timezone.now(), seconds_apart=0))
         record_traces(actor=SYSTEM, scenario=scenario, reports=reports)
         started = time.perf_counter()
-        check_rollout(rollout)
+        guard_rollout(rollout)
         return (time.perf_counter() - started) * 1000
 
     rollout = scenario.rollouts.latest("id")

@@ -16,7 +16,7 @@ from evolution.workflows.budget import resume_if_funded
 from evolution.workflows.engine.leases import break_dead_leases
 from evolution.workflows.engine.scheduler import RunScheduler
 from evolution.workflows.form_records import drop_old_records
-from evolution.workflows.rollouts.guard import check_rollout, due_rollouts
+from evolution.workflows.rollouts.guard import due_rollouts, guard_rollout
 from evolution.workflows.rollouts.notices import send_due_notices
 from evolution.workflows.scenarios.named_models import update_named_models
 from evolution.workflows.search.continuous import advance_loop
@@ -47,7 +47,7 @@ def guard() -> None:
     with _slot(guarding) as free:
         for rollout in due_rollouts() if free else []:
             with _logging_errors(rollout):
-                check_rollout(rollout)
+                guard_rollout(rollout)
 
 
 @shared_task(name="evolution.send_notices")

@@ -15,7 +15,7 @@ from evolution.core.scorers.scales import Scale, may_ask_for, scale_of
 from evolution.core.text import as_text, shorten
 
 
-class _Verdict(BaseModel, allow_inf_nan=False):
+class _JudgeReply(BaseModel, allow_inf_nan=False):
     score: float
     feedback: object = None
 
@@ -41,7 +41,7 @@ def grade_material(model: Model, material: Material, *, rubric: str) -> Grade:
     if answer.refusal:
         raise answer.refused_by("The judge")
     try:
-        verdict = _Verdict.model_validate(_own_verdict(answer, material=list(material.values())))
+        verdict = _JudgeReply.model_validate(_own_verdict(answer, material=list(material.values())))
     except ValueError:
         if SPOKEN_REFUSAL.match(after_reasoning(answer.text)):
             raise answer.refused_by("The judge") from None

@@ -28,7 +28,7 @@ from evolution.workflows.people.accounts import add_user
 from evolution.workflows.review.comments import add_comment, resolve_thread
 from evolution.workflows.review.decisions import approve_proposal
 from evolution.workflows.review.proposals import propose_change
-from evolution.workflows.rollouts.guard import check_rollout
+from evolution.workflows.rollouts.guard import guard_rollout
 from evolution.workflows.rollouts.mutes import mute_guard
 from evolution.workflows.scenarios.apply import apply_scenario
 from evolution.workflows.search.options import SearchOptions
@@ -184,7 +184,7 @@ class Week:
             self.clock.set(min(since + CANARY_CHECKS, end) if before.is_canary else end)
             self.traffic.serve(self.traffic.arrivals(since + PAUSE, self.clock.last_set))
             if before.rollout:
-                check_rollout(before.rollout)
+                guard_rollout(before.rollout)
             if (after := current_deployment(self.scenario)) != before:
                 self.tell(f"The guard {'widens it' if after.rollout else 'rolls it back'}. {after.reason}")
 

@@ -116,14 +116,14 @@ class Check(models.Model):
 
 
 class Decision(History):
-    class Verdict(models.TextChoices):
+    class Kind(models.TextChoices):
         APPROVE = "approve", "approved"
         REJECT = "reject", "rejected"
         REVISE = "revise", "requested changes to"
 
     proposal = models.ForeignKey(Proposal, models.PROTECT, related_name="decisions")
     reviewer = models.CharField(max_length=NAME_LENGTH)
-    verdict = models.CharField(max_length=20, choices=Verdict)
+    verdict = models.CharField(max_length=20, choices=Kind)
     reason = models.TextField(blank=True)
     deployment = models.ForeignKey("Deployment", models.PROTECT, related_name="+", help_text="The one they saw.")
     terms = OrderedJSONField(default=dict, help_text="The share, stages and floors that an approval agreed to.")

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from evolution.core.review.checks import Verdict
+from evolution.core.review.checks import CheckOutcome
 from evolution.core.text import shorten
 from evolution.models import Check, Problem, Run
 from evolution.queries.review.cautions import MustPass
@@ -33,7 +33,7 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
     id: int
     status: str
     """Its run's. Ask again while it is `queued` or `running`."""
-    verdict: Verdict | None
+    verdict: CheckOutcome | None
     """Null until it is scored, and when errors leave it open."""
     sure: bool
     """False if the data are too few to be sure of the verdict."""

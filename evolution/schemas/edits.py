@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
-from evolution.core.review.ablation import Verdict
+from evolution.core.review.ablation import EditEffect
 from evolution.core.review.edit_lists import EditKind
 from evolution.core.statistics import PairedChange
 from evolution.core.text import shorten
@@ -54,7 +54,7 @@ class EffectDocument(BaseModel, use_attribute_docstrings=True):
     split: Split
     result: PairedChange | None
     """`before` is the proposal, and `after` lacks the edit. So an edit that helps has a negative change."""
-    verdict: Verdict | None
+    verdict: EditEffect | None
     errors: int
     seen: int
     """How many of the problems a search had seen, which makes its edits look better than they are."""

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
-from evolution.core.ratings.pairs import Verdict
+from evolution.core.ratings.pairs import Preference
 from evolution.core.review.concerns import Concern
 from evolution.core.review.rebasing import Clash
 from evolution.core.statistics import Estimate, PairedChange
@@ -45,7 +45,7 @@ class RatedDocument(BaseModel, use_attribute_docstrings=True):
     change: Estimate
     """On the scored problems of `split`. A fixed-sample interval, which closes once every differing pair is rated."""
     on_new_problems: Estimate
-    verdict: Verdict
+    verdict: Preference
     """About new problems. Unlike the intervals, it may be read after every pair."""
     pairs_to_settle: int | None
     disagrees: bool

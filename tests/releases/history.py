@@ -33,7 +33,7 @@ from evolution.workflows.review.comments import add_comment, lock_passage
 from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.rollouts.environments import deploy_to_environment
-from evolution.workflows.rollouts.guard import check_rollout
+from evolution.workflows.rollouts.guard import guard_rollout
 from evolution.workflows.rollouts.mutes import mute_guard
 from evolution.workflows.scenarios.apply import apply_scenario
 from evolution.workflows.scenarios.archiving import archive_scenario
@@ -117,7 +117,7 @@ def _search_and_rollout(reviewer, admin):
     set_must_pass(actor=reviewer, problem=scenario.problems.first(), must_pass=True)
     approve(proposal, reviewer, traffic=50, override="It is not yet scored.")
     _report(scenario, [{"session": "new", "variant": proposal.variant.name, "passed": True}])
-    check_rollout(proposal.rollout)
+    guard_rollout(proposal.rollout)
     mute_guard(actor=reviewer, scenario=scenario, minutes=1, reason="The provider is down.")
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="Only trying it.")
     finish(propose(scenario, "Chargeback tickets go to trust.", actor=admin).evidence_run)

@@ -6,7 +6,7 @@ from evolution.models import SYSTEM
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.traffic.metrics import traffic_of
 from evolution.schemas.rollouts import guard_document
-from evolution.workflows.rollouts.guard import check_rollout, due_rollouts
+from evolution.workflows.rollouts.guard import due_rollouts, guard_rollout
 from evolution.workflows.traffic.scores import record_scores
 from evolution.workflows.traffic.traces import record_traces
 
@@ -42,5 +42,5 @@ def figures(scenario, variant="baseline-v0", **filters):
 def guard(scenario):
     """Does what the worker would, and returns the guard's state."""
     for rollout in due_rollouts():
-        check_rollout(rollout)
+        guard_rollout(rollout)
     return guard_document(scenario)

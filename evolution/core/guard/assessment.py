@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from evolution.core.guard.backlog import MOST_MISSING
-from evolution.core.guard.findings import Check, Finding, findings
-from evolution.core.guard.samples import ENOUGH, MEASURED, Sample, bad_session, direction
+from evolution.core.guard.findings import Alarm, Finding, findings
+from evolution.core.guard.samples import ENOUGH, METERED, Sample, bad_session, direction
 from evolution.core.guard.state import GuardState, MetricState
 from evolution.core.traffic.metrics import Metric, Moments, estimate
 
@@ -68,17 +68,17 @@ def assess(state: GuardState, *, control_is_overdue: bool = False) -> Assessment
         state=_state(alarms, waiting),
         findings=found,
         waiting=waiting,
-        no_worse=bool(expected) and not (unproven or Check.REGRESSED in alarms or is_one_sided),
+        no_worse=bool(expected) and not (unproven or Alarm.REGRESSED in alarms or is_one_sided),
         share=state.share,
         unproven=unproven,
         under_reporting=_is_missing_sessions(state),
-        is_unexplained=is_unexplained and Check.REGRESSED not in alarms,
+        is_unexplained=is_unexplained and Alarm.REGRESSED not in alarms,
     )
 
 
-def _state(alarms: set[Check], waiting: str) -> State:
+def _state(alarms: set[Alarm], waiting: str) -> State:
     if alarms:
-        return State.REGRESSED if Check.REGRESSED in alarms else State.BELOW_PROJECTION
+        return State.REGRESSED if Alarm.REGRESSED in alarms else State.BELOW_PROJECTION
     return State.COLLECTING if waiting else State.HEALTHY
 
 
@@ -250,7 +250,7 @@ def _has_absolute_margin(metric: Metric) -> bool:
 def _allowance(metric: Metric, margin: float, control_mean: float) -> float:
     if _has_absolute_margin(metric):
         return margin
-    return margin * (control_mean if metric in MEASURED else max(control_mean, LEAST_BASE))
+    return margin * (control_mean if metric in METERED else max(control_mean, LEAST_BASE))
 
 
 def _width(sessions: int, level: float) -> float:

@@ -11,14 +11,14 @@ from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric, Moments, estimate
 
 
-class Check(StrEnum):
+class Alarm(StrEnum):
     BELOW_PROJECTION = "below_projection"
     REGRESSED = "regressed"
 
 
 @dataclass(frozen=True)
 class Finding:
-    test: Check
+    test: Alarm
     metric: Metric
     alarms: bool
     alarm_at: int | None
@@ -49,8 +49,8 @@ def findings(state: GuardState, *, control_is_overdue: bool) -> list[Finding]:
         if metric_state.below_projection and metric_state.floor is not None:
             floor = Estimate(metric_state.floor, None, None, 0)
             name = f"its {'floor' if metric.higher_is_better else 'ceiling'} of {metric.shown(metric_state.floor)}"
-            found.append(_finding(Check.BELOW_PROJECTION, metric, state, metric_state.below_projection, floor, name))
-    return sorted(found, key=lambda finding: (not finding.alarms, finding.test != Check.REGRESSED))
+            found.append(_finding(Alarm.BELOW_PROJECTION, metric, state, metric_state.below_projection, floor, name))
+    return sorted(found, key=lambda finding: (not finding.alarms, finding.test != Alarm.REGRESSED))
 
 
 def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *, canary: bool) -> Finding:
@@ -66,7 +66,7 @@ def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *,
         name += f", even allowing the {metric.shown(metric_state.tolerance)} that reviewers accepted"
     if metric_state.is_traded and metric_state.below_projection and not metric_state.below_projection.alarms:
         unmoved = _finding(
-            Check.REGRESSED,
+            Alarm.REGRESSED,
             metric,
             state,
             SequentialTest(metric_state.regressed.threshold),
@@ -74,11 +74,11 @@ def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *,
             "",
         )
         return replace(unmoved, sentence=f"Reviewers accepted a higher {metric.label}, as far as its ceiling.")
-    return _finding(Check.REGRESSED, metric, state, metric_state.regressed, estimate(metric, moments), name)
+    return _finding(Alarm.REGRESSED, metric, state, metric_state.regressed, estimate(metric, moments), name)
 
 
 def _finding(
-    test: Check,
+    test: Alarm,
     metric: Metric,
     state: GuardState,
     sequential: SequentialTest,

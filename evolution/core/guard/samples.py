@@ -13,7 +13,7 @@ from evolution.core.traffic.metrics import Metric, Moments, Tally
 # Fewer sessions than this give too poor an estimate of the variance.
 ENOUGH = 30
 TAIL_DEVIATIONS = 10
-MEASURED = (Metric.LATENCY, Metric.TOKENS, Metric.COST)
+METERED = (Metric.LATENCY, Metric.TOKENS, Metric.COST)
 
 
 @dataclass(frozen=True)
@@ -113,4 +113,4 @@ def direction(metric: Metric) -> int:
 
 def bad_session(metric: Metric, mean: Column | float, worst: Column | float) -> Column:
     """The harm in the worst session seen, and at least one failure, one issue, or one iteration at twice the cost."""
-    return np.asarray(np.maximum(worst, mean if metric in MEASURED else 1))
+    return np.asarray(np.maximum(worst, mean if metric in METERED else 1))

@@ -19,7 +19,7 @@ ENOUGH_EVIDENCE = 20
 FURTHEST_FORECAST = 1000
 
 
-class Verdict(StrEnum):
+class Preference(StrEnum):
     BETTER = "better"
     WORSE = "worse"
     UNSETTLED = "unsettled"
@@ -30,7 +30,7 @@ class PeoplesChange:
     change: Estimate
     """On the problems that were scored. It is exact once every differing pair is rated."""
     on_new_problems: Estimate
-    verdict: Verdict
+    verdict: Preference
     """About new problems. It may be read after every pair."""
     pairs_to_settle: int | None
     """About how many more would give a verdict, if they go like those so far. None if it has one, or none is near."""
@@ -54,8 +54,8 @@ def peoples_change(*, problems: int, scorer: Values, people: Values) -> PeoplesC
     lead = int(np.sign(round(here.value, 12)))
     # A skip can delay a verdict, but only contrary ratings can take one back.
     if lead and lead in leads_after_each(given) and leads_after_each(given[is_rated])[-1] == lead:
-        return PeoplesChange(here, new, Verdict.BETTER if lead > 0 else Verdict.WORSE, None)
-    return PeoplesChange(here, new, Verdict.UNSETTLED, _pairs_to_settle(given, lead))
+        return PeoplesChange(here, new, Preference.BETTER if lead > 0 else Preference.WORSE, None)
+    return PeoplesChange(here, new, Preference.UNSETTLED, _pairs_to_settle(given, lead))
 
 
 def leads_after_each(people: Column) -> NDArray[np.int64]:

@@ -35,7 +35,7 @@ def reach_of(unscored: NDArray[np.bool_], budget: int) -> Reach:
     return Reach(edits, problems, int(calls[edits - 1, problems - 1]))
 
 
-class Verdict(StrEnum):
+class EditEffect(StrEnum):
     HELPS = "helps"
     HURTS = "hurts"
     MAY_HELP = "may_help"
@@ -45,18 +45,18 @@ class Verdict(StrEnum):
     NO_CHANGE = "no_change"
 
 
-def verdict_on(without: PairedChange, *, among: int) -> Verdict:
+def verdict_on(without: PairedChange, *, among: int) -> EditEffect:
     """Judges an edit by the change from leaving it out. It is one of `among` edits that were measured.
 
     A firm verdict also needs a sign test, with Bonferroni's correction for that many.
     """
     if not (without.better or without.worse):
-        return Verdict.NO_CHANGE
+        return EditEffect.NO_CHANGE
     if without.could_be_chance:
-        return Verdict.UNCLEAR
+        return EditEffect.UNCLEAR
     helps, changed = without.change.value < 0, without.better + without.worse
     against = without.better if helps else without.worse
     chance = 2 * sum(math.comb(changed, count) for count in range(against + 1)) / 2**changed
     if chance * among <= ERROR_RATE:
-        return Verdict.HELPS if helps else Verdict.HURTS
-    return Verdict.MAY_HELP if helps else Verdict.MAY_HURT
+        return EditEffect.HELPS if helps else EditEffect.HURTS
+    return EditEffect.MAY_HELP if helps else EditEffect.MAY_HURT

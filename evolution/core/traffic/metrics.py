@@ -99,14 +99,14 @@ class Iteration(NamedTuple):
 
 
 # The metrics of an iteration's first fields, in their order.
-MEASURES = tuple(metric for metric in Metric if metric != Metric.RETRIES)
+ITERATION_METRICS = tuple(metric for metric in Metric if metric != Metric.RETRIES)
 
 
 def tally(iterations: Sequence[Iteration], counting: Counting = Counting.ATTEMPTS) -> Tally:
     """Totals each metric over a session's iterations, which must be in order."""
     totals: Tally = {
         metric: (math.fsum(filter(None, values)), count)
-        for metric, values in zip(MEASURES, zip(*iterations, strict=True), strict=False)
+        for metric, values in zip(ITERATION_METRICS, zip(*iterations, strict=True), strict=False)
         if (count := len(values) - values.count(None))
     }
     if Metric.PASS_RATE in totals:

@@ -25,7 +25,7 @@ from evolution.formats.tabular import read_rows
 from evolution.formats.tabular.cells import TRUTHS
 from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
 
-Check = Callable[[Example], str | None]
+WhyUnscorable = Callable[[Example], str | None]
 
 MOST_PROBLEMS = 200_000
 LAST_TURN = (
@@ -67,7 +67,7 @@ class Reading:
     """How a scenario reads its rows."""
 
     columns: Columns
-    check: Check
+    check: WhyUnscorable
     """Says what else, if anything, is wrong with a problem."""
     expects_numbers: bool = False
     advice: str = RENAME_INPUT

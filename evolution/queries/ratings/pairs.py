@@ -10,7 +10,7 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
-from evolution.core.ratings.pairs import PeoplesChange, Verdict, peoples_change
+from evolution.core.ratings.pairs import PeoplesChange, Preference, peoples_change
 from evolution.core.text import digest
 from evolution.models import BlindPair, Evaluation, PairRating, Problem, Proposal
 from evolution.queries.review.evidence import Comparison, evidence_for
@@ -74,7 +74,7 @@ class Sample:
 
     @property
     def is_loss(self) -> bool:
-        return self.result is not None and self.result.verdict == Verdict.WORSE
+        return self.result is not None and self.result.verdict == Preference.WORSE
 
     def _given(self) -> Iterator[PairRating]:
         return (rating for ratings in self.ratings.values() for rating in ratings)
@@ -160,7 +160,9 @@ class BlindReview:
     def disagrees(self) -> bool:
         """Says whether people have settled on the side that the scorer puts behind."""
         return (
-            self.opposes_scorer and self.sample.result is not None and self.sample.result.verdict != Verdict.UNSETTLED
+            self.opposes_scorer
+            and self.sample.result is not None
+            and self.sample.result.verdict != Preference.UNSETTLED
         )
 
     @property

@@ -13,30 +13,30 @@ REPORTED = "reported"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Grading:
     by: str
     passed: bool
     score: float | None
     feedback: str = ""
 
 
-def scorer_verdict(output: Trace | Evaluation, settings: Settings) -> Verdict | None:
+def scorer_verdict(output: Trace | Evaluation, settings: Settings) -> Grading | None:
     """Returns an evaluation's overall verdict, or the judge's on a trace. None if it was not scored."""
     if isinstance(output, Trace):
         return _judged(output, settings)
     if output.score is None:
         return None
     passed = output.score >= overall_pass_mark(settings)
-    return Verdict(settings.evolution.evaluate.name, passed, output.score, output.feedback)
+    return Grading(settings.evolution.evaluate.name, passed, output.score, output.feedback)
 
 
-def customer_verdict(output: Trace | Evaluation) -> Verdict | None:
+def customer_verdict(output: Trace | Evaluation) -> Grading | None:
     """Returns the outcome that was reported for a trace, such as a thumb or the result of the agent's own check."""
     if isinstance(output, Evaluation) or output.passed is None or output.has_failed_by_error:
         return None
     if any(each.is_its_outcome for each in output.judgements.all()):
         return None
-    return Verdict(REPORTED, output.passed, output.score, output.feedback)
+    return Grading(REPORTED, output.passed, output.score, output.feedback)
 
 
 def judgement_of(trace: Trace, standard: str) -> Judgement | None:
@@ -45,10 +45,10 @@ def judgement_of(trace: Trace, standard: str) -> Judgement | None:
     return next((each for each in given if each.standard == standard), None)
 
 
-def _judged(trace: Trace, settings: Settings) -> Verdict | None:
+def _judged(trace: Trace, settings: Settings) -> Grading | None:
     judge = traffic_judge(settings)
     name, judgement = judge.name if judge else TRAFFIC_JUDGE, judgement_of(trace, traffic_standard(settings))
     if judgement is None:
         name += " (earlier rubric)" if judge else ""
         judgement = next((each for each in reversed(trace.judgements.all()) if each.passed is not None), None)
-    return Verdict(name, bool(judgement.passed), judgement.score, judgement.feedback) if judgement else None
+    return Grading(name, bool(judgement.passed), judgement.score, judgement.feedback) if judgement else None

@@ -15,7 +15,7 @@ from evolution.queries.rollouts.deployments import current_deployment
 
 def latest_approvals(decisions: Iterable[Decision]) -> list[Decision]:
     """Picks each reviewer's last approval. They give another if their first stopped counting."""
-    return list({each.reviewer: each for each in decisions if each.verdict == Decision.Verdict.APPROVE}.values())
+    return list({each.reviewer: each for each in decisions if each.verdict == Decision.Kind.APPROVE}.values())
 
 
 def void_approvals(proposal: Proposal) -> list[str]:
@@ -35,7 +35,7 @@ def void_approvals(proposal: Proposal) -> list[str]:
     )
     if not proposal.scenario.settings.review.self_approval:
         entitled = entitled.exclude(user__username__in=proposal.authors)
-    stands = dict(proposal.decisions.filter(verdict=Decision.Verdict.APPROVE).values_list("reviewer", Exists(entitled)))
+    stands = dict(proposal.decisions.filter(verdict=Decision.Kind.APPROVE).values_list("reviewer", Exists(entitled)))
     return [reviewer for reviewer in stands if not stands[reviewer]]
 
 
@@ -48,7 +48,7 @@ def terms_agreed(proposal: Proposal) -> list[Terms]:
 
 
 def _counted_approvals(proposal: Proposal) -> list[Decision]:
-    given = latest_approvals(proposal.decisions.filter(verdict=Decision.Verdict.APPROVE))
+    given = latest_approvals(proposal.decisions.filter(verdict=Decision.Kind.APPROVE))
     void = void_approvals(proposal) if given else []
     return [approval for approval in given if approval.reviewer not in void]
 

@@ -1,4 +1,4 @@
-"""What stands in the way of approving a proposal. To add a kind of blocker, write a check and list it in CHECKS."""
+"""What stands in the way of approving a proposal. To add a kind of blocker, write a rule and list it in RULES."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -68,18 +68,18 @@ class Findings:
     @cached_property
     def blockers(self) -> list[Concern]:
         """Lists the blockers. A closed proposal has none, and the audit log keeps those that it was approved with."""
-        return [each for check in CHECKS for each in self._following(check)] if self.proposal.is_open else []
+        return [each for rule in RULES for each in self._following(rule)] if self.proposal.is_open else []
 
-    def _following(self, check: "Check") -> list[Concern]:
+    def _following(self, rule: "Rule") -> list[Concern]:
         """A concern follows the change through edits, revisions, reapplying and rescoring, until it is settled."""
-        if found := list(check.find(self)):
+        if found := list(rule.find(self)):
             return found
         later = [self]
-        for version in self._earlier if check.settles else ():
-            is_settled = check.settles and any(check.settles(each, version) for each in later)
-            if not is_settled and (found := list(check.find(version))):
+        for version in self._earlier if rule.settles else ():
+            is_settled = rule.settles and any(rule.settles(each, version) for each in later)
+            if not is_settled and (found := list(rule.find(version))):
                 when = "Before it was scored again" if version.proposal == self.proposal else f"In {version.proposal}"
-                texts = (f"{when}: {each.text} {check.remedy}".strip() for each in found)
+                texts = (f"{when}: {each.text} {rule.remedy}".strip() for each in found)
                 return [replace(each, kind=f"{each.kind}_before", text=t) for each, t in zip(found, texts, strict=True)]
             later.append(version)
         return []
@@ -273,7 +273,7 @@ def _clashes(findings: Findings) -> Iterator[Concern]:
 
 def _rejection(findings: Findings) -> Iterator[Concern]:
     if findings.proposal.status == Proposal.Status.REJECTED:
-        decision = findings.proposal.decisions.get(verdict=Decision.Verdict.REJECT)
+        decision = findings.proposal.decisions.get(verdict=Decision.Kind.REJECT)
         yield blocker("rejected", f"{decision.reviewer} rejected this change: {shorten(decision.reason, 300)}")
 
 
@@ -302,7 +302,7 @@ def _is_rated_as_much(later: Findings, earlier: Findings) -> bool:
 
 
 @dataclass(frozen=True)
-class Check:
+class Rule:
     find: Callable[[Findings], Iterator[Concern]]
     settles: Callable[[Findings, Findings], bool] | None = None
     """Says whether a later version has the evidence to answer an earlier one. With none, each speaks for itself."""
@@ -310,19 +310,19 @@ class Check:
 
 
 SCORE_IT = "That stands until this version is scored in full."
-CHECKS = [
-    Check(_clear_loss, _is_scored, SCORE_IT),
-    Check(_worse_in_part, _is_scored, SCORE_IT),
-    Check(_rated_loss, _is_rated_as_much, "That stands until as many pairs of this version are rated."),
-    Check(_under_minimum, _is_scored, SCORE_IT),
-    Check(_must_pass),
-    Check(_too_few_rated),
-    Check(_clashes),
-    Check(_empty_prompt),
-    Check(_rejection, lambda _later, _earlier: False),
-    Check(_customers_words),
-    Check(_erased_words),
-    Check(_old_evidence),
-    Check(_other_request),
-    Check(_unfinished_scoring),
+RULES = [
+    Rule(_clear_loss, _is_scored, SCORE_IT),
+    Rule(_worse_in_part, _is_scored, SCORE_IT),
+    Rule(_rated_loss, _is_rated_as_much, "That stands until as many pairs of this version are rated."),
+    Rule(_under_minimum, _is_scored, SCORE_IT),
+    Rule(_must_pass),
+    Rule(_too_few_rated),
+    Rule(_clashes),
+    Rule(_empty_prompt),
+    Rule(_rejection, lambda _later, _earlier: False),
+    Rule(_customers_words),
+    Rule(_erased_words),
+    Rule(_old_evidence),
+    Rule(_other_request),
+    Rule(_unfinished_scoring),
 ]

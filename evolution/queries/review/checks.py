@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from evolution.core.problems import Split
-from evolution.core.review.checks import Ruling, Scores, Verdict, rule_on
+from evolution.core.review.checks import CheckOutcome, Ruling, Scores, rule_on
 from evolution.core.text import counted
 from evolution.models import Check, Run, Variant
 from evolution.queries.review.authorship import Authorship, written_by
@@ -45,7 +45,9 @@ class CheckResult:
     @cached_property
     def ruling(self) -> Ruling:
         if self.run is None:
-            return Ruling(Verdict.PASS, "This is the same as the live variant, so nothing was scored.", is_sure=True)
+            return Ruling(
+                CheckOutcome.PASS, "This is the same as the live variant, so nothing was scored.", is_sure=True
+            )
         if (comparison := self.comparison) is None:
             stopped = f"It was not scored: {self.run} is {self.status}."
             return Ruling(None, "It is still being scored." if self.run.is_active else stopped)

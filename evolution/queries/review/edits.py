@@ -11,7 +11,7 @@ import numpy as np
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Refusal
 from evolution.core.problems import Split
-from evolution.core.review.ablation import Verdict, reach_of, verdict_on
+from evolution.core.review.ablation import EditEffect, reach_of, verdict_on
 from evolution.core.review.edit_lists import ContentEdit, EditList, list_edits
 from evolution.core.settings.parameters import MODEL
 from evolution.core.spending import CostEstimate
@@ -38,7 +38,7 @@ class Effect:
     """The name of the variant that lacks the edit."""
     split: Split
     result: PairedChange | None
-    verdict: Verdict | None
+    verdict: EditEffect | None
     errors: int
     """Problems that are left out, for an error on either side."""
     seen: int

@@ -47,7 +47,7 @@ class Standing:
 
 def standing_of(proposal: Proposal, user: User) -> Standing:
     approvers, review = approvers_of(proposal), proposal.scenario.settings.review
-    requests = list(proposal.decisions.filter(verdict=Decision.Verdict.REVISE))
+    requests = list(proposal.decisions.filter(verdict=Decision.Kind.REVISE))
     revision = proposal.runs.filter(kind=Run.Kind.REVISE).first() if requests else None
     # After a policy is relaxed, it takes one more approval to deploy, and that may come from an earlier approver.
     has_answered = user.username in approvers and len(approvers) < review.approvals

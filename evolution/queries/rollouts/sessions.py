@@ -153,7 +153,7 @@ def lapsed_floors(rollout: Rollout) -> list[Metric]:
     standards, floors = rollout.scenario.standards, [each for each in rollout.terms.floors if each in JUDGED_METRICS]
     if not (floors and standards.last_change()):
         return []
-    approvals = rollout.proposal.decisions.filter(verdict=Decision.Verdict.APPROVE).values_list("created_at", flat=True)
+    approvals = rollout.proposal.decisions.filter(verdict=Decision.Kind.APPROVE).values_list("created_at", flat=True)
     return floors if any(map(standards.differs_from, approvals)) else []
 
 

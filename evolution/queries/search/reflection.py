@@ -48,7 +48,7 @@ def _variable_names(run: Run) -> frozenset[str]:
 def rejected_changes(scenario: Scenario, component: str) -> list[RejectedChange]:
     """Lists the latest changes to this component that were rolled back or rejected."""
     rolled_back = scenario.rollouts.exclude(rolled_back_by=None)
-    rejections = Decision.objects.filter(proposal__scenario=scenario, verdict=Decision.Verdict.REJECT).order_by("-id")
+    rejections = Decision.objects.filter(proposal__scenario=scenario, verdict=Decision.Kind.REJECT).order_by("-id")
     rejected = [
         RejectedChange("It was rolled back from production", back.reason, added, _failures(rollout))
         for rollout in rolled_back.select_related("variant", "control", "rolled_back_by")[:LATEST]

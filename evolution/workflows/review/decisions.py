@@ -54,7 +54,7 @@ def approve_proposal(
         # Someone who has approved may do so again to finish, after the number needed was lowered.
         if actor.username not in approvers_of(proposal):
             given = {"reason": reason, "deployment": seen, "terms": terms, "override": override}
-            proposal.decisions.create(reviewer=actor.username, verdict=Decision.Verdict.APPROVE, **given)
+            proposal.decisions.create(reviewer=actor.username, verdict=Decision.Kind.APPROVE, **given)
         if actor.username in proposal.authors:
             record_event(actor, AuditAction.PROPOSAL_SELF_APPROVED, proposal, reason=reason)
         approvers, needed = approvers_of(proposal), scenario.settings.review.approvals
@@ -73,9 +73,7 @@ def reject_proposal(*, actor: User, proposal: Proposal, reason: str) -> Proposal
     with locked(proposal.scenario, proposal):
         require_open(proposal)
         reason, seen = require_reason(reason), current_deployment(proposal.scenario)
-        proposal.decisions.create(
-            reviewer=actor.username, verdict=Decision.Verdict.REJECT, reason=reason, deployment=seen
-        )
+        proposal.decisions.create(reviewer=actor.username, verdict=Decision.Kind.REJECT, reason=reason, deployment=seen)
         close_proposal(actor, proposal, Proposal.Status.REJECTED, reason=reason)
         release_rejected(actor, proposal)
     return proposal

@@ -124,9 +124,7 @@ def request_changes(*, actor: User, proposal: Proposal, reason: str, component: 
         if under_way := revision_under_way(proposal):
             raise Stale(f"Changes were requested already, and {under_way} is making them.")
         reason, seen = require_reason(reason), current_deployment(scenario)
-        proposal.decisions.create(
-            reviewer=actor.username, verdict=Decision.Verdict.REVISE, reason=reason, deployment=seen
-        )
+        proposal.decisions.create(reviewer=actor.username, verdict=Decision.Kind.REVISE, reason=reason, deployment=seen)
         record_event(actor, AuditAction.PROPOSAL_CHANGES_REQUESTED, proposal, reason=reason)
         if not (revisable := revisable_components(proposal)):
             return None
@@ -199,7 +197,7 @@ def _propose_revision(proposal: Proposal, revised: Variant, steps: Sequence[Step
 
     The author stays the same, or anyone could approve their own text by requesting a trivial change.
     """
-    request = proposal.decisions.filter(verdict=Decision.Verdict.REVISE).latest("id")
+    request = proposal.decisions.filter(verdict=Decision.Kind.REVISE).latest("id")
     commenters = [comment.author for thread in _open_threads(proposal) for comment in (thread, *thread.replies.all())]
     note = f"Revised at the request of {request.reviewer}: {request.reason}\n{_left_unrevised(steps)}"
     authorship = _shaped(proposal, [request.reviewer, *commenters])

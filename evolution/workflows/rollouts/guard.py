@@ -6,7 +6,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
-from evolution.core.guard import Assessment, Check, GuardState, State, assess
+from evolution.core.guard import Alarm, Assessment, GuardState, State, assess
 from evolution.core.guard.backlog import Backlog, Cause
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.guard.samples import ENOUGH
@@ -51,7 +51,7 @@ def due_rollouts() -> list[Rollout]:
     return list(Rollout.objects.filter(ended_at=None, due_at__lte=timezone.now()).select_related("scenario"))
 
 
-def check_rollout(rollout: Rollout) -> None:
+def guard_rollout(rollout: Rollout) -> None:
     """Checks a rollout, counting a bounded number of sessions. If more are waiting, the rollout stays due."""
     scenario = rollout.scenario
     with locked(scenario, rollout):
@@ -137,13 +137,13 @@ def _raise_alarms(rollout: Rollout, report: Report) -> None:
             record_event(SYSTEM, AuditAction.GUARD_WARNED, rollout, reason=warning)
             notify(scenario, Occasion.WARNING, title=f"Check the rollout of {rollout.variant}", text=warning, link=link)
     evidence = report.model_dump(mode="json", include={"state", "findings", "live_sessions", "control_sessions"})
-    for check in (Check.REGRESSED, Check.BELOW_PROJECTION):
-        reason = " ".join(finding.sentence for finding in report.alarms if finding.test == check)
-        if reason and _is_news(rollout, check):
-            record_event(SYSTEM, AuditAction(f"guard.{check}"), rollout, reason=reason, after=evidence)
-            title = f"{rollout.variant} {'has regressed' if check == Check.REGRESSED else 'is below its projection'}"
+    for alarm in (Alarm.REGRESSED, Alarm.BELOW_PROJECTION):
+        reason = " ".join(finding.sentence for finding in report.alarms if finding.test == alarm)
+        if reason and _is_news(rollout, alarm):
+            record_event(SYSTEM, AuditAction(f"guard.{alarm}"), rollout, reason=reason, after=evidence)
+            title = f"{rollout.variant} {'has regressed' if alarm == Alarm.REGRESSED else 'is below its projection'}"
             notify(scenario, Occasion.ALARM, title=title, text=reason, link=link)
-        if reason and getattr(scenario.settings.guard, check) == "rollback":
+        if reason and getattr(scenario.settings.guard, alarm) == "rollback":
             seen = current_deployment(scenario).number
             roll_back(actor=SYSTEM, scenario=scenario, deployment=seen, reason=reason, evidence=evidence)
             return

@@ -11,7 +11,17 @@ from evolution.models import Judgement, Session, Trace
 from evolution.workflows.traffic.sessions import SessionBatch
 from evolution.workflows.traffic.standards import set_aside
 
-MEASURES = ("trace_id", "deployment", "segment", "model", "latency_ms", "phases", "tokens", "cost", "issue_count")
+WORDLESS_FIELDS = (
+    "trace_id",
+    "deployment",
+    "segment",
+    "model",
+    "latency_ms",
+    "phases",
+    "tokens",
+    "cost",
+    "issue_count",
+)
 BLANK: tuple[object, ...] = (None, "", {})
 
 
@@ -67,7 +77,7 @@ class Amendments(Reimport):
         stored = next((each for each in known if each.trace_id == report.trace_id), None)
         if entry is None or stored is None:
             return False
-        changes, _ = _compared(stored, trace, report, entry.session, batch, replaced=(*MEASURES, *Trace.BODY))
+        changes, _ = _compared(stored, trace, report, entry.session, batch, replaced=(*WORDLESS_FIELDS, *Trace.BODY))
         if report.is_numbered and trace.place not in entry.traces:
             changes |= {name: getattr(trace, name) for name in ("turn", "iteration", "is_turn_fixed", "final")}
         elif trace.place != stored.place:
@@ -85,7 +95,7 @@ def _compared(
     replaced: Collection[str] = (),
 ) -> tuple[dict[str, Any], bool]:
     """Returns the row's values that the stored trace lacks, and whether the two differ in any other."""
-    names = [*MEASURES, *(() if session.erased_at or session.is_trimmed else Trace.BODY)]
+    names = [*WORDLESS_FIELDS, *(() if session.erased_at or session.is_trimmed else Trace.BODY)]
     held = {name: getattr(stored, name) for name in (*names, "passed", "score", "at", "variant", "environment")}
     given = {name: getattr(trace, name) for name in (*names, "score")}
     given |= {name: getattr(trace, name) for name in report.model_fields_set & {"at", "variant", "environment"}}

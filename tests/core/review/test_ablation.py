@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from evolution.core.errors import Invalid
-from evolution.core.review.ablation import Reach, Verdict, reach_of, verdict_on
+from evolution.core.review.ablation import EditEffect, Reach, reach_of, verdict_on
 from evolution.core.statistics import paired_change
 
 
@@ -32,12 +32,12 @@ def change(worse, better, same=40):
 @pytest.mark.parametrize(
     ("worse", "better", "among", "verdict"),
     [
-        (7, 0, 1, Verdict.HELPS),
-        (7, 0, 10, Verdict.MAY_HELP),
-        (0, 12, 10, Verdict.HURTS),
-        (0, 7, 10, Verdict.MAY_HURT),
-        (3, 1, 1, Verdict.UNCLEAR),
-        (0, 0, 1, Verdict.NO_CHANGE),
+        (7, 0, 1, EditEffect.HELPS),
+        (7, 0, 10, EditEffect.MAY_HELP),
+        (0, 12, 10, EditEffect.HURTS),
+        (0, 7, 10, EditEffect.MAY_HURT),
+        (3, 1, 1, EditEffect.UNCLEAR),
+        (0, 0, 1, EditEffect.NO_CHANGE),
     ],
 )
 def test_a_firm_verdict_takes_more_among_many_edits(worse, better, among, verdict):
@@ -49,6 +49,6 @@ def test_twenty_idle_edits_of_a_noisy_agent_rarely_give_a_firm_verdict():
     for _ in range(100):
         whole, *others = rng.integers(2, size=(21, 40)).tolist()
         verdicts = {verdict_on(paired_change(whole, each), among=20) for each in others}
-        firm += bool(verdicts & {Verdict.HELPS, Verdict.HURTS})
-        apparent += bool(verdicts & {Verdict.MAY_HELP, Verdict.MAY_HURT})
+        firm += bool(verdicts & {EditEffect.HELPS, EditEffect.HURTS})
+        apparent += bool(verdicts & {EditEffect.MAY_HELP, EditEffect.MAY_HURT})
     assert firm <= 5 < 25 < apparent

@@ -11,7 +11,7 @@ from evolution.schemas.rollouts import guard_document
 from evolution.workflows.review.revisions import propose_again
 from evolution.workflows.rollouts import checkpoints
 from evolution.workflows.rollouts.deployments import roll_back
-from evolution.workflows.rollouts.guard import check_rollout
+from evolution.workflows.rollouts.guard import guard_rollout
 from evolution.workflows.rollouts.mutes import mute_guard
 from evolution.workflows.traffic.tuning import start_cycle
 from tests.support.races import race
@@ -236,7 +236,7 @@ def test_a_guard_that_races_a_reviewer_gives_one_deployment(committed, apply, re
     approve(propose(scenario, "First."), reviewer)
     serve(scenario, approve(propose(scenario), reviewer, floors=FLOOR).variant, 50, 0)
     results = race(
-        *(lambda: check_rollout(Scenario.objects.get().rollouts.first()) for _ in range(2)),
+        *(lambda: guard_rollout(Scenario.objects.get().rollouts.first()) for _ in range(2)),
         lambda: roll_back(actor=reviewer, scenario=Scenario.objects.get(), deployment=3, reason="Bad."),
     )
     assert scenario.deployments.count() == 4

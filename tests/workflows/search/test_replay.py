@@ -8,7 +8,7 @@ from evolution.core.problems import Split
 from evolution.models import SYSTEM, Trace
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.traffic.metrics import traffic_of
-from evolution.workflows.rollouts.guard import check_rollout
+from evolution.workflows.rollouts.guard import guard_rollout
 from evolution.workflows.scenarios.curation import problems_from_traces
 from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.runs import pause_run, resume_run, start_search
@@ -164,7 +164,7 @@ def test_the_guard_rolls_back_on_the_judges_scores_alone(judged, reviewer):
     serve(scenario, problems("after", 30), passed=None, variant=proposal.variant.name)
     for _ in range(3):
         judge_traffic(scenario)
-    check_rollout(proposal.rollout)
+    guard_rollout(proposal.rollout)
     assert live_variant(scenario).name == "baseline-v0"
 
 
