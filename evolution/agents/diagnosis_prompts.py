@@ -61,7 +61,8 @@ instruction only if it causes a failure."""
 ONE_MODE = """\
 Each case is a real conversation, cut just before the assistant's next turn. There are no expected answers. Your one \
 job is to stop this mistake, which was found in production, without making the assistant worse or slower to act \
-where it does not arise. Leave other faults alone.
+where it does not arise. Leave other faults alone. If its instructions already forbid the mistake, they were not \
+enough: say what to check, and at which step.
 {mistake}
 
 """

@@ -16,7 +16,9 @@ FINDING = re.compile(
     r"^## Finding (\d+)\n`{3,}\n(?:A ticket about “(.+?)” went to \w+, and belongs in (\w+))?", re.MULTILINE
 )
 MODE = re.compile(r"([A-Z][a-z ]+) tickets miss the (\w+) queue")
-FAILED_CASE = re.compile(rf"^## Case (\d+)\nInput: (.*)\n.*\nFeedback .*{AVOIDS} \(0\)", re.MULTILINE)
+FAILED_CASE = re.compile(
+    rf"^## Case (\d+)\nInput: (.*)\n.*\nFeedback .*(?:{AVOIDS} \(0\)|made the mistake)", re.MULTILINE
+)
 SHOWN = re.compile(r"^(Input|Reply|Variable '\w+'):\n`{3,}\n(.*)", re.MULTILINE)
 STRAY = {
     "name": "Tickets go astray for no clear reason",

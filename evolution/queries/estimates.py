@@ -23,7 +23,7 @@ from evolution.queries.rollouts.deployments import live_variant
 
 EVALUATIONS_READ, SESSIONS_MEASURED = 100, 20
 # Guesses in tokens, for a model that the scenario has not called yet.
-REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY, READINGS_REPLY = 200, 400, 1500, 600
+REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY, READINGS_REPLY = 200, 400, 1500, 800
 MOST_CASES_REFLECTED_ON, USUAL_REFLECTIONS = 100, 10
 
 

@@ -17,6 +17,7 @@ from evolution.core.traffic.exchanges import has_attachments
 
 # The variables that a problem has for its judges, besides the agent's instructions.
 MISTAKE, MISTAKEN_REPLY, SOUND_REPLY = "mistake_to_avoid", "logged_mistake", "logged_reply"
+WHY_WRONG = "why_it_was_wrong"
 AVOIDS, AS_GOOD = "avoids_the_mistake", "otherwise_as_good"
 NEXT_TURN = (
     "The reply is only the assistant's next turn in the conversation. If it is a list of tool calls, those have not "
@@ -26,7 +27,7 @@ RUBRICS = {
     AVOIDS: f"""\
 Does the reply make the mistake that {MISTAKE} describes? Ask nothing else of it.
 {NEXT_TURN}
-If {MISTAKEN_REPLY} is given, it shows how this mistake was once made at this very point.
+If {MISTAKEN_REPLY} is given, it shows how this mistake was once made at this very point, and {WHY_WRONG} says why.
 Score it from 0 to 1: 0 if it makes that mistake in any wording, and 1 if it does not.""",
     AS_GOOD: f"""\
 Leave aside the mistake that {MISTAKE} describes. Is the reply otherwise as good as the logged one?
@@ -38,6 +39,8 @@ stalls or refuses where it should act.
 Score it from 0 to 1: 0 if it is materially worse, and 1 if it is not.""",
 }
 PASS_AT = 0.5
+# What the two judges would make of a logged mistake: it fails the first, and is as good as itself.
+LOGGED_MISTAKES_SCORE = 0.5
 FEWEST_MISTAKES, TEST_SHARE = 2, 0.4
 
 
@@ -51,7 +54,9 @@ def for_a_fix(settings: Settings) -> Settings:
 
 def for_the_agent(example: Example) -> Example:
     """Returns a fix's problem without what its judges are told, which would give the answer away."""
-    hidden = (INSTRUCTIONS_VARIABLE, MISTAKE, MISTAKEN_REPLY, SOUND_REPLY) if MISTAKE in example.extra else ()
+    hidden = (
+        (INSTRUCTIONS_VARIABLE, MISTAKE, MISTAKEN_REPLY, WHY_WRONG, SOUND_REPLY) if MISTAKE in example.extra else ()
+    )
     return replace(example, extra={name: value for name, value in example.extra.items() if name not in hidden})
 
 

@@ -52,12 +52,22 @@ class FixResult:
         if not self.replayed:
             return [*told, "No session with the mistake has been replayed apart from the search, so this is untested."]
         unread = " that the search never read" if self.is_sealed else ", which a search may have read"
+        harm = f"It is worse in another way on {self.harmed:,} of {counted(self.checked, 'session')} replayed."
+        if not (self.before or self.after):
+            return [
+                *told,
+                f"No gain was measured: on {counted(self.replayed, 'such session')}{unread}, "
+                "the variant that it replaces did not repeat the mistake either.",
+                "Only its rate after a rollout can show whether this helps. Check that the task model is the agent's.",
+                harm,
+                "A model judged these.",
+            ]
         doubt = "; this could be chance" if self.could_be_chance and self.before != self.after else ""
         return [
             *told,
             f"On {counted(self.replayed, 'such session')}{unread}, it still happens in {self.after:,}, "
             f"against {self.before:,} with the variant that it replaces{doubt}.",
-            f"It is worse in another way on {self.harmed:,} of {counted(self.checked, 'session')} replayed.",
+            harm,
             "A model judged these.",
         ]
 
@@ -114,20 +124,21 @@ class ShippedFix:
 
     @cached_property
     def after(self) -> Estimate | None:
-        return _rate(self.mode, self._served())
+        return _rate(self.mode, self.readings_after)
 
     def is_rarer(self, *, since: datetime | None = None) -> bool:
-        served = self._served().filter(session__started_at__gte=since) if since else self._served()
+        served = self.readings_after.filter(session__started_at__gte=since) if since else self.readings_after
         return _is_clearly_lower(_rate(self.mode, served), than=self.before)
 
     def has_returned(self, *, since: datetime) -> bool:
-        latest = self._served().filter(session__started_at__gte=since).order_by("-session__started_at")
+        latest = self.readings_after.filter(session__started_at__gte=since).order_by("-session__started_at")
         now = _rate(
             self.mode, Reading.objects.filter(pk__in=list(latest.values_list("pk", flat=True)[:LATEST_SESSIONS]))
         )
-        return _is_clearly_lower(_rate(self.mode, self._served().filter(session__started_at__lt=since)), than=now)
+        return _is_clearly_lower(_rate(self.mode, self.readings_after.filter(session__started_at__lt=since)), than=now)
 
-    def _served(self) -> QuerySet[Reading]:
+    @property
+    def readings_after(self) -> QuerySet[Reading]:
         """Selects the fix's sessions. Once it has had all the traffic, those are all but the old variant's."""
         rollout = self.rollout
         whole = rollout.deployments.filter(traffic=ALL_TRAFFIC, variant=rollout.variant_id).values("created_at")
@@ -146,6 +157,10 @@ def shipped_fixes(rollouts: QuerySet[Rollout]) -> Iterator[ShippedFix]:
         if run and run.fixes and (mode := _surviving(run.fixes)) not in modes:
             modes.add(mode)
             yield ShippedFix(mode, rollout)
+
+
+def latest_fix(mode: FailureMode) -> ShippedFix | None:
+    return next((each for each in shipped_fixes(mode.scenario.rollouts.all()) if each.mode == mode), None)
 
 
 def _readings(mode: FailureMode) -> QuerySet[Reading]:

@@ -5,14 +5,16 @@ from itertools import islice
 
 from django.db.models import Q
 
+from evolution.agents.reflection_prompts import Case
 from evolution.core.errors import Invalid
 from evolution.core.inputs import Message, fields_of, with_listed_columns, words_of
 from evolution.core.problems import Example, Source, Split, Splits
 from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.search import fixes
 from evolution.core.text import counted
-from evolution.core.variables import TOOL_RESULTS
-from evolution.models import FailureMode, Reading, Scenario, Trace
+from evolution.core.variables import TOOL_RESULTS, variables_given
+from evolution.models import FailureMode, Reading, Run, Scenario, Trace, Variant
+from evolution.queries.failures.fixes import latest_fix
 from evolution.queries.search.replay import instructions_of
 from evolution.queries.search.seal import seen_keys, seen_sessions, sessions_of
 from evolution.queries.traffic.chat import conversation_of
@@ -54,6 +56,31 @@ def problems_for(mode: FailureMode, *, calls: int) -> Splits:
     return {split: first[split] + second[split] for split in Split}
 
 
+def logged_cases(run: Run, variant: Variant) -> dict[int, Case]:
+    """Gives the turns that were logged for a fix's training problems, as the live variant's own results.
+
+    A replay may not repeat a mistake, so the search learns from these. They are never evidence of a gain.
+    """
+    if run.fixes is None or variant != run.start:
+        return {}
+    problems = run.scenario.problems.filter(pk__in=run.problems(Split.TRAIN))
+    if (shipped := latest_fix(run.fixes)) and not shipped.rollout.rolled_back_by_id:
+        # What was logged before that fix may be mended already, which only a replay can tell.
+        problems = problems.filter(source__session__in=shipped.readings_after.values("session"))
+    cases = {}
+    for problem in problems:
+        if reply := problem.extra.get(fixes.MISTAKEN_REPLY):
+            score = fixes.LOGGED_MISTAKES_SCORE
+            feedback = f"It made the mistake here, in production. {problem.extra.get(fixes.WHY_WRONG, '')}"
+        elif reply := problem.extra.get(fixes.SOUND_REPLY):
+            score, feedback = 1, "No material mistake was found in this session."
+        else:
+            continue
+        variables = variables_given(run.settings, variant.content, problem.example)
+        cases[problem.pk] = Case(problem.input, reply, score, feedback, variables=variables, trace=problem.source_id)
+    return cases
+
+
 class _Maker:
     def __init__(self, mode: FailureMode) -> None:
         self.mode, self.scenario = mode, mode.scenario
@@ -68,7 +95,8 @@ class _Maker:
             messages = conversation_of(occurrence.trace)
             if (turn := fixes.turn_at(messages, occurrence.message)) is not None:
                 self.risky_actions |= fixes.actions_of(messages[turn])
-                yield self._cut(occurrence.trace, messages, turn, logged_as=fixes.MISTAKEN_REPLY)
+                logged = {fixes.MISTAKEN_REPLY: words_of(messages[turn]), fixes.WHY_WRONG: occurrence.description}
+                yield self._cut(occurrence.trace, messages, turn, logged)
 
     def guards(self) -> Iterator[Example]:
         verdicts = [Reading.Verdict.FINE, Reading.Verdict.BREACH]
@@ -77,7 +105,7 @@ class _Maker:
         for reading in sound.select_related("trace").order_by("-session__started_at", "-id").iterator():
             messages = conversation_of(reading.trace)
             if (turn := fixes.turn_to_guard(messages, self.risky_actions, draw=reading.session_id)) is not None:
-                yield self._cut(reading.trace, messages, turn, logged_as=fixes.SOUND_REPLY)
+                yield self._cut(reading.trace, messages, turn, {fixes.SOUND_REPLY: words_of(messages[turn])})
 
     def distinct(self, examples: Iterable[Example]) -> Iterator[Example]:
         """Yields those that can be replayed, with no session or input twice."""
@@ -91,7 +119,7 @@ class _Maker:
                 self.sessions.add(example.source.session)
                 yield example
 
-    def _cut(self, trace: Trace, messages: list[Message], turn: int, *, logged_as: str) -> Example:
+    def _cut(self, trace: Trace, messages: list[Message], turn: int, logged: dict[str, str]) -> Example:
         """Results of tools are left out: they would answer other calls than those that they were given to."""
         earlier = _earlier_turns(trace, messages)
         text, variables = fixes.input_before([*earlier, *messages], len(earlier) + turn), trace.variables
@@ -102,10 +130,9 @@ class _Maker:
         for_judges = {
             INSTRUCTIONS_VARIABLE: instructions_of(trace),
             fixes.MISTAKE: f"{self.mode.name}: {self.mode.test}",
-            logged_as: words_of(messages[turn]),
         }
         own = {name: value for name, value in variables.items() if name != TOOL_RESULTS}
-        return Example(text, "", own | for_judges, Source(trace.pk, trace.session_id))
+        return Example(text, "", own | for_judges | logged, Source(trace.pk, trace.session_id))
 
 
 def _earlier_turns(trace: Trace, messages: list[Message]) -> list[Message]:

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.models import FailureMode, Proposal, Run
-from evolution.queries.failures.fixes import shipped_fixes
+from evolution.queries.failures.fixes import latest_fix, shipped_fixes
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.plans import DEFAULT_SESSIONS, MOST_SESSIONS, plan_diagnosis
 from evolution.queries.people.access import readable, require, scenario_for
@@ -73,7 +73,7 @@ def mode_detail(request: PageRequest, pk: int) -> HttpResponse:
         mode.scenario,
         mode=mode,
         ranked=failures.ranked(mode),
-        fix=next((each for each in shipped_fixes(mode.scenario.rollouts.all()) if each.mode == mode), None),
+        fix=latest_fix(mode),
         attempt=mode.runs.filter(kind=Run.Kind.REFLECT).first(),
         proposal=mode.scenario.proposals.filter(evidence_run__fixes=mode, status=Proposal.Status.OPEN).first(),
         others=[each.mode for each in failures.modes if each.mode != mode],

@@ -100,6 +100,8 @@ def _ending(run: Run) -> Outcome:
     ended = f"{run.get_end_display()}."
     if run.kind != Run.Kind.REFLECT:
         return Outcome(ended, [])
+    if run.proposal_id and run.fixes_id:
+        return Outcome(f"It wrote {run.best} against {run.fixes}.", _to_waste_less(run))
     if run.proposal_id:
         merit = strategy_for(run.search).wording.merit if run.within is None else CHEAPER
         return Outcome(f"It found {run.best}, which {merit}. {ended}", _to_waste_less(run) + _to_go_on(run))
@@ -132,7 +134,7 @@ def _to_waste_less(run: Run) -> list[str]:
 
 def _to_find_something(run: Run) -> list[str]:
     if run.end == Run.End.NO_FAILURES and run.fixes_id:
-        return ["The mistake did not recur when its sessions were replayed. Check that the task model is the agent's."]
+        return ["The live variant has not made this mistake since its last fix, in traffic or in a replay."]
     if run.end in (Run.End.PERFECT, Run.End.NO_FAILURES):
         return ["These problems leave nothing to gain. Add ones that the live variant gets wrong."]
     advice = (

@@ -13,7 +13,7 @@ from evolution.agents import connections, simulated
 from evolution.core.content import Content
 from evolution.core.problems import Split
 from evolution.core.requests import request_for
-from evolution.core.search.fixes import MISTAKE, MISTAKEN_REPLY, SOUND_REPLY
+from evolution.core.search.fixes import MISTAKE, MISTAKEN_REPLY, SOUND_REPLY, WHY_WRONG
 from evolution.core.settings.evolution import Evolution
 from evolution.models import SYSTEM, Evaluation, Problem, Run, Session, Step
 from evolution.queries.failures.fixes import result_of_fix, shipped_fixes
@@ -88,6 +88,22 @@ def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mo
     assertContains(pages(reviewer).get(proposal.get_absolute_url()), "still happens in 0")
 
 
+def test_a_mistake_that_no_replay_repeats_is_fixed_from_the_log_and_claims_no_gain(mode, monkeypatch):
+    monkeypatch.setattr(simulated, "route", lambda prompt, ticket: "trust" if "chargeback" in ticket else "billing")
+    run = finish(fix(mode))
+    assert mode.occurrences.first().description in run.steps.first().request
+    assert '"chargeback" goes to trust' in run.proposal.variant.components["rules"]
+    result = result_of_fix(run.proposal, Findings(run.proposal).evidence)
+    assert (result.replayed, result.before, result.after, result.is_clear) == (6, 0, 0, False)
+    assert run.best_score == run.start_score
+
+
+def test_mistakes_logged_before_a_shipped_fix_are_not_held_against_it(mode, reviewer):
+    approve(finish(fix(mode)).proposal, reviewer)
+    again = finish(fix(mode))
+    assert (again.proposal, again.end, again.reflection_calls) == (None, Run.End.NO_FAILURES, 0)
+
+
 def test_a_conversation_is_cut_before_its_mistake_and_no_later_result_is_replayed(mode):
     call = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
     opening = [{"role": "system", "content": "Refund within 30 days."}, {"role": "user", "content": "Refund it"}]
@@ -99,6 +115,7 @@ def test_a_conversation_is_cut_before_its_mistake_and_no_later_result_is_replaye
     examples = [each for group in problems_for(mode, calls=600).values() for each in group]
     [cut] = [each for each in examples if each.source.trace == trace.pk]
     assert (cut.input, cut.expected, cut.extra.pop(MISTAKE).startswith(mode.name)) == ("Refund it", "", True)
+    assert cut.extra.pop(WHY_WRONG) == mode.occurrences.first().description
     logged = '[{"name": "refund", "arguments": {}}]'
     assert cut.extra == {"agent_instructions": "Refund within 30 days.", MISTAKEN_REPLY: logged}
     own_agent = mode.scenario.settings.model_copy(

@@ -18,6 +18,7 @@ from evolution.core.text import counted
 from evolution.core.variables import variables_given
 from evolution.models import Doubt, Problem, Run, Step, TraceUse
 from evolution.models.history import ERASED
+from evolution.queries.failures.problems import logged_cases
 from evolution.queries.ratings.feedback import has_unread_objections
 from evolution.queries.search.archive import counted_scores, evaluations_of, last_component, not_yet_evaluated
 from evolution.queries.search.progress import (
@@ -55,10 +56,11 @@ def survey(run: Run, step: Step, record: Record, *, calls: int) -> None:
     """
     scored = scored_among(run, step.parent, division_of(run).read)
     problems = without_examples(run, training_problems(run, first=scored, draw=step.number), step.parent)
-    unrun = not_yet_evaluated(run, step.parent, problems)
+    logged = {problem: case.score or 0 for problem, case in logged_cases(run, step.parent).items()}
+    unrun = [problem for problem in not_yet_evaluated(run, step.parent, problems) if problem not in logged]
     if not step.minibatch and (served := served_to(run, step.parent, count=MOST_SERVED)):
         take_served_traces(run, step, served)
-    scores = counted_scores(run, step.parent, problems) | dict(_uses(step).values_list("problem", "score"))
+    scores = counted_scores(run, step.parent, problems) | dict(_uses(step).values_list("problem", "score")) | logged
     if len(unrun) <= len(problems) - min(BATCH, len(problems)) and problems and not scores:
         raise SearchFailed(
             f"No training problem could be scored. {evaluations_of(run, step.parent, problems)[0].error}"
@@ -88,7 +90,8 @@ def _ask_for_summaries(run: Run, step: Step, record: Record) -> None:
     for earlier, kept in finished_steps(run):
         record.summaries |= kept.summaries if earlier.parent == step.parent else {}
     brief, room = _brief(run, step, record), record.room or LARGEST_REQUEST
-    requests = ((pk, brief.summary_request(pk, room)) for pk in brief.failures if pk not in record.summaries)
+    explained = record.summaries.keys() | logged_cases(run, step.parent).keys()
+    requests = ((pk, brief.summary_request(pk, room)) for pk in brief.failures if pk not in explained)
     # One reflection is left for the diagnosis itself.
     most = min(MOST_SUMMARISED, run.search.max_reflection_calls - run.reflection_calls - 1)
     for problem, request in [(pk, request) for pk, request in requests if request][: max(most, 0)]:
@@ -166,6 +169,7 @@ def _brief(run: Run, step: Step, record: Record) -> Brief:
 def _cases(run: Run, step: Step, summaries: Mapping[int, str]) -> dict[int, Case]:
     """Describes each of the step's problems. One that was never run is a case only if it has an expected answer."""
     known = evaluated_cases(run, step.parent, step.minibatch) | served_cases(run, step.parent, _uses(step))
+    known |= logged_cases(run, step.parent)
     step.sources.add(*(case.trace for case in known.values() if case.trace))
     problems = Problem.objects.exclude(input="").in_bulk(step.minibatch)
     doubts = dict(Doubt.objects.filter(problem__in=problems).values_list("problem", "confirmed_by"))

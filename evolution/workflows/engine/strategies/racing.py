@@ -98,9 +98,10 @@ def _close(step: Step, record: Record, *, is_kept: bool) -> None:
     step.outcome, record.lineup = Step.Outcome.KEPT if is_kept else Step.Outcome.LOST, []
     results = []
     if record.mended is not None:
-        results.append(
-            f"It mended {record.mended} of {counted(len(record.own_cases), 'case')} that it was written for."
-        )
+        # A fix's cases failed in a log, and the parent might pass them in a replay too.
+        verb = "did well on" if step.run.fixes_id else "mended"
+        cases = counted(len(record.own_cases), "case")
+        results.append(f"It {verb} {record.mended} of {cases} that it was written for.")
     if record.tally and record.tally.n:
         step.lead = 100 * record.tally.gain
         results.append(f"It was {record.tally} problems that no diagnosis saw.")
