@@ -16,6 +16,7 @@ from typing import Any, Self
 from gepa_web_client.deployment import ParameterValue
 from gepa_web_client.encoding import as_json
 from gepa_web_client.errors import Invalid
+from gepa_web_client.templates import as_text
 
 Document = dict[str, Any]
 
@@ -78,8 +79,8 @@ Scorer = Callable[[Task, Output], object]
 class Ending:
     report: Document
     raised: BaseException | None = None
-    """What the agent raised. The report then holds only if the agent is seen to work on other problems."""
-    is_outage: bool = False
+    """What the agent or the scorer raised. The report then holds only if they are seen to work afterwards."""
+    culprit: str = "agent"
 
 
 @dataclass(frozen=True)
@@ -93,37 +94,42 @@ class Functions:
             _require_two_arguments(self.score, "The scorer should be a function (task, output)")
 
     def run(self, call: Document, *, retries: int, stop: Event) -> Ending:
-        attempt = 0
-        while True:
-            began = time.monotonic()
-            variant = Candidate(dict(call["components"]), dict(call["parameters"]), call["model"])
-            try:
-                answer = _awaited(self.agent(variant, Task.of(call)))
-            except (Exception, SystemExit) as error:
-                statuses, cause = list(_outages(error)), f"The agent raised {repr(error)[:500]}."
-                if not statuses:
-                    trace = [{"role": "error", "content": "".join(traceback.format_exception(error))[-10_000:]}]
-                    return Ending(_sendable({"failure": cause, "answer": {"output": "", "transcript": trace}}), error)
-                if attempt >= retries or statuses[0] in DENIED or stop.wait(min(2**attempt, LONGEST_PAUSE_SECONDS)):
-                    return Ending(_sendable({"error": cause}), error, is_outage=True)
-                attempt += 1
-            else:
-                report = {"answer": answer, "latency_ms": (time.monotonic() - began) * 1000}
-                return Ending(_sendable(report | self._scored(call, answer)))
+        report: Document = {}
+        try:
+            report = _retried(lambda: self._answer(call), retries, stop)
+            return Ending(_sendable(report | _retried(lambda: self._grade(call, report["answer"]), retries, stop)))
+        except (Exception, SystemExit) as error:
+            culprit = "scorer" if report else "agent"
+            cause = f"The {culprit} raised {repr(error)[:500]}."
+            if report or list(_outages(error)):
+                return Ending(_sendable(report | {"error": cause}), error, culprit)
+            trace = [{"role": "error", "content": "".join(traceback.format_exception(error))[-10_000:]}]
+            return Ending(_sendable({"failure": cause, "answer": {"output": "", "transcript": trace}}), error)
 
-    def _scored(self, call: Document, answer: Any) -> Document:
+    def _answer(self, call: Document) -> Document:
+        variant, began = Candidate(dict(call["components"]), dict(call["parameters"]), call["model"]), time.monotonic()
+        return {"answer": _awaited(self.agent(variant, Task.of(call))), "latency_ms": (time.monotonic() - began) * 1000}
+
+    def _grade(self, call: Document, answer: Any) -> Document:
         if self.score is None or call["expected"] is None:
             return {}
+        whole = {"output": answer} if isinstance(answer, str) else as_json(answer)
+        if not (isinstance(whole, dict) and "output" in whole):
+            return {}
+        output = Output("" if whole["output"] is None else as_text(whole["output"]))
+        output.trajectory, output.steps = whole.get("transcript") or (), whole.get("steps") or ()
+        return {"grade": _awaited(self.score(Task.of(call, expected=call["expected"]), output))}
+
+
+def _retried(attempt: Callable[[], Document], retries: int, stop: Event) -> Document:
+    for number in range(retries):
         try:
-            whole = {"output": answer} if isinstance(answer, str) else as_json(answer)
-            if not (isinstance(whole, dict) and "output" in whole):
-                return {}
-            text = "" if whole["output"] is None else whole["output"]
-            output = Output(text if isinstance(text, str) else json.dumps(text, ensure_ascii=False))
-            output.trajectory, output.steps = whole.get("transcript") or (), whole.get("steps") or ()
-            return {"grade": _awaited(self.score(Task.of(call, expected=call["expected"]), output))}
-        except (Exception, SystemExit) as error:
-            return {"error": f"The scorer raised {repr(error)[:500]}."}
+            return attempt()
+        except Exception as error:
+            statuses = list(_outages(error))
+            if not statuses or statuses[0] in DENIED or stop.wait(min(2**number, LONGEST_PAUSE_SECONDS)):
+                raise
+    return attempt()
 
 
 def _require_two_arguments(function: Any, advice: str) -> None:

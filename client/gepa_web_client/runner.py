@@ -19,6 +19,8 @@ SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.01, 1.0
 GATHERING_SECONDS = 0.02
 # An agent that is quicker than this has its next calls fetched ahead, or it would spend much of its time waiting.
 QUICK_SECONDS = 2
+# An agent may crash now and then by chance, so it takes this many failed probes to show that it is down.
+MOST_PROBES = 3
 LARGEST_BATCH = 2_000_000
 # Shorter than the server's lease, so that one lost request does not cost the calls in flight.
 REQUEST_SECONDS = 15
@@ -36,8 +38,8 @@ class _Job:
 class Runner:
     """Call `step` again and again, and `close` at the end.
 
-    An agent that raises is not believed at once. Its failure is reported when the agent is seen to work on another
-    problem, and otherwise the run is paused, so that a missing key or a dropped network scores nothing.
+    An agent or a scorer that raises is not believed at once. Its failure is reported when it is seen to work on another
+    problem afterwards. Otherwise the run is paused, so that a missing key or a dropped network scores nothing.
     """
 
     def __init__(
@@ -54,7 +56,8 @@ class Runner:
             raise Invalid("concurrency should be 1 or more.")
         self._server, self._functions, self._note = server, Functions(agent, score), note
         self._versions = {} if version else {"agent": Version(agent)} | ({"scorer": Version(score)} if score else {})
-        self.code = {"agent": version, "scorer": version if score else ""} if version else self._own_code()
+        self.code = {"agent": version, "scorer": version if score and version else ""}
+        self.code |= {name: each.text for name, each in self._versions.items()}
         self._terms = server.call("POST", "runner", self.code)
         self._slots = min(concurrency or self._terms["concurrency"], self._terms["concurrency"])
         self._id, self._lock, self._changed, self._stop = str(uuid.uuid4()), RLock(), Event(), Event()
@@ -62,15 +65,12 @@ class Runner:
         self._queued: deque[_Job] = deque()
         self._running: set[_Job] = set()
         self._answered: _Job | None = None
-        self._probed_at, self._busy_at, self._is_cut_off = 0.0, time.monotonic(), False
+        self._probes, self._busy_at, self._is_cut_off = 0, time.monotonic(), False
         self._interrupt: BaseException | None = None
         self.active_runs: list[int] | None = None
         self.reported = 0
         self.outage: BaseException | None = None
-        """What the agent raised, if that paused a run."""
-
-    def _own_code(self) -> dict[str, str]:
-        return {name: version.text for name, version in self._versions.items()}
+        """What the agent or the scorer raised, if that paused a run."""
 
     def step(self) -> None:
         """Waits a moment for calls to end, and makes one exchange with the server."""
@@ -143,8 +143,7 @@ class Runner:
         for id, job in self._held.items():
             if job.ending is None or size > LARGEST_BATCH:
                 continue
-            works_since = job.ended_at if job.ending.is_outage else 0
-            if job.ending.raised and not (self._answered and self._answered.ended_at > works_since):
+            if job.ending.raised and not (self._answered and self._answered.ended_at > job.ended_at):
                 doubted.append(job)
             else:
                 reports[id] = job.ending.report
@@ -156,15 +155,19 @@ class Runner:
         if self._stop.is_set():
             self._drop(doubted.__contains__)
             return {}
-        if self._answered and self._probed_at < max(job.ended_at for job in doubted):
+        first = doubted[0].ending
+        assert first is not None
+        # What is no crash has had its retries already, or a whole time-out.
+        if self._answered and self._probes < (MOST_PROBES if "failure" in first.report else 1):
             self._queued.append(_Job(self._answered.call, is_probe=True))
             self._start_queued()
-            self._probed_at = time.monotonic()
+            self._probes += 1
             return {}
-        assert doubted[0].ending is not None
-        self.outage = doubted[0].ending.raised
+        self.outage, self._probes = first.raised, 0
         # Its message stays here, since it may quote a test problem.
-        cause = f"The remote agent keeps raising {type(self.outage).__name__}, and those calls are not scored."
+        cause = (
+            f"The remote {first.culprit} keeps raising {type(self.outage).__name__}, and those calls are not scored."
+        )
         self._note(f"{cause} The first: {self.outage!r}")
         return {job.call["id"]: {"outage": f"{cause} Mend it, and resume."} for job in doubted}
 
@@ -173,7 +176,7 @@ class Runner:
         limit = self._terms["timeout"]
         for job in [job for job in self._running if time.monotonic() - job.began_at > limit]:
             cause = f"The agent gave no answer in {limit:g} seconds."
-            self._end(job, Ending({"error": cause}, TimeoutError(cause), is_outage=True))
+            self._end(job, Ending({"error": cause}, TimeoutError(cause)))
 
     def _drop(self, is_dropped: Callable[[_Job], bool]) -> None:
         with self._lock:
@@ -203,6 +206,7 @@ class Runner:
             if job in self._running:
                 self._running.remove(job)
                 job.ending, job.ended_at = ending, time.monotonic()
-                self._answered = self._answered if ending.raised else job
+                if not ending.raised:
+                    self._answered, self._probes = job, 0
                 self._start_queued()
         self._changed.set()

@@ -36,6 +36,8 @@ class Connection:
         of a scenario file, such as `evaluate`, `models` and `parameters`. The runner is `remote` unless one is given.
         """
         server = Server(name, **self._address)
+        if callable(settings.get("evaluate")):
+            raise Invalid('Give your function to optimize as `score`, and write evaluate="remote" here.')
         runner = {} if "runner" in settings.get("evolution", {}) else {"runner": "remote"}
         body = {"name": name, "components": components, "problems": _rows(problems)} | runner | settings
         try:
@@ -91,10 +93,13 @@ class Scenario:
         terms: dict[str, Any] = {"version": version, "concurrency": concurrency, "note": bar.note}
         runner = Runner(self._server, agent, score, **terms) if agent is not None else None
         try:
-            run = follow(self._search(asked, bar), bar, runner, timeout=timeout)
-            # The server replaces a search that was left waiting for code that has since changed.
-            while run.status == "cancelled" and (successor := self._unfinished("reflect")):
-                run = follow(successor, bar, runner, timeout=timeout)
+            run = self._search(asked, bar)
+            # Its result would not be this code's. The server replaces it if no process serves it any more.
+            while runner and run.document["remote_code"] not in (runner.code, None):
+                bar.note(f"Run {run.id} has other code, so this search waits until that one ends or is left.")
+                follow(run, bar, runner, timeout=timeout)
+                run = self._search(asked, bar)
+            run = follow(run, bar, runner, timeout=timeout)
         finally:
             if runner:
                 runner.close()
@@ -128,6 +133,9 @@ class Scenario:
     def _search(self, asked: dict[str, Any], bar: Progress) -> Run:
         if (earlier := self._unfinished("reflect")) is None:
             return self._start("reflect", asked)
+        goal = earlier.document["fixes"], earlier.document["within"] is not None
+        if goal != (asked.get("fix"), bool(asked.get("cheaper"))):
+            raise Conflict(f"Run {earlier.id} is unfinished, and seeks something else. Cancel it first: {earlier.url}")
         run = earlier
         # Another process may resume it first.
         with suppress(Conflict):

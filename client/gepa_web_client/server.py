@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -136,7 +137,7 @@ class Server:
 
     def _fault(self, response: urllib3.BaseHTTPResponse) -> Fault:
         status, document = response.status, _document(response)
-        detail = str(document.get("detail", "")) if isinstance(document, dict) else ""
+        detail = _worded(document.get("detail", "")) if isinstance(document, dict) else ""
         said = f"{self.url} answered {status}: {(detail or response.reason or 'no reason').rstrip('.')}."
         if status in ADVICE:
             return Refused(f"{said} {ADVICE[status]}")
@@ -164,6 +165,13 @@ def _pool(proxy: str) -> urllib3.PoolManager:
         return urllib3.ProxyManager(address._replace(auth=None).url, proxy_headers=headers, maxsize=2, retries=False)
     except ValueError:
         raise Refused("The proxy should be an address that begins with http:// or https://.") from None
+
+
+def _worded(detail: Any) -> str:
+    """A body of the wrong shape is answered with a list of faults, each with its place."""
+    with suppress(TypeError, LookupError):
+        return " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in detail)
+    return str(detail)
 
 
 def _document(response: urllib3.BaseHTTPResponse) -> Any:

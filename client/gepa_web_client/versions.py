@@ -5,6 +5,7 @@ import dis
 import hashlib
 import sys
 import sysconfig
+import time
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,8 @@ from typing import Any
 LIBRARIES = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).parent.resolve()]
 PLAIN = (str, bytes, int, float, complex, range, PurePath, type(None))
 DEEPEST = 30
+# A file's time comes from a clock that may lag a little.
+IMPORTED_AT = time.time() - 1
 
 # For each version that was in use when a runner stopped: what its code and data had become by then.
 _versions_by_end_state: dict[str, str] = {}
@@ -78,7 +81,8 @@ class _Reader:
             yield self.read([value.co_code, value.co_consts, value.co_names])
         elif isinstance(value, type):
             yield value.__qualname__
-            if not self.add_module(value.__module__) and _is_typed_in(value.__module__):
+            self.add_module(value.__module__)
+            if _is_read_from_memory(value.__module__):
                 members = {name: each for name, each in vars(value).items() if name[0] != "_" or callable(each)}
                 yield self.read([members, value.__bases__])
         else:
@@ -90,7 +94,8 @@ class _Reader:
         for cell in function.__closure__ or ():
             with suppress(ValueError):
                 yield self.read(cell.cell_contents)
-        if self.add_module(module) or not _is_typed_in(module):
+        self.add_module(module)
+        if not _is_read_from_memory(module):
             yield f"{function.__qualname__} {function.__code__.co_firstlineno}"
             return
         yield self.read(function.__code__)
@@ -100,18 +105,23 @@ class _Reader:
             elif instruction.opname == "LOAD_GLOBAL":
                 yield self.read(function.__globals__.get(instruction.argval))
 
-    def add_module(self, name: str) -> bool:
-        """Adds a module's file and those that it imports, if it is the user's own. Returns whether it is."""
-        if name in self.files:
-            return True
-        if _is_typed_in(name) or (path := _own_file(name)) is None:
-            return False
+    def add_module(self, name: str) -> None:
+        """Adds a module's file and those that it imports, if it is the user's own."""
+        if name in self.files or _is_typed_in(name) or (path := _own_file(name)) is None:
+            return
         source = path.read_bytes().replace(b"\r\n", b"\n")
         self.files[name] = hashlib.sha256(source).hexdigest()
+        if _is_read_from_memory(name):
+            self.files[name] += self.read([each for key, each in vars(sys.modules[name]).items() if key[:2] != "__"])
         with suppress(SyntaxError, ImportError):
             for imported in _imports(source, package=name if path.stem == "__init__" else name.rpartition(".")[0]):
                 self.add_module(imported)
-        return True
+
+
+def _is_read_from_memory(module: str) -> bool:
+    """Whether no file shows its code. A notebook goes on running the old code of a file that is edited meanwhile."""
+    path = _own_file(module) if module in sys.modules else None
+    return _is_typed_in(module) or bool(path and path.stat().st_mtime > IMPORTED_AT)
 
 
 def _holders(value: object) -> list[str]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
 from evolution.core.requests import request_for
+from evolution.core.settings.runners import RemoteCode
 from evolution.core.spending import CostEstimate
 from evolution.core.tuning.values import Projections
 from evolution.models import Evaluation, Purpose, Run, Step
@@ -99,6 +100,10 @@ class RunDocument(BaseModel):
     first_parent: str
     """The variant that the search began at."""
     within: float | None
+    fixes: int | None
+    """The failure mode that it is to fix."""
+    remote_code: RemoteCode | None
+    """The versions of the functions that a remote process runs for it, once one has connected."""
     points: list[Tradeoff]
     """A finished search's variants, on the same problems. The first was live."""
     strategy: str
@@ -153,6 +158,8 @@ def run_document(run: Run) -> RunDocument:
         currency=run.settings.currency,
         first_parent=run.first_parent.name,
         within=run.within,
+        fixes=run.fixes_id,
+        remote_code=run.settings.remote_code if run.settings.remote_code.agent else None,
         points=search_tradeoffs(run).points if run.kind == Run.Kind.REFLECT and run.is_finished else [],
         strategy=run.strategy or run.search.strategy,
         scored_on=len(scored_problems(run)),

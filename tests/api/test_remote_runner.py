@@ -226,6 +226,31 @@ def test_a_process_may_score_with_its_own_function(remote, process):
     assert Run.objects.get().setup.description["scorer_version"] == "s1"
 
 
+def test_scores_above_the_perfect_one_fail_the_search_and_do_not_pass_for_perfect(remote, process):
+    scenario, laptop = remote(gepa={"strategy": "auto"}), process(scorer="s1")
+    run = queued(scenario)
+    laptop.serve(lambda call: {"answer": "x", "grade": 3})
+    run.refresh_from_db()
+    assert (run.status, run.end) == ("failed", "")
+
+
+def test_the_answer_to_a_pass_holds_the_next_one_with_no_worker_between(remote, process):
+    scenario, laptop = remote(), process()
+    run = queued(scenario)
+    baseline = laptop.take()
+    following = laptop.take(*({"call": call["id"]} | quiz_report(call) for call in baseline))
+    assert following
+    assert run.evaluations.count() == len(baseline)
+
+
+def test_an_answer_that_could_not_be_scored_is_still_paid_for(remote, process):
+    scenario, laptop = remote(), process(scorer="s1")
+    run = queued(scenario)
+    [call] = laptop.take(wanted=1)
+    laptop.take({"call": call["id"], "answer": {"output": "x", "cost": 2}, "error": "The scorer raised."}, wanted=0)
+    assert (run.cost, run.evaluations.get().score) == (2, None)
+
+
 def test_a_process_must_fit_the_scenarios_scorer(remote, process):
     remote(evaluate="remote")
     assert process().hello.status_code == 422

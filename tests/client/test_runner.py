@@ -94,16 +94,29 @@ def test_a_failure_is_one_problems_own_only_if_the_agent_works_on_others(error, 
     }
 
 
-def test_a_network_that_drops_midway_is_an_outage():
+def breaking_after_one_call(cause):
     made = []
 
-    def agent(variant, task):
-        made.append(task)
+    def function(*_):
+        made.append(1)
         if len(made) > 1:
-            raise RuntimeError("The model failed.") from ConnectionError()
-        return "yes"
+            raise RuntimeError("The model failed.") from cause
+        return "1"
 
-    assert kinds(Calls("abc", concurrency=1).served_by(agent)) == {"a": "answer", "b": "outage", "c": "outage"}
+    return function
+
+
+@pytest.mark.parametrize("cause", [ConnectionError(), None])
+@pytest.mark.parametrize("role", ["agent", "score"])
+def test_a_function_that_stops_working_midway_is_an_outage(role, cause):
+    functions = {"agent": lambda *_: "yes"} | {role: breaking_after_one_call(cause)}
+    assert kinds(Calls("abc", concurrency=1).served_by(**functions)) == {"a": "answer", "b": "outage", "c": "outage"}
+
+
+def test_an_agent_that_crashes_now_and_then_is_no_outage():
+    answers = iter(["yes", None, None, "yes"])
+    reports = Calls("ab", concurrency=1).served_by(lambda *_: next(answers).lower())
+    assert kinds(reports) == {"a": "answer", "b": "failure"}
 
 
 def test_an_agent_that_hangs_is_given_up_on():
@@ -171,6 +184,16 @@ def test_a_version_follows_the_files_that_a_module_imports(tmp_path, monkeypatch
     assert Version(partial(run, k=2)).text != Version(partial(run, k=3)).text
     (tmp_path / "my_rules.py").write_text("LIMIT = 2")
     assert Version(run).text != before
+
+
+def test_a_module_that_was_edited_and_not_reloaded_does_not_pass_for_the_new_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (path := tmp_path / "edited_agent.py").write_text("def run(variant, task): return 'old'")
+    module = importlib.import_module("edited_agent")
+    path.write_text("def run(variant, task): return 'new'")
+    stale = Version(module.run).text
+    assert Version(importlib.reload(module).run).text != stale
 
 
 def test_a_frames_missing_cells_are_left_empty():

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from evolution.agents.chat import Outage, RequestFailed
-from evolution.agents.meters import Meter, charge_failed_attempt
+from evolution.agents.meters import Meter
 from evolution.agents.runners.episodes import Episode, Runner, abridged, episode_from
 from evolution.core.content import Content
 from evolution.core.problems import Example
@@ -42,19 +42,18 @@ class Report(BaseModel, extra="forbid", allow_inf_nan=False, use_attribute_docst
 
     def episode(self, meter: Meter) -> Episode:
         """Reads the episode, and charges its usage to the current log."""
+        is_silent = self.answer is None and bool(self.failure or self.error)
         try:
             with meter.watching():
-                if self.error:
-                    charge_failed_attempt()
-                    return Episode(error=self.error)
-                episode = episode_from("" if self.failure and self.answer is None else self.answer)
+                episode = episode_from("" if is_silent else self.answer)
         except RequestFailed as error:
-            return Episode(error=str(error))
+            return Episode(error=self.error or str(error))
         return replace(
             episode,
             transcript=abridged(episode.transcript),
             failure=self.failure,
+            error=self.error,
             grade=self.grade,
             latency_ms=self.latency_ms,
-            cost=meter.charge(episode, has_failed=bool(self.failure)),
+            cost=meter.charge(episode, has_failed=is_silent or bool(self.failure)),
         )

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from evolution.agents.evaluator import describe_setup
+from evolution.core.text import digest
 from evolution.models import SYSTEM, Run
 from evolution.workflows.engine.passes import OutOfBudget, Waiting
 from evolution.workflows.engine.search import advance_search
@@ -19,6 +21,11 @@ MOVES = {
     Run.Kind.TUNE: advance_cycle,
     Run.Kind.DIAGNOSE: advance_diagnosis,
 }
+
+
+def has_current_setup(run: Run) -> bool:
+    """Whether this process would run and score it with the code that it began with."""
+    return run.setup is not None and digest(describe_setup(run.settings)) == run.setup.digest
 
 
 def advance(run: Run) -> bool:

@@ -15,7 +15,7 @@ from django.db import InterfaceError, OperationalError, transaction
 from evolution.agents import connections
 from evolution.agents.call_log import CallLog
 from evolution.agents.chat import Interrupted, Model, Outage
-from evolution.agents.evaluator import Evaluator, describe_setup
+from evolution.agents.evaluator import Evaluator
 from evolution.agents.meters import MeteredModel
 from evolution.agents.reflection import Reflector
 from evolution.agents.runners.episodes import Episode
@@ -26,22 +26,19 @@ from evolution.core.problems import Example, Split
 from evolution.core.settings.models import TASK, Endpoint
 from evolution.core.settings.parameters import MODEL
 from evolution.core.spending import Role
-from evolution.core.text import digest
 from evolution.formats.scenarios.archives import keep_copy
 from evolution.models import SYSTEM, Call, Lease, Run, Variant
 from evolution.queries.scenarios.exports import archive_copy_path, archive_of
 from evolution.queries.search.reflection import rewrite_target
 from evolution.workflows.engine import leases
-from evolution.workflows.engine.advancing import advance
+from evolution.workflows.engine.advancing import advance, has_current_setup
 from evolution.workflows.failures.diagnoses import prepare_call
 from evolution.workflows.search.runs import pause_run
 from evolution.workflows.transactions import locked
 
 logger = logging.getLogger(__name__)
 
-TICK_SECONDS, IDLE_TICK_SECONDS = 0.25, 0.05
-# A quick remote agent would otherwise spend much of each pass waiting for the driver to notice.
-REMOTE_TICK_SECONDS = 0.015
+TICK_SECONDS, IDLE_TICK_SECONDS = 0.25, 0.03
 # Answers that come this close together are recorded in one transaction.
 GATHERING_SECONDS = 0.008
 CHECK_SECONDS = 1
@@ -92,7 +89,7 @@ class _Driver:
         settings = run.settings
         # A diagnosis runs no agent and no scorer.
         if run.kind != Run.Kind.DIAGNOSE:
-            if run.setup is None or digest(describe_setup(settings)) != run.setup.digest:
+            if not has_current_setup(run):
                 raise Invalid(CODE_CHANGED)
             self.evaluator, self.probes = Evaluator(settings, self.connect, self.halted), _probes(run)
         self.triages: dict[str, Triage] = {}
@@ -133,9 +130,8 @@ class _Driver:
             if has_moved or self.in_flight:
                 busy_at = time.monotonic()
             elif claiming:
-                # Every remaining call is claimed by another process, or waits on a rate limit.
-                is_fresh = self.run.settings.evolution.runner.is_remote and time.monotonic() - busy_at < CHECK_SECONDS
-                self.halted.wait(REMOTE_TICK_SECONDS if is_fresh else IDLE_TICK_SECONDS)
+                # Every remaining call is another process's to make, or waits on a rate limit.
+                self.halted.wait(IDLE_TICK_SECONDS)
                 claiming = self.slots is None or time.monotonic() - busy_at < LONGEST_IDLE_SECONDS
 
     def take_turn(self, answers: list[tuple[Call, leases.Answer]], *, claiming: bool) -> bool:

@@ -1,19 +1,25 @@
 """Leases over HTTP: a process of the user's takes a run's calls, runs its agent, and reports the episodes.
 
-A reported episode stays on its call, which a driver then claims and scores like any other.
+Where scoring calls nothing, the request that reports an episode scores it, advances the run and hands out its next
+calls. Any other episode stays on its call, which a driver then claims and scores.
 """
 
 import uuid
-from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
+from threading import Event
 
+from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from evolution.agents import connections
 from evolution.agents.call_log import CallLog
-from evolution.agents.evaluator import describe_setup
+from evolution.agents.evaluator import Evaluator, Result, describe_setup
 from evolution.agents.meters import Meter
+from evolution.agents.runners.episodes import Episode
 from evolution.agents.runners.remote import Report
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid, Stale
@@ -29,10 +35,13 @@ from evolution.queries.people.access import require
 from evolution.queries.search.plans import plan_evaluation
 from evolution.workflows.audit import record_event
 from evolution.workflows.engine import leases
+from evolution.workflows.engine.advancing import advance, has_current_setup
 from evolution.workflows.search.runs import pause_run, resume_run, stored_setup
 from evolution.workflows.transactions import locked
 
 LONGEST_CAUSE = 500
+
+Batch = list[tuple[Call, Report]]
 
 
 @dataclass(frozen=True)
@@ -74,19 +83,26 @@ def exchange(
     Any call that it neither reports nor is `holding` is released. So a request may be lost or repeated.
     """
     _require_remote(process.owner, scenario)
-    own = process.leases(scenario)
-    held = Call.objects.filter(lease__in=own)
+    own, is_current = process.leases(scenario), process.code.model_dump() == scenario.remote_code
+    released = Call.objects.filter(lease__in=own).exclude(pk__in=holding)
     waiting = Call.objects.filter(run__scenario=scenario, run__status__in=ACTIVE, is_remote=True, lease=None)
-    is_current = process.code.model_dump() == scenario.remote_code
     calls: list[Call] = []
     # A process with nothing to do asks often, and should not queue for the lock.
-    if reports or held.exclude(pk__in=holding).exists() or (wanted and waiting.exists()):
-        with locked(scenario):
-            _record(process, scenario, reports)
-            held.exclude(pk__in=holding).update(lease=None)
-            runs = list(scenario.runs.filter(pk__in=waiting.values("run")).order_by("id")) if wanted else []
+    if reports or released.exists() or (wanted and waiting.exists()):
+        by_call = {report.call: report for report in reports}
+        reported = list(Call.objects.filter(lease__in=own, pk__in=by_call).select_related("variant", "problem"))
+        runs = {run.pk: run for run in scenario.runs.filter(pk__in={call.run_id for call in reported})}
+        batches = {
+            run: [(each, by_call[each.pk]) for each in reported if each.run_id == run.pk] for run in runs.values()
+        }
+        results = {run: _score(run, batch) for run, batch in batches.items()}
+        with locked(scenario, *batches):
+            for run, batch in batches.items():
+                _record(process, run, batch, results[run])
+            released.update(lease=None)
+            wanting = list(scenario.runs.filter(pk__in=waiting.values("run")).order_by("id")) if wanted else []
             # Small jobs go first, so that a trial does not wait for a search.
-            for run in sorted(runs, key=lambda run: run.kind == Run.Kind.REFLECT):
+            for run in sorted(wanting, key=lambda run: run.kind == Run.Kind.REFLECT):
                 if run.settings.remote_code == process.code:
                     calls += _claim(process, run, most=wanted - len(calls))
                 elif is_current and not run.leases.remote().exists():
@@ -107,28 +123,51 @@ def _require_remote(actor: User, scenario: Scenario) -> None:
         raise Invalid(f"The server runs {scenario} with the {runner.name} runner. Set evolution.runner to remote.")
 
 
-def _record(process: Process, scenario: Scenario, reports: Sequence[Report]) -> None:
-    """Stores the episodes of the calls that the process still holds, and charges them."""
-    by_call, by_run = {report.call: report for report in reports}, defaultdict(list)
+def _episode(run: Run, call: Call, report: Report, log: CallLog) -> Episode:
+    return log.watch(report.episode, Meter(Role.AGENT, run.settings.task_model(call.variant.content)))
+
+
+def _score(run: Run, batch: Batch) -> dict[Call, Result]:
+    """Scores episodes, unless that takes a worker's keys or files. A pattern can be slow, so it holds no lock."""
+    evolution = run.settings.evolution
+    has_hooks = evolution.feedback or any(each.is_hook and each.name != REMOTE for each in evolution.evaluate.scorers)
+    if has_hooks or evolution.evaluate.uses_judge or evolution.gepa.archive or not has_current_setup(run):
+        return {}
+    evaluator = Evaluator(run.settings, partial(connections.connect, stop=Event()))
+    return {
+        call: evaluator.score(call.problem.example, _episode(run, call, report, CallLog()))
+        for call, report in batch
+        if call.problem and not report.outage
+    }
+
+
+def _record(process: Process, run: Run, batch: Batch, results: dict[Call, Result]) -> None:
+    """Stores what was reported of the calls that the process still holds, and charges them."""
     # After a sleep, a failure says more about the laptop than about the agent.
-    live = process.leases(scenario).remote()
-    for call in Call.objects.filter(lease__in=live, pk__in=by_call).select_related("variant"):
-        by_run[call.run_id].append(call)
-    for run in scenario.runs.filter(pk__in=by_run):
-        log, outage = CallLog(), ""
-        for call in by_run[run.pk]:
-            report = by_call[call.pk]
-            if report.outage:
-                outage = report.outage
-                continue
-            episode = log.watch(report.episode, Meter(Role.AGENT, run.settings.task_model(call.variant.content)))
+    if (lease := run.leases.remote().filter(process=process.id).first()) is None:
+        return
+    held, log, outage = set(lease.calls.values_list("pk", flat=True)), CallLog(), ""
+    for call, report in (each for each in batch if each[0].pk in held):
+        if report.outage:
+            outage = report.outage
+            continue
+        episode = _episode(run, call, report, log)
+        if call not in results:
             Call.objects.filter(pk=call.pk).update(episode=storable_json(asdict(episode)), is_remote=False, lease=None)
-        if incidents := log.take():
-            leases.record_incidents(run, incidents)
-        if run.is_finished:
-            run.calls.filter(pk__in=by_call).delete()
-        elif outage and run.is_active:
-            pause_run(actor=process.owner, run=run, cause=storable(shorten(outage, LONGEST_CAUSE)))
+    if incidents := log.take():
+        leases.record_incidents(run, incidents)
+    if results:
+        leases.record(run, lease, list(results.items()))
+    if run.is_finished:
+        run.calls.filter(pk__in=[call.pk for call, _ in batch]).delete()
+    elif outage and run.is_active:
+        pause_run(actor=process.owner, run=run, cause=storable(shorten(outage, LONGEST_CAUSE)))
+    elif results:
+        # A driver would meet the same error, and pause the run for it. It must not undo the record here.
+        with suppress(Exception), transaction.atomic():
+            # The first move may only end a step.
+            if advance(run):
+                advance(run)
 
 
 def _claim(process: Process, run: Run, *, most: int) -> list[Call]:

@@ -54,6 +54,7 @@ def _take_step(run: Run) -> None:
         raise SearchFailed(f"The agent reports no usage, so {unreported[0]} could not be held to.")
     strategy, step = strategy_for(run.search), run.steps.filter(outcome="").select_related("parent", "child").first()
     if step is None:
+        _require_scores_in_range(run)
         if reason := strategy.begin_step(run):
             run.phase, run.end = Run.Phase.EVIDENCE, reason
         return
@@ -64,6 +65,16 @@ def _take_step(run: Run) -> None:
         # Waiting for calls is an exception, and what the step learnt before it must be kept.
         step.state = state.model_dump(mode="json", exclude_defaults=True)
         step.save()
+
+
+def _require_scores_in_range(run: Run) -> None:
+    """A function that scores out of ten would otherwise seem to pass every problem that gets a one."""
+    perfect, scores = run.search.perfect_score, run.first_parent.evaluations.filter(setup=run.setup_key)
+    if run.settings.evolution.is_scored_remotely and (high := scores.filter(score__gt=perfect).first()):
+        raise SearchFailed(
+            f"Your function gave a score of {high.score:g}, and the best is taken to be {perfect:g}. "
+            "Scale its scores, or set gepa.perfect_score to the best that it can give."
+        )
 
 
 def _conclude_search(run: Run) -> None:
