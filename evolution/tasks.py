@@ -11,11 +11,10 @@ from celery import shared_task, signals
 from django.conf import settings
 from django.db import connection
 
-from evolution.models import Scenario
+from evolution.models import FormRecord, Scenario
 from evolution.workflows.budget import resume_if_funded
 from evolution.workflows.engine.leases import break_dead_leases
 from evolution.workflows.engine.scheduler import RunScheduler
-from evolution.workflows.form_records import drop_old_records
 from evolution.workflows.rollouts.guard import due_rollouts, guard_rollout
 from evolution.workflows.rollouts.notices import send_due_notices
 from evolution.workflows.scenarios.named_models import update_named_models
@@ -68,7 +67,7 @@ def judge() -> None:
 @shared_task(name="evolution.trim")
 def trim() -> None:
     _for_each_scenario(trimming, drop_old_texts)
-    drop_old_records()
+    FormRecord.objects.expired().delete()
 
 
 def _for_each_scenario(slot: BoundedSemaphore, *jobs: Callable[[Scenario], object]) -> None:

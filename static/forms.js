@@ -1,10 +1,9 @@
 // Sends forms, says when the server cannot be reached, and keeps what a person is doing when a page refreshes itself.
-// The server alone keeps a form from acting twice, and returns its text after a sign-in.
+// The server alone keeps a form from acting twice. A form that it did not accept waits in this tab's own storage.
 
-import { hasTypedText, keyed, rememberPage, restoreValues, typedValues } from "./page-state.js";
+import { draftOf, hasTypedText, rememberFiles, rememberPage, restoreDraft, user } from "./page-state.js";
 
 const POLL_TIMEOUT_MS = 15_000;
-const HIDDEN = "input[type=hidden]";
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -40,6 +39,42 @@ function causeOf({ status, header, text }) {
 function sayNotSent(cause) {
   const advice = " What you entered is still here. Send it again: it will not be done twice.";
   notify("not-sent", "error", element("strong", {}, "This was not confirmed. "), cause, advice);
+}
+
+function sayLost(texts) {
+  const text = element("pre", { className: "text" }, texts.join("\n\n"));
+  if (texts.length) notify(`lost-${Date.now()}`, "warning", "This page has changed, and no longer has a place for what you had written:", text);
+}
+
+// Drafts
+
+const DRAFT = "draft ";
+
+/** Keeps a form that was not accepted, until its author next opens this page. An out-of-date one keeps only what they changed. */
+function keepDraft(draft, { status, header }) {
+  if (!draft.values.length || !(header("Gepa-Unsent") || header("HX-Retarget"))) return;
+  sessionStorage.setItem(DRAFT + location.pathname, JSON.stringify(status === 409 ? { ...draft, hidden: [] } : draft));
+}
+
+/** Takes this page's draft out of storage, and drops every draft once someone else has signed in. */
+function takeDraft() {
+  let found = null;
+  for (const key of user() ? Object.keys(sessionStorage).filter((each) => each.startsWith(DRAFT)) : []) {
+    const draft = JSON.parse(sessionStorage.getItem(key));
+    if (draft.user === user() && key !== DRAFT + location.pathname) continue;
+    sessionStorage.removeItem(key);
+    if (draft.user === user()) found = draft;
+  }
+  return found;
+}
+
+function bringBack(draft) {
+  const { fields, lost } = restoreDraft(draft);
+  sayLost(lost);
+  if (!fields.length) return;
+  const files = fields[0].form?.querySelector("[type=file]") ? " Choose your files again." : "";
+  notify("draft", "warning", `What you had entered is back, and has not been sent.${files}`);
+  fields[0].focus();
 }
 
 // Polling
@@ -97,7 +132,7 @@ document.addEventListener("htmx:beforeOnLoad", (event) => {
     event.preventDefault();
     return isRefresh(event.detail) ? cutOff(causeOf(answer), "It keeps trying.") : sayNotSent(causeOf(answer));
   }
-  if (!isRefresh(event.detail)) return;
+  if (!isRefresh(event.detail)) return keepDraft(draftOf(event.detail.elt.closest("form")), answer);
   if (document.querySelector("form[aria-busy]")) return event.preventDefault();
   if (header("HX-Trigger")?.includes("sessionEnded")) {
     if (!hasTypedText()) return;
@@ -119,9 +154,7 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   const restore = detail.shouldSwap && isRefresh(detail) ? rememberPage() : null;
   restorePage = restore && (() => {
     document.body.append(...notices.filter((each) => !each.isConnected));
-    const lost = restore().join("\n\n");
-    const text = element("pre", { className: "text" }, lost);
-    if (lost) notify(`lost-${Date.now()}`, "warning", "This page has changed, and no longer has a place for what you had written:", text);
+    sayLost(restore());
   });
 });
 document.addEventListener("htmx:afterSwap", () => {
@@ -154,32 +187,42 @@ function goTo(address) {
 }
 
 /** Shows a page that is itself the answer, such as a new token. A reload then gives the form's page, and sends nothing. */
-function show(html) {
+function show(html, isRefused) {
   history.pushState(null, "", location.pathname + location.search);
+  const restoreFiles = rememberFiles();
   htmx.swap(document.body, html, { swapStyle: "innerHTML" });
+  if (isRefused) restoreFiles();
   heard();
   scrollTo(0, 0);
 }
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
+  if (event.defaultPrevented || form.method !== "post") return;
   // A password is left to the browser, whose password manager watches for it.
-  if (event.defaultPrevented || form.method !== "post" || form.querySelector("[type=password]")) return;
+  if (form.querySelector("[type=password]")) return;
   event.preventDefault();
   if (form.hasAttribute("aria-busy")) return;
   form.setAttribute("aria-busy", "true");
-  dismiss("not-sent");
-  // Back then brings the text, under a stamp that the server knows if it has acted.
-  const hidden = [...keyed(document, HIDDEN)].filter(([, each]) => each.form === form).map(([key, { value }]) => [key, value]);
-  const sent = { typed: typedValues(), hidden };
+  ["not-sent", "draft"].forEach(dismiss);
+  if (form.getAttribute("action")?.endsWith("/logout/")) sessionStorage.clear();
+  const sent = draftOf(form);
   const answer = await send(form, event.submitter).catch(() => null);
-  if (!answer || hasFailed(answer)) {
+  const stay = (cause) => {
     form.removeAttribute("aria-busy");
-    return sayNotSent(answer ? causeOf(answer) : UNREACHABLE);
+    sayNotSent(cause);
+  };
+  if (!answer || hasFailed(answer)) return stay(answer ? causeOf(answer) : UNREACHABLE);
+  try {
+    keepDraft(sent, answer);
+  } catch {
+    // Storage is full or switched off, so the text is safe only on this page.
+    return stay(answer.header("Gepa-Unsent") ? "Your session has ended. Copy your text, and sign in again." : causeOf(answer));
   }
+  // Back then brings the text, under a stamp that the server knows if it has acted.
   history.replaceState({ ...history.state, sent }, "");
   if (answer.header("HX-Redirect")) goTo(answer.header("HX-Redirect"));
-  else show(answer.text);
+  else show(answer.text, answer.status >= 400);
 });
 
 addEventListener("popstate", ({ state }) => {
@@ -191,16 +234,11 @@ addEventListener("popstate", ({ state }) => {
 addEventListener("pageshow", () => {
   document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy");
   const { sent, isBack, ...rest } = history.state ?? {};
-  if (!sent) return;
-  history.replaceState(rest, "");
-  if (!isBack && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
+  if (sent) history.replaceState(rest, "");
+  const isReturn = sent && (isBack || performance.getEntriesByType("navigation")[0]?.type === "back_forward");
   // The browser puts text back by itself, even for the next person to sign in.
-  if (sent.typed.user !== typedValues().user) return [...document.forms].forEach((form) => form.reset());
-  restoreValues(sent.typed);
-  const fields = keyed(document, HIDDEN);
-  for (const [key, value] of sent.hidden) {
-    const field = fields.get(key);
-    // An empty one is for a script to fill in, as with the component of a quoted passage.
-    if (field && (field.name === "form_stamp" || !field.value)) field.value = value;
-  }
+  if (isReturn && sent.user !== user()) [...document.forms].forEach((form) => form.reset());
+  const draft = takeDraft();
+  if (draft) bringBack(draft);
+  else if (isReturn) restoreDraft(sent);
 });

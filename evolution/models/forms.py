@@ -1,16 +1,26 @@
+from datetime import timedelta
+
 from django.db import models
+from django.utils import timezone
+
+
+class FormRecordQuerySet(models.QuerySet["FormRecord"]):
+    def expired(self) -> "FormRecordQuerySet":
+        return self.filter(created_at__lt=timezone.now() - timedelta(days=1))
 
 
 class FormRecord(models.Model):
-    """The answer to a form that was sent, or the text of one that was not accepted. It is kept for a day.
-
-    It is encrypted with a secret that only the sender's browser has, so the database alone reveals nothing of it.
-    """
+    """Says that a form was sent, so that it acts only once. It holds nothing that was typed, or shown in answer."""
 
     digest = models.CharField(max_length=64, primary_key=True)
-    encrypted = models.TextField(blank=True, help_text="Empty while the form is being acted on.")
-    page_digest = models.CharField(max_length=64, blank=True, help_text="Of a draft's page, for an erasure to find it.")
+    is_answered = models.BooleanField(default=False)
+    redirect = models.TextField(blank=True)
+    signed_in = models.ForeignKey(
+        "User", models.CASCADE, null=True, related_name="+", help_text="Whose new session the answer began."
+    )
     created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    objects = FormRecordQuerySet.as_manager()
 
     def __str__(self) -> str:
         return f"form record {self.digest[:8]}"

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.contrib.auth.views import redirect_to_login
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect, JsonResponse
 from django.shortcuts import render
 from django.urls import reverse
-from django.utils.deprecation import MiddlewareMixin
 from django_htmx.http import (
     HttpResponseClientRedirect,
     HttpResponseClientRefresh,
@@ -24,15 +25,20 @@ from django_htmx.http import (
 from evolution.core.errors import Forbidden, Refusal, TooLarge, Unavailable
 from evolution.errors import refusal_for
 from evolution.views.base import came_from
-from evolution.views.forms.drafts import SentBack, keep_refused, kept_fields, restore_draft, send_back, typed_text
-from evolution.views.forms.repeats import Submission
-from evolution.views.forms.stamps import stamp_forms, stamp_of
+from evolution.views.forms import (
+    SentBack,
+    claim,
+    fields_sent,
+    has_secret,
+    new_stamp,
+    settle_claim,
+    stamp_of,
+    typed_text,
+)
 from evolution.workflows.scenarios.named_models import follow_models_file
 
 CONTENT_POLICY = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 FORM_TYPES = ("multipart/form-data", "application/x-www-form-urlencoded")
-# static/forms.js sends it with each form.
-SCRIPT_HEADER = "Gepa-Form"
 TITLES = {
     403: "Not allowed",
     404: "Not found",
@@ -45,45 +51,10 @@ TITLES = {
 }
 
 
-class ActOnceMiddleware(MiddlewareMixin):
-    """Lets a form act once. It stands outside the session and CSRF middleware, so that it sees the cookies they set."""
-
-    def process_request(self, request: HttpRequest) -> None:
-        stamp_forms(request)
-
-    def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *_: Any) -> HttpResponse | None:
-        if not _is_form(request) or _is_for_fragment(request) or getattr(view_func, "csrf_exempt", False):
-            return None
-        try:
-            if not (stamp := stamp_of(request)):
-                return None
-            stamp_forms(request, page=stamp.page)
-            submission = Submission(request, stamp)
-            if (repeat := submission.claim()) is None:
-                vars(request)["submission"] = submission
-        except Exception as error:
-            if (refusal := refusal_for(error)) is None:
-                raise
-            return _refusal_page(request, refusal)
-        return repeat
-
-    def process_response(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
-        if submission := vars(request).get("submission"):
-            # The answer is true even if it cannot be kept, and the claim still stops a repeat.
-            with suppress(OperationalError, InterfaceError):
-                submission.finish(response)
-        # A script that followed the redirect itself would use up the next page's messages, and lose the address's hash.
-        is_scripted = SCRIPT_HEADER in request.headers or (isinstance(response, SentBack) and _is_for_fragment(request))
-        if is_scripted and isinstance(response, HttpResponseRedirect):
-            leaving = HttpResponseClientRedirect(response.url)
-            leaving.cookies = response.cookies
-            return leaving
-        return response
-
-
 class PageMiddleware(LoginRequiredMiddleware):
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
         """Refuses a large form before the CSRF check reads it to disk."""
+        vars(request)["new_form_stamp"] = partial(new_stamp, request)
         size = request.headers.get("Content-Length", "")
         if request.content_type in FORM_TYPES and size.isdecimal() and int(size) > settings.DATA_UPLOAD_MAX_MEMORY_SIZE:
             is_upload = request.content_type == "multipart/form-data" and request.user.is_authenticated
@@ -97,13 +68,18 @@ class PageMiddleware(LoginRequiredMiddleware):
         if request.resolver_match and request.resolver_match.namespace == "api":
             return None
         try:
+            stamp = stamp_of(request) if _is_form(request) and not getattr(view_func, "csrf_exempt", False) else None
+            if stamp and not _is_for_fragment(request) and (repeat := claim(request, stamp)):
+                return repeat
             to_login = super().process_view(request, view_func, view_args, view_kwargs)
             if to_login and request.method == "POST":
                 return _send_back(request)
             if getattr(view_func, "login_required", True) and not to_login:
                 follow_models_file()
-        except (OperationalError, InterfaceError) as error:
-            return self.process_exception(request, error)
+        except Exception as error:
+            if (refused := self.process_exception(request, error)) is None:
+                raise
+            return refused
         if to_login and "HX-Request" in request.headers:
             # Otherwise htmx would put the login form inside a fragment of the page.
             return trigger_client_event(HttpResponseClientRefresh(), "sessionEnded")
@@ -113,15 +89,17 @@ class PageMiddleware(LoginRequiredMiddleware):
         return _refusal_page(request, refusal) if (refusal := refusal_for(error)) else None
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        # The answer is true even if it cannot be noted, and the claim still stops a repeat.
+        with suppress(OperationalError, InterfaceError):
+            settle_claim(request, response)
         is_browsing = request.method == "GET" and "text/html" in request.headers.get("Accept", "")
         if f"{request.path_info}/".startswith("/api/"):
             response = _in_json(request, response)
         elif is_browsing and response.status_code == 405:
             allowed, response = response["Allow"], _refusal_page(request, FormOnly("This address only takes a form."))
             response["Allow"] = allowed
-        elif request.method == "GET" and _is_page(response) and not _is_for_fragment(request):
-            with suppress(OperationalError, InterfaceError):
-                restore_draft(request, response)
+        elif isinstance(response, HttpResponseRedirect):
+            response = _for_script(request, response)
         response.setdefault("Content-Security-Policy", CONTENT_POLICY)
         # The Back button must not bring up a decision that is no longer there to take.
         response.setdefault("Cache-Control", "no-store")
@@ -156,9 +134,37 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def _send_back(request: HttpRequest) -> HttpResponse:
-    if request.path == reverse("logout") and not request.user.is_authenticated:
-        return redirect_to_login(reverse("inbox"))
-    return send_back(request)
+    """Answers a form whose session or CSRF token has ended. Its author returns to it, signing in if need be."""
+    stamp, user = stamp_of(request), request.user.pk
+    if request.path == reverse("logout") and not user:
+        return SentBack(redirect_to_login(reverse("inbox")).url)
+    page = stamp.page if stamp else came_from(request, request.get_full_path())
+    must_sign_in = not user and (not stamp or stamp.user is not None)
+    back = redirect_to_login(page).url if must_sign_in else page
+    cause = f"{'Your session had ended' if must_sign_in else 'The page had expired'}, so the form was not sent."
+    if stamp and stamp.user and user not in (None, stamp.user):
+        cause = "That form was opened by another user, so it was not sent."
+    elif stamp and stamp.user and not (_is_scripted(request) or _is_for_fragment(request) or has_secret(request)):
+        # No script has kept a draft, so this page holds the form until it can be sent.
+        context = {"cause": cause, "back": back, "fields": fields_sent(request), "typed": typed_text(request)}
+        return render(request, "unsent.html", context | {"must_sign_in": must_sign_in}, status=Forbidden.status)
+    messages.warning(request, f"{cause} Sign in to return to it." if must_sign_in else cause)
+    return SentBack(back)
+
+
+def _for_script(request: HttpRequest, redirect: HttpResponseRedirect) -> HttpResponse:
+    """Names the next page in a header. A script that followed a redirect would use up that page's messages."""
+    is_unsent = isinstance(redirect, SentBack)
+    if not (_is_scripted(request) or (is_unsent and _is_for_fragment(request))):
+        return redirect
+    leaving = HttpResponseClientRedirect(redirect.url, headers={"Gepa-Unsent": "true"} if is_unsent else {})
+    leaving.cookies = redirect.cookies
+    return leaving
+
+
+def _is_scripted(request: HttpRequest) -> bool:
+    """Says whether static/forms.js sent the form."""
+    return "Gepa-Form" in request.headers
 
 
 def _is_form(request: HttpRequest) -> bool:
@@ -170,21 +176,12 @@ def _is_for_fragment(request: HttpRequest) -> bool:
     return "HX-Request" in request.headers
 
 
-def _is_page(response: HttpResponse) -> bool:
-    is_html = not response.streaming and response.get("Content-Type", "").startswith("text/html")
-    return is_html and b"</main>" in response.content[-200:]
-
-
 def _refusal_page(request: HttpRequest, refusal: Refusal) -> HttpResponse:
-    """Shows a refusal with what was typed, which is also back in its form when the user returns there."""
+    """Shows a refusal with what was typed."""
     if not _is_form(request) or isinstance(refusal, TooLarge):
         return _error_page(request, refusal)
     stamp = stamp_of(request)
-    page = _error_page(request, refusal, typed=typed_text(kept_fields(request.POST)), back=stamp.page if stamp else "")
-    if not isinstance(refusal, Unavailable):
-        with suppress(OperationalError, InterfaceError):
-            keep_refused(request, page, refusal)
-    return page
+    return _error_page(request, refusal, typed=typed_text(request), back=stamp.page if stamp else "")
 
 
 def _error_page(request: HttpRequest, refusal: Refusal, *, typed: str = "", back: str = "") -> HttpResponse:

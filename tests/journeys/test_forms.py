@@ -42,7 +42,9 @@ def test_forms_act_once_and_lose_nothing(installation, sign_up, browser, tmp_pat
     discuss(page)
     approve_through_outages(page)
     watch_the_rollout(page, plain)
-    manage(sign_up("admin", "admin"))
+    admin = sign_up("admin", "admin")
+    manage(admin)
+    keep_drafts(admin, plain)
 
 
 def lose_first_answer(page, address):
@@ -79,13 +81,13 @@ def without_javascript(page, newcomer):
     page.get_by_label("Comment", exact=True).fill("Is it <dull>?")
     page.context.clear_cookies()
     button(page, "Add comment").click()
-    page.context.clear_cookies(name="gepa_csrf")
-    sign_in(page, "author")
-    expect(page.get_by_label("Username")).to_have_value("author")
-    sign_in(page, "author")
-    expect(page.get_by_label("Comment", exact=True)).to_have_value("Is it <dull>?")
-    expect(page.locator(".thread")).to_have_count(0)
-    button(page, "Add comment").dblclick()
+    expect(page.locator("pre")).to_have_text("Is it <dull>?")
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Sign in in a new tab").click()
+    sign_in(opened.value, "author")
+    expect(opened.value.get_by_label("Comment", exact=True)).to_be_empty()
+    button(page, "Send it again").click()
+    button(page, "Send it again").dblclick()
     expect(page.locator(".thread")).to_have_count(1)
 
 
@@ -215,6 +217,30 @@ def manage(page):
     expect(page.locator("#not-sent")).to_contain_text("error 502")
     button(page, "Upload").click()
     expect(page.locator("main")).to_contain_text("Stored 1 new trace")
+
+
+def keep_drafts(page, other):
+    for each in page, other:
+        each.goto("/scenarios/quiz/people/")
+        each.locator("form[action$='policy/'] [name=reason]").fill("There are few of us.")
+    other.locator("[name=approvals]").fill("3")
+    other.locator("[name=approvals]").press("Enter")
+    expect(other.get_by_role("status")).to_be_visible()
+    page.locator("[name=self_approval]").check()
+    page.locator("[name=approvals]").press("Enter")
+    page.get_by_role("link", name="Go back").click()
+    expect(page.locator("[name=self_approval]")).to_be_checked()
+    expect(page.locator("[name=approvals]")).to_have_value("3")
+    page.locator("[name=approvals]").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("The policy is changed.")
+
+    page.goto("/proposals/1/")
+    page.get_by_label("Comment", exact=True).fill("Private words.")
+    page.context.clear_cookies()
+    button(page, "Add comment").click()
+    sign_in(page, "reviewer")
+    expect(page.get_by_label("Comment", exact=True)).to_be_empty()
+    page.wait_for_function("() => !JSON.stringify(sessionStorage).includes('Private')")
 
 
 def test_a_refresh_does_not_change_what_a_begun_form_acts_on(installation, sign_up, tmp_path):

@@ -1,12 +1,10 @@
 """Erases a session's words, and all that was derived from them. Metrics, scores and the audit log stay."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import connection
 from django.db.models import F, QuerySet
-from django.urls import reverse
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
@@ -19,7 +17,6 @@ from evolution.models import (
     Actor,
     AuditEvent,
     Comment,
-    Evaluation,
     Problem,
     Purpose,
     Run,
@@ -36,7 +33,6 @@ from evolution.queries.scenarios.exports import archive_copy_path, archive_of
 from evolution.queries.traffic.copies import quotations_of, sharing_an_input, variants_quoting
 from evolution.queries.traffic.derived import DERIVED, Derived, problems_from, proposals_named_by, runs_from, steps_from
 from evolution.workflows.audit import record_event, require_reason
-from evolution.workflows.form_records import drop_drafts
 from evolution.workflows.search.runs import end_run, queue_evaluation
 from evolution.workflows.traffic.passages import drop_unused_passages
 from evolution.workflows.transactions import locked
@@ -152,7 +148,6 @@ def _erase(actor: Actor, erasure: Erasure, event: AuditEvent) -> None:
     for derived in DERIVED:
         derived.remove_from(erasure.rows(derived))
     drop_unused_passages([session.pk])
-    drop_drafts(_pages_showing(session, erasure.problems))
     # An apply that is under way planned on these problems as they were.
     Scenario.objects.filter(pk=session.scenario_id).update(data_revision=F("data_revision") + 1)
     session.erased_at = session.erased_at or timezone.now()
@@ -164,17 +159,6 @@ def _erase(actor: Actor, erasure: Erasure, event: AuditEvent) -> None:
         end_run(actor, run, Run.Status.CANCELLED, cause="It was using the words of a session that has been erased.")
         if run.purpose == Purpose.EVIDENCE and run.proposal and run.proposal.is_open:
             queue_evaluation(actor, run.proposal)
-
-
-def _pages_showing(session: Session, problems: Collection[int]) -> list[str]:
-    """Lists the pages on which a form may have been filled in with the session's words."""
-    evaluations = Evaluation.objects.filter(problem__in=problems).values_list("pk", flat=True)
-    return [
-        session.get_absolute_url(),
-        *(reverse(page, args=[session.scenario.name]) for page in ("rate", "new_problem", "make_problems", "doubts")),
-        *(reverse(page, args=[pk]) for page in ("problem", "transcripts") for pk in problems),
-        *(reverse("evaluation", args=[pk]) for pk in evaluations),
-    ]
 
 
 def _empty_the_log() -> None:

@@ -9,7 +9,7 @@ from pytest_django.asserts import assertContains, assertNotContains
 
 from evolution.core.roles import Role
 from evolution.models import Comment, FormRecord, Token, Trace, User
-from evolution.workflows.form_records import drop_old_records
+from evolution.tasks import trim
 from evolution.workflows.people.invitations import invite
 from tests.support.page_forms import form_on
 from tests.support.scenarios import propose
@@ -71,23 +71,30 @@ def test_a_refused_form_is_judged_again(scenario, reviewer, visitor):
     assert [client.post(address, fields | {"text": " "}).status_code for _ in range(2)] == [422, 422]
 
 
-def test_a_token_is_made_once_and_shown_until_its_page_has_arrived(scenario, reviewer, visitor):
+def test_a_token_is_made_once_and_not_kept(scenario, reviewer, visitor):
     client = visitor(reviewer)
     fields = form_on(client.get("/account/")) | {"name": "laptop"}
-    secret = double_click(client, "/account/", fields).text.split('id="secret"')[1].split(">")[1].split("<")[0]
-    assert (
-        client.get("/api/v1/scenarios/quiz/variant", headers={"Authorization": f"Bearer {secret}"}).status_code == 200
-    )
+    secret = client.post("/account/", fields).context["secret"]
     assertNotContains(client.post("/account/", fields, follow=True), secret)
     assert Token.objects.count() == 1
     assert secret not in str(list(FormRecord.objects.values()))
 
 
+def test_a_sign_in_that_is_sent_again_later_signs_nobody_in(reviewer, visitor):
+    visitor(reviewer)
+    client = visitor()
+    fields = form_on(client.get("/login/")) | {"username": "reviewer", "password": "a long pass phrase"}
+    cookies = deepcopy(client.cookies)
+    assert double_click(client, "/login/", fields).context["user"] == reviewer
+    FormRecord.objects.update(created_at=F("created_at") - timedelta(minutes=1))
+    client.cookies = cookies
+    assert client.post("/login/", fields, follow=True).context["user"].is_anonymous
+
+
 def test_a_double_click_on_sign_up_signs_in(scenario, admin, visitor):
     link, client = invite(actor=admin, scenario=scenario, invitee="cat", role=Role.VIEWER), visitor()
     fields = form_on(client.get(link)) | {"name": "cat", "password": "a long pass phrase"}
-    assertContains(double_click(client, link, fields), "Sign out")
-    assertContains(client.post(link, fields, follow=True), "Sign out")
+    assert double_click(client, link, fields).context["user"].username == "cat"
     assert User.objects.filter(username="cat").count() == 1
 
 
@@ -108,7 +115,7 @@ def test_another_file_of_the_same_name_is_another_upload(scenario, admin, visito
 def test_records_are_dropped_after_a_day(reviewer, visitor):
     client = visitor(reviewer)
     client.post("/account/", form_on(client.get("/account/")) | {"name": "laptop"})
-    drop_old_records()
+    trim()
     assert FormRecord.objects.update(created_at=F("created_at") - timedelta(hours=25)) == 1
-    drop_old_records()
+    trim()
     assert not FormRecord.objects.exists()
