@@ -1,17 +1,16 @@
 """Runs users' regular expressions with a time limit.
 
 A pattern means what it means to `re`, which cannot be interrupted and holds the GIL. The `regex` library has a time
-limit and releases the GIL, but reads some patterns differently: [[:alpha:]], a{e<=1}, and \\w, \\s, \\b and case beyond
-ASCII. So `re` parses the pattern, and it is written out again in terms on which the two agree.
+limit and releases the GIL, so it does the matching. The few terms that it reads differently are spelled out for it.
 """
 
 import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache, partial
-from re import _compiler, _parser  # type: ignore[attr-defined]
-from typing import Any, TypeVar
+from functools import lru_cache, partial
+from string import whitespace
+from typing import TypeVar
 
 import regex
 
@@ -22,9 +21,26 @@ SECONDS_WITH_THE_GIL = 0.005
 # `regex` compiles a copy of a repeat's body for each time that it must match, with no time limit.
 MOST_COPIES = 100_000
 
-UNICODE_CLASSES = {"DIGIT": r"\p{Nd}", "SPACE": r"\s\x1c-\x1f", "WORD": r"\p{L}\p{N}_"}
-ASCII_CLASSES = {"DIGIT": "0-9", "SPACE": r"\t-\r\x20", "WORD": "0-9A-Za-z_"}
-REPEAT_MARKS = {"MAX_REPEAT": "", "MIN_REPEAT": "?", "POSSESSIVE_REPEAT": "+"}
+ESCAPE = r"\\N\{.*?\}|\\x..|\\u.{4}|\\U.{8}|\\[0-7]{2,3}|\\."
+TERM = re.compile(
+    rf"{ESCAPE}|\[\^?\]?(?:\\.|[^\]])*\]|\(\?#.*?\)|\(\?P=\w+\)|\{{(?:(?P<least>\d+),?|,)\d*\}}"
+    r"|(?P<group>\((?:\?(?:P<\w+>|\(\w+\)|(?P<on>\w*)-?(?P<off>\w*):|\w+(?=\)))|))|.",
+    re.DOTALL,
+)
+SET_MEMBER = re.compile(rf"({ESCAPE}|.)(?:-({ESCAPE}|.))?", re.DOTALL)
+
+WORD = r"[\p{L}\p{N}_]"
+# To `regex`, a combining mark is part of a word and ² is not.
+SPELLINGS = {
+    r"\w": WORD,
+    r"\W": f"[^{WORD}]",
+    r"\b": f"(?:(?<={WORD})(?!{WORD})|(?<!{WORD})(?={WORD}))",
+    r"\B": f"(?:(?<={WORD})(?={WORD})|(?<!{WORD})(?!{WORD}))",
+    r"\s": r"[\s\x1c-\x1f]",
+    r"\S": r"[^\s\x1c-\x1f]",
+}
+# `re` takes these for cases of i, and `regex` does so only in part.
+TURKISH = "İı"
 
 
 class TooSlow(Exception):
@@ -67,95 +83,46 @@ def _within(seconds: float, attempt: Callable[..., Result]) -> Result:
 
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> regex.Pattern[str]:
-    tree = _parser.parse(pattern)
-    return regex.compile(_written(tree, tree.state.flags, 1), regex.VERSION1, cache_pattern=False)
-
-
-def _written(tree: Any, flags: int, copies: int) -> str:
-    if copies > MOST_COPIES:
+    # For each group that is open: its flags, and the most copies that anything in it needs.
+    flags, copies = [{name for name in "aix" if re.compile(pattern).flags & re.RegexFlag[name.upper()]}], [1]
+    spelled, position, last = [], 0, 1
+    while term := TERM.match(pattern, position):
+        position = term.end()
+        if "x" in flags[-1] and (term[0] == "#" or term[0] in whitespace):
+            position = f"{pattern}\n".index("\n", position) if term[0] == "#" else position
+            continue
+        if term["group"]:
+            on, off = set(term["on"] or ""), set(term["off"] or "")
+            flags.append((flags[-1] | on) - off - ({"a"} if "u" in on else set()))
+            copies.append(1)
+        elif term[0] == ")":
+            flags.pop()
+        last = copies.pop() if term[0] == ")" else last * max(int(term["least"]), 1) if term["least"] else 1
+        copies[-1] = max(copies[-1], last)
+        spelled.append(_spelled(term[0], flags[-1]))
+    if copies[0] > MOST_COPIES:
         raise TooSlow(f"The pattern requires more than {MOST_COPIES:,} repeats.")
-    return "".join(_node(node, flags, copies) for node in tree)
+    # Version 1 has sets within sets. Its full case folding would match ß with ss.
+    return regex.compile("(?-f)" + "".join(spelled), regex.VERSION1, cache_pattern=False)
 
 
-def _node(node: Any, flags: int, copies: int) -> str:
-    def inner(tree: Any) -> str:
-        return _written(tree, flags, copies)
-
-    match node[0].name, node[1]:
-        case (("LITERAL" | "NOT_LITERAL" | "IN"), _):
-            return _in_any_case(node, flags) if flags & re.IGNORECASE else _characters(node, flags)
-        case "ANY", _:
-            return "(?s:.)" if flags & re.DOTALL else "."
-        case "AT", place:
-            return _anchor(place.name, flags)
-        case "BRANCH", (_, branches):
-            return f"(?:{'|'.join(map(inner, branches))})"
-        case "SUBPATTERN", (group, added, removed, tree):
-            kept = flags & ~re.ASCII if added & re.UNICODE else flags
-            return f"({'' if group else '?:'}{_written(tree, (kept | added) & ~removed, copies)})"
-        case kind, (low, high, tree) if kind in REPEAT_MARKS:
-            body = _written(tree, flags, copies * max(low, 1))
-            return f"(?:{body}){{{low},{'' if high == _parser.MAXREPEAT else high}}}{REPEAT_MARKS[kind]}"
-        case "ATOMIC_GROUP", tree:
-            return f"(?>{inner(tree)})"
-        case (("ASSERT" | "ASSERT_NOT") as kind, (direction, tree)):
-            return f"(?{'<' if direction < 0 else ''}{'=' if kind == 'ASSERT' else '!'}{inner(tree)})"
-        case "GROUPREF", group:
-            return rf"(?i-f:\g<{group}>)" if flags & re.IGNORECASE else rf"\g<{group}>"
-        case "GROUPREF_EXISTS", (group, yes, no):
-            return f"(?({group}){inner(yes)}|{inner(no or [])})"
-        case "FAILURE", _:
-            return "(?!)"
-    raise NotImplementedError(f"This Python's patterns have a {node[0]}, which is not known here.")
+def _spelled(term: str, flags: set[str]) -> str:
+    spellings = {} if "a" in flags else SPELLINGS
+    if not term.startswith("[") and term not in ("i", "I", *TURKISH):
+        # To `regex`, a brace may begin a fuzzy match.
+        return r"\{" if term == "{" else spellings.get(term, term)
+    spelled = _spelled_set(term, spellings) if term.startswith("[") else term
+    if "i" not in flags or "a" in flags:
+        return spelled
+    matched = "|".join(re.findall(term, f"iI{TURKISH}", re.IGNORECASE)) or "(?!)"
+    return f"(?:(?-i:{matched})|(?-i:(?![iI{TURKISH}])){spelled})"
 
 
-def _characters(node: Any, flags: int) -> str:
-    match node[0].name, node[1]:
-        case "LITERAL", code:
-            return _escaped(code)
-        case "NOT_LITERAL", code:
-            return f"[^{_escaped(code)}]"
-        case "RANGE", (first, last):
-            return f"{_escaped(first)}-{_escaped(last)}"
-        case "NEGATE", _:
-            return "^"
-        case "CATEGORY", category:
-            members = (ASCII_CLASSES if flags & re.ASCII else UNICODE_CLASSES)[category.name.rpartition("_")[2]]
-            return f"[^{members}]" if "_NOT_" in category.name else members
-    return f"[{''.join(_characters(member, flags) for member in node[1])}]"
+def _spelled_set(term: str, spellings: dict[str, str]) -> str:
+    def member(text: str) -> str:
+        # In a set, \b is a backspace. To `regex`, [:alpha:] is a class there, and && and -- are operators.
+        return re.escape(text) if len(text) == 1 else text if text == r"\b" else spellings.get(text, text)
 
-
-def _in_any_case(node: Any, flags: int) -> str:
-    """Writes a character or a set with the letters that `re` adds to it, or takes from it, when it ignores case."""
-    tree = _parser.SubPattern(_parser.State(), [node])
-    strict, loose = (
-        set(_compiler.compile(tree, (flags & re.ASCII or re.UNICODE) | case).findall(_cased_letters()))
-        for case in (0, re.IGNORECASE)
-    )
-    gained, lost = ("".join(_escaped(ord(each)) for each in sorted(part)) for part in (loose - strict, strict - loose))
-    written = f"[{_characters(node, flags)}{gained}]"
-    return f"[{written}--[{lost}]]" if lost else written
-
-
-def _anchor(place: str, flags: int) -> str:
-    word = f"[{(ASCII_CLASSES if flags & re.ASCII else UNICODE_CLASSES)['WORD']}]"
-    on_lines = flags & re.MULTILINE
-    return {
-        "AT_BEGINNING": r"(?<![^\n])" if on_lines else r"\A",
-        "AT_BEGINNING_STRING": r"\A",
-        "AT_END": r"(?![^\n])" if on_lines else r"(?=\n?\Z)",
-        "AT_END_STRING": r"\Z",
-        "AT_BOUNDARY": f"(?:(?<={word})(?!{word})|(?<!{word})(?={word}))",
-        # Before Python 3.14, \B does not match an empty text.
-        "AT_NON_BOUNDARY": ("" if re.match(r"\B", "") else r"(?!\A\Z)")
-        + f"(?:(?<={word})(?={word})|(?<!{word})(?!{word}))",
-    }[place]
-
-
-def _escaped(code: int) -> str:
-    return rf"\U{code:08x}"
-
-
-@cache
-def _cased_letters() -> str:
-    return "".join(letter for letter in map(chr, range(0x20000)) if letter.lower() != letter.upper())
+    opening = "[^" if term.startswith("[^") else "["
+    ranges = SET_MEMBER.findall(term[len(opening) : -1])
+    return opening + "".join("-".join(map(member, filter(None, ends))) for ends in ranges) + "]"

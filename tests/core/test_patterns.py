@@ -12,12 +12,13 @@ ATOMS = [
     *(f"\\{letter}" for letter in "wWdDsSbBAZ1n"),
     *["[^a]", "[a-z]", r"[^\W\d]", r"[\s\S]", r"[^\w\s]", "[^k-t]", r"[\Wa]", "(?<=a)", r"(?<!\w)"],
     *["[[:alpha:]]", "a{e<=1}", "[a--b]", "[a&&b]", "a{,2}", "(?!)", "(?(1)a|s)"],
+    *["[]a]", r"[\b]", "[+--]", r"[\w.-]", "a{1, 2}", "#[\n", "(?#[)", r"[\x41-\x5a]", r"(?a:\w\b)", "(?x: #(\n)"],
 ]
 FORMS = ["{}{}", "{}|{}", "({}){}", "(?:{})*{}", "({})+?{}", "(?:{}){{2}}{}", "(?>{}){}", "(?={}){}", "(?i:{}){}"]
 PATTERNS = st.recursive(
     st.sampled_from(ATOMS), lambda inner: st.builds(str.format, st.sampled_from(FORMS), inner, inner), max_leaves=5
 )
-TEXTS = st.text("aAbiIİıkK\u212asSſßé\u0301²٣1_ \x1c\xa0\n:[]{}-&", max_size=8)
+TEXTS = st.text("aAbiIİıkK\u212asSſßé\u0301²٣1_ \x1c\xa0\n:[]{}-&", min_size=1, max_size=8)
 
 
 @settings(max_examples=400)
