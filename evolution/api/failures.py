@@ -1,19 +1,24 @@
 from ninja import Body as InBody
-from ninja import Router
+from ninja import Query, Router
+from pydantic import BaseModel
 
-from evolution.api.base import ApiRequest, Body
+from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
 from evolution.core.errors import Invalid
+from evolution.core.roles import Permission
+from evolution.core.spending import CostEstimate
 from evolution.models import FailureMode, Run
 from evolution.queries.failures.modes import Failures
-from evolution.queries.failures.plans import DEFAULT_SESSIONS
+from evolution.queries.failures.plans import DEFAULT_SESSIONS, plan_diagnosis
 from evolution.queries.people.access import readable, scenario_for
 from evolution.schemas.failures import (
     DiagnosisDocument,
     FailureModeDocument,
     FailureModesDocument,
+    OccurrenceDocument,
     diagnosis_document,
     failure_mode_document,
     failure_modes_document,
+    occurrence_document,
 )
 from evolution.schemas.runs import RunDocument, run_document
 from evolution.workflows.failures.diagnoses import start_diagnosis
@@ -24,6 +29,17 @@ router = Router(tags=["failures"])
 
 class NewDiagnosis(Body):
     sessions: int = DEFAULT_SESSIONS
+
+
+class DiagnosisPlanDocument(BaseModel):
+    sessions: int
+    estimate: CostEstimate
+    warnings: list[str]
+
+
+class ExampleList(BaseModel):
+    examples: list[OccurrenceDocument]
+    next_page: int | None
 
 
 class Dismissal(Body):
@@ -46,6 +62,15 @@ def diagnose(request: ApiRequest, name: str, body: InBody[NewDiagnosis] = NewDia
     return run_document(start_diagnosis(actor=request.auth, scenario=scenario, sessions=body.sessions))
 
 
+@router.get("/scenarios/{name}/diagnoses/plan", response=DiagnosisPlanDocument)
+def plan_a_diagnosis(request: ApiRequest, name: str, given: Query[NewDiagnosis]) -> DiagnosisPlanDocument:
+    """Says what a diagnosis would read and cost, and calls no model."""
+    scenario = scenario_for(request.auth, name, Permission.RUN)
+    refuse_unknown_filters(request, NewDiagnosis.model_fields)
+    plan = plan_diagnosis(scenario, sessions=given.sessions)
+    return DiagnosisPlanDocument(sessions=len(plan.sessions), estimate=plan.estimate, warnings=plan.warnings)
+
+
 @router.get("/runs/{int:id}/diagnosis", response=DiagnosisDocument)
 def get_diagnosis(request: ApiRequest, id: int) -> DiagnosisDocument:
     """What a diagnosis read and cost, with the scenario's failure modes."""
@@ -58,6 +83,15 @@ def get_diagnosis(request: ApiRequest, id: int) -> DiagnosisDocument:
 def list_failure_modes(request: ApiRequest, name: str) -> FailureModesDocument:
     """Lists failure modes: the commonest first, and the closed and dismissed ones last."""
     return failure_modes_document(Failures(scenario_for(request.auth, name)))
+
+
+@router.get("/failure-modes/{int:id}/examples", response=ExampleList)
+def list_examples(request: ApiRequest, id: int, paging: Query[Paging]) -> ExampleList:
+    """Lists the sessions that show a failure mode, newest first."""
+    mode = readable(request.auth, FailureMode, id)
+    refuse_unknown_filters(request, [])
+    examples, next_page = paging.of(Failures(mode.scenario).examples(mode.merged_into or mode))
+    return ExampleList(examples=list(map(occurrence_document, examples)), next_page=next_page)
 
 
 @router.post("/failure-modes/{int:id}/confirm", response=FailureModeDocument)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from evolution.core.statistics import Estimate
-from evolution.models import FailureMode, Run
+from evolution.models import FailureMode, Occurrence, Run
 from evolution.queries.failures.modes import DiagnosisProgress, Failures, RankedMode
 
 EXAMPLES = 3
@@ -88,8 +88,9 @@ def _mode_document(failures: Failures, ranked: RankedMode) -> FailureModeDocumen
         fixable=mode.fixable,
         component=mode.component or None,
         sessions=ranked.sessions,
-        examples=[
-            OccurrenceDocument(session=each.reading.session.key, description=each.description, quote=each.quote)
-            for each in failures.examples(mode)[:EXAMPLES]
-        ],
+        examples=list(map(occurrence_document, failures.examples(mode)[:EXAMPLES])),
     )
+
+
+def occurrence_document(found: Occurrence) -> OccurrenceDocument:
+    return OccurrenceDocument(session=found.reading.session.key, description=found.description, quote=found.quote)

@@ -87,6 +87,13 @@ def test_a_search_runs_its_agent_remotely_and_reflects_on_the_server(remote, pro
     assert api(reviewer, f"proposals/{run.proposal_id}/approve", approval).status_code == 403
 
 
+def test_someone_who_works_alone_is_told_how_to_approve(remote, process, api, admin):
+    scenario, laptop = remote(), process(admin)
+    run = queued(scenario)
+    laptop.serve()
+    assert "self_approval" in api(admin, f"runs/{run.pk}").json()["advice"][-1]
+
+
 def test_a_run_with_no_process_says_that_it_waits_and_is_taken_by_the_first(remote, process, api, reviewer):
     run = queued(remote())
     assert "waiting for a remote runner" in api(reviewer, f"runs/{run.pk}").json()["summary"]

@@ -57,7 +57,7 @@ RULES = {
         GET api:list_traces, GET api:list_problems, GET api:list_variants, GET api:list_environments,
         GET api:get_check, GET /settings, GET api:plan_edits, GET api:get_scenario, GET api:get_problem,
         GET api:list_doubts, GET api:list_runs, GET api:list_results, GET api:get_step, GET api:spend,
-        GET api:estimate_rescoring, GET api:get_diagnosis""",
+        GET api:estimate_rescoring, GET api:get_diagnosis, GET api:list_examples""",
     frozenset(RATERS): """
         GET /rate, POST /return_to_skip, POST /rate_picked, GET /upload_ratings, POST /upload_ratings,
         POST answer_draw, POST undo_draw, POST reveal_draw, POST remove_rating, POST api:report_ratings,
@@ -82,7 +82,7 @@ RULES = {
         POST /deploy_environment, POST api:deploy_environment,
         GET /diagnose, POST /diagnose, POST confirm_mode, POST dismiss_mode, POST rename_mode, POST merge_mode,
         POST api:diagnose, POST api:confirm_failure_mode, POST api:dismiss_failure_mode,
-        POST api:rename_failure_mode, POST api:merge_failure_mode,
+        GET api:plan_a_diagnosis, POST api:rename_failure_mode, POST api:merge_failure_mode,
         POST /evolve_rubric, POST measure_edits, POST leave_out_edits, POST api:measure, POST api:leave_out,
         POST api:correct, POST api:retire, POST api:mark_must_pass, POST api:settle_doubt, POST api:make_problems,
         POST api:problem_from_rating, GET api:plan_run, POST api:start_measurement, POST api:start_trial,

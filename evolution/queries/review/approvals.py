@@ -78,7 +78,10 @@ def require_may_approve(user: User, proposal: Proposal) -> None:
     if user.is_agent:
         raise Forbidden("This account belongs to an agent token. Only a person may approve.")
     if user.username in proposal.authors and not review.self_approval:
-        raise Forbidden("You wrote or proposed this change, so someone else must approve it.")
+        raise Forbidden(
+            "You wrote, proposed or ran this change, so someone else must approve it. "
+            "If you work alone, let authors approve in the scenario's review policy."
+        )
     require_open(proposal)
     if user.username in (approvers := approvers_of(proposal)) and len(approvers) < review.approvals:
         raise Stale("You have approved this already. It waits for another reviewer.")

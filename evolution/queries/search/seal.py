@@ -31,7 +31,9 @@ def held_back_ids(scenario: Scenario) -> set[int]:
     """Returns the problems that a search set aside, and that none has seen since."""
     held = scenario.searched_inputs.filter(seen_at=None)
     problems = scenario.problems.alias(sealed_as=KEY).filter(sealed_as__in=held.values("key"))
-    return _ids(problems.exclude(_is_seen(scenario.pk)))
+    sources = dict(problems.exclude(_among(_seen_inputs(scenario.pk, None))).order_by().values_list("pk", "source"))
+    # A search asks between any two passes, and the rule for sessions takes three times as long to put into SQL.
+    return _ids(problems.exclude(_is_seen(scenario.pk))) if any(sources.values()) else set(sources)
 
 
 def count_seen(run: Run, problems: Sequence[int]) -> int:

@@ -104,7 +104,8 @@ def _ending(run: Run) -> Outcome:
         return Outcome(f"It wrote {run.best} against {run.fixes}.", _to_waste_less(run))
     if run.proposal_id:
         merit = strategy_for(run.search).wording.merit if run.within is None else CHEAPER
-        return Outcome(f"It found {run.best}, which {merit}. {ended}", _to_waste_less(run) + _to_go_on(run))
+        advice = _to_waste_less(run) + _to_go_on(run) + _to_approve(run)
+        return Outcome(f"It found {run.best}, which {merit}. {ended}", advice)
     if run.within is not None:
         summary = run.cause or f"It found nothing cheaper that stays within {run.within:g} of the live score."
         return Outcome(f"{summary} {ended}", [TO_FIND_A_SAVING, *_to_go_on(run)])
@@ -121,8 +122,18 @@ def scored_problems(run: Run) -> list[int]:
 
 def _to_go_on(run: Run) -> list[str]:
     if run.end in (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS):
-        return [f"To search further, run again or raise {run.end}. What was scored is not paid for twice."]
+        limit = "its budget" if run.end == Run.End.BUDGET and run.own_budget else run.end
+        return [f"To search further, run again or raise {limit}. What was scored is not paid for twice."]
     return []
+
+
+def _to_approve(run: Run) -> list[str]:
+    if not (run.ran_by and run.proposal and run.proposal.is_open) or run.scenario.settings.review.self_approval:
+        return []
+    return [
+        f"Its agent was run by {' and '.join(run.ran_by)}, so someone else must approve it. If you work alone, "
+        'let authors approve in the review policy, or give review={"self_approval": True} to the SDK\'s create.'
+    ]
 
 
 def _to_waste_less(run: Run) -> list[str]:

@@ -359,6 +359,7 @@ def test_peoples_ratings_are_set_beside_the_models_verdicts(shop, reviewer):
 
 def test_the_api_starts_a_diagnosis_and_reviews_its_modes(shop, reviewer, api):
     assert api(reviewer, "scenarios/quiz/diagnoses", {"sessions": 0}).status_code == Invalid.status
+    assert api(reviewer, "scenarios/quiz/diagnoses/plan?sessions=4").json()["sessions"] == 4
     started = api(reviewer, "scenarios/quiz/diagnoses", {}).json()
     finish(shop.runs.get(pk=started["id"]))
 
@@ -368,6 +369,7 @@ def test_the_api_starts_a_diagnosis_and_reviews_its_modes(shop, reviewer, api):
     assert (late["status"], late["fixable"], late["component"], late["sessions"]) == ("open", "prompt", "rules", 3)
     assert api(reviewer, f"failure-modes/{late['id']}/rename", {"name": "Late"}).json()["name"] == "Late"
     assert api(reviewer, f"failure-modes/{invented['id']}/merge", {"into": late["id"]}).json()["sessions"] == 5
+    assert len(api(reviewer, f"failure-modes/{invented['id']}/examples").json()["examples"]) == 5
     assert api(reviewer, f"failure-modes/{late['id']}/dismiss", {}).json()["status"] == "dismissed"
     assert api(reviewer, f"failure-modes/{late['id']}/confirm", {}).json()["status"] == "confirmed"
 

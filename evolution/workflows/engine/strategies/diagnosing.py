@@ -70,7 +70,11 @@ def survey(run: Run, step: Step, record: Record, *, calls: int) -> None:
     room = min(calls, max((calls + spent) // 3, BATCH) - spent) if failures or record.move == Move.SHORTEN else calls
     wanted = 0 if record.move == Move.SHORTEN else max(ENOUGH_FAILURES, run.max_metric_calls // CALLS_FOR_A_FAILURE)
     if len(failures) < wanted and room > 0:
-        require_pass(run, [step.parent], unrun[: min(room, next_batch(spent))])
+        size = next_batch(spent)
+        # A batch that cannot bring enough failures goes with the next, so that fewer calls wait for each other.
+        while 0 < len(failures) < wanted - size and size + next_batch(spent + size) <= room:
+            size += next_batch(spent + size)
+        require_pass(run, [step.parent], unrun[: min(room, size)])
     record.surveyed, record.failures = len(scores), failures
     if wanted and not failures and run.search.skip_perfect_score and not has_unread_objections(run):
         if unrun:
