@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,13 +50,9 @@ def seconds_until_it_answers(url: str) -> float:
 
 
 @contextmanager
-def simulated_model(simulator: Path, *, latency: float) -> Iterator[tuple[str, Path]]:
-    """Starts the simulated model, and yields its URL and a folder with its data."""
+def simulated_model(*, latency: float) -> Iterator[str]:
+    """Starts the simulated model, and yields its URL."""
     port = spare_port()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        running(sys.executable, simulator, "serve", "--port", port, "--latency", latency),
-    ):
-        subprocess.run([sys.executable, simulator, "data", folder], check=True)
-        seconds_until_it_answers(f"http://127.0.0.1:{port}/stats")
-        yield f"http://127.0.0.1:{port}/v1", Path(folder)
+    with running(sys.executable, Path(__file__).with_name("simulated_model.py"), port, latency):
+        seconds_until_it_answers(f"http://127.0.0.1:{port}/")
+        yield f"http://127.0.0.1:{port}/v1"

@@ -1,6 +1,6 @@
 """Times the review pages on real prompts and recorded results: python benchmarks/review_pages.py FOLDER
 
-FOLDER is examples/confidence_adapter/outputs in gepa-ai/gepa. Its recorded answers are played back as a model's.
+`python benchmarks/inputs.py prompts` fills benchmarks/inputs. Its recorded answers are played back as a model's.
 """
 
 import csv

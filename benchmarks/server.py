@@ -1,27 +1,31 @@
-"""Measures `gepa-web serve` beside one MLflow worker, in turn: python benchmarks/server.py OTLP_LOAD MLFLOW
+"""Measures `gepa-web serve` beside one MLflow worker, in turn: python benchmarks/server.py [MLFLOW]
 
-OTLP_LOAD is the load generator, and MLFLOW the mlflow command of an environment of its own. Both use SQLite.
+MLFLOW is the mlflow command of an environment of its own. Both use SQLite.
 Each side is started twice, and measured the second time, when its database exists.
 """
 
 import json
 import os
+import random
 import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 
 import psutil
 import requests
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from processes import running, seconds_until_it_answers, spare_port
 
-ROUNDS = 3
+ROUNDS, BATCHES, SPANS, FETCHES, CONNECTIONS = 3, 30, 100, 1000, 4
 
 
 @dataclass(frozen=True)
@@ -85,16 +89,44 @@ def mlflow(folder: Path, program: str) -> Side:
     return Side(command, environment, url, "/health", fetch, headers, database, "trace_info", register_a_prompt)
 
 
-def measure(side: Side, load: str) -> dict[str, float]:
-    def generate(path: str, *options: object) -> dict[str, float]:
-        headers = [word for name, value in side.headers.items() for word in ("-H", f"{name}: {value}")]
-        return dict(
-            json.loads(subprocess.check_output([sys.executable, load, side.url + path, *headers, *map(str, options)]))
-        )
+def otlp_batch() -> bytes:
+    """Returns traces of about a kilobyte, each one model call."""
+    request, now = ExportTraceServiceRequest(), time.time_ns()
+    spans = request.resource_spans.add().scope_spans.add().spans
+    for _ in range(SPANS):
+        span = spans.add(trace_id=os.urandom(16), span_id=os.urandom(8), name="chat")
+        span.start_time_unix_nano, span.end_time_unix_nano = now - 10**8, now
+        span.attributes.add(key="gen_ai.operation.name").value.string_value = "chat"
+        span.attributes.add(key="gen_ai.request.model").value.string_value = "simulated"
+        for side, role in (("input", "user"), ("output", "assistant")):
+            parts = [{"type": "text", "content": random.randbytes(100).hex(" ")}]
+            messages = json.dumps([{"role": role, "parts": parts}])
+            span.attributes.add(key=f"gen_ai.{side}.messages").value.string_value = messages
+            span.attributes.add(key=f"gen_ai.usage.{side}_tokens").value.int_value = 80
+    return request.SerializeToString()
+
+
+def measure(side: Side) -> dict[str, float]:
+    def send(method: str, path: str, bodies: list[bytes] | list[None]) -> None:
+        # requests would cost more time than the server takes to answer.
+        with closing(HTTPConnection(side.url.removeprefix("http://"), timeout=120)) as connection:
+            for body in bodies:
+                connection.request(method, path, body, side.headers | {"Content-Type": "application/x-protobuf"})
+                response = connection.getresponse()
+                answer = response.read()
+                assert response.status == 200, answer
 
     def stored_per_second() -> float:
-        before, seconds = count(), generate("/v1/traces", "-n", 3000)["seconds"]
+        bodies, before, started = [otlp_batch() for _ in range(BATCHES)], count(), time.perf_counter()
+        send("POST", "/v1/traces", bodies)
+        seconds = time.perf_counter() - started
         return (count() - before) / seconds
+
+    def fetches_per_second() -> float:
+        started, share = time.perf_counter(), [None] * (FETCHES // CONNECTIONS)
+        with ThreadPoolExecutor(CONNECTIONS) as threads:
+            list(threads.map(lambda _: send("GET", side.fetch, share), range(CONNECTIONS)))
+        return FETCHES / (time.perf_counter() - started)
 
     def count() -> int:
         with closing(sqlite3.connect(side.database)) as database:
@@ -111,16 +143,14 @@ def measure(side: Side, load: str) -> dict[str, float]:
         return {
             "start to ready, s": start,
             "memory at rest (PSS), MB": sum(each.memory_full_info().pss for each in family) / 1e6,
-            "prompt fetches a second": median(
-                generate(side.fetch, "--get", "-n", 1000, "-c", 4)["req_per_s"] for _ in range(ROUNDS)
-            ),
+            "prompt fetches a second": median(fetches_per_second() for _ in range(ROUNDS)),
             "OTLP traces stored a second": median(stored_per_second() for _ in range(ROUNDS)),
         }
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        own = measure(ours(Path(first)), sys.argv[1])
-        peer = measure(mlflow(Path(second), sys.argv[2]), sys.argv[1]) if len(sys.argv) > 2 else {}
+        own = measure(ours(Path(first)))
+        peer = measure(mlflow(Path(second), sys.argv[1])) if sys.argv[1:] else {}
     for name, value in own.items():
         print(f"{name}: {value:,.1f}" + (f", MLflow {peer[name]:,.1f}, ratio {value / peer[name]:.2f}" if peer else ""))

@@ -1,9 +1,8 @@
-"""Times a classic run and the choice of a parent, beside upstream: python benchmarks/timing.py SIMULATOR
+"""Times a classic run and the choice of a parent, beside upstream: python benchmarks/timing.py [ROUNDS]
 
 The model is simulated, and answers over HTTP in 100 ms. Upstream's own workers need the litellm package.
 """
 
-import json
 import os
 import random
 import re
@@ -14,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from itertools import count, product
-from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest import mock
@@ -23,15 +21,22 @@ import gepa
 import in_process
 import numpy as np
 import openai
-from gepa.adapters.default_adapter.default_adapter import DefaultAdapter
+from gepa.adapters.default_adapter.default_adapter import DefaultAdapter, EvaluationResult
 from gepa.core.adapter import EvaluationBatch
 from gepa.gepa_utils import select_program_candidate_from_pareto_front
 from processes import simulated_model
+from ticket_worlds import World
 
 from evolution.agents.chat import Reply
 from evolution.core.search.fronts import fronts, pick_parent
 
-BUDGET, WORKERS, ROUNDS = 600, 16, 5
+BUDGET, WORKERS = 600, 16
+SPLITS = World().splits()
+
+
+def grade(row: dict[str, str], reply: str) -> EvaluationResult:
+    is_right = reply == row["expected"]
+    return EvaluationResult(float(is_right), f"{'Right' if is_right else 'Wrong'}. The answer is {row['expected']}")
 
 
 class Threaded(DefaultAdapter):
@@ -45,32 +50,27 @@ class Threaded(DefaultAdapter):
         return EvaluationBatch([part.outputs[0] for part in parts], [part.scores[0] for part in parts], traces)
 
 
-def with_workers(url: str, _task: Callable[..., str]) -> DefaultAdapter:
+def with_workers(url: str, _task: Callable[..., str], evaluator: Any) -> DefaultAdapter:
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     import_module("litellm").suppress_debug_info = True
     address = {"api_base": url, "api_key": "none"}
-    return DefaultAdapter("openai/task", max_litellm_workers=WORKERS, litellm_batch_completion_kwargs=address)
+    return DefaultAdapter(
+        "openai/task", evaluator, max_litellm_workers=WORKERS, litellm_batch_completion_kwargs=address
+    )
 
 
-def upstream(url: str, data: Path, adapter: Callable[..., DefaultAdapter]) -> tuple[float, int]:
+def upstream(url: str, adapter: Callable[..., DefaultAdapter]) -> tuple[float, int]:
     client = openai.OpenAI(base_url=url, api_key="none")
 
     def ask(model: str, messages: Any) -> str:
         return client.chat.completions.create(model=model, messages=messages).choices[0].message.content or ""
 
-    train, validation = (
-        [
-            row | {"answer": row["expected"], "additional_context": {}}
-            for row in map(json.loads, (data / name).read_text().splitlines())
-        ]
-        for name in ("train.jsonl", "val.jsonl")
-    )
     started = time.perf_counter()
     result = gepa.optimize(
-        {"rules": (data / "seed.txt").read_text()},
-        train,
-        validation,
-        adapter=adapter(partial(ask, "task")),
+        {"rules": World.seed_prompt},
+        SPLITS["train"],
+        SPLITS["val"],
+        adapter=adapter(partial(ask, "task"), grade),
         reflection_lm=lambda request: ask("reflect", [{"role": "user", "content": request}]),
         max_metric_calls=BUDGET,
         logger=mock.Mock(),
@@ -78,11 +78,11 @@ def upstream(url: str, data: Path, adapter: Callable[..., DefaultAdapter]) -> tu
     return time.perf_counter() - started, result.total_metric_calls or 0
 
 
-def ours(url: str, data: Path) -> tuple[float, int]:
+def ours(url: str) -> tuple[float, int]:
     scenario = in_process.scenario_with(
-        (data / "seed.txt").read_text(),
-        train=str(data / "train.jsonl"),
-        tasks=str(data / "val.jsonl"),
+        World.seed_prompt,
+        train=SPLITS["train"],
+        tasks=SPLITS["val"],
         models={"task": {"url": url, "model": "task"}, "reflection": {"url": url, "model": "reflect"}},
         gepa={"strategy": "classic", "max_metric_calls": BUDGET, "concurrency": WORKERS},
     )
@@ -91,7 +91,7 @@ def ours(url: str, data: Path) -> tuple[float, int]:
     return time.perf_counter() - started, calls
 
 
-def own_cost(data: Path) -> tuple[float, int]:
+def own_cost() -> tuple[float, int]:
     """Measures our own overhead, with an instant model whose rewrites tend to win."""
 
     def ask(messages: list[dict[str, str]], **_: Any) -> Reply:
@@ -102,13 +102,9 @@ def own_cost(data: Path) -> tuple[float, int]:
         return Reply(answers[messages[1]["content"]] if is_known else "unknown")
 
     versions = count(1)
-    answers = {
-        row["input"]: row["expected"]
-        for path in data.glob("*.jsonl")
-        for row in map(json.loads, path.read_text().splitlines())
-    }
+    answers = {row["input"]: row["expected"] for split in SPLITS.values() for row in split}
     with mock.patch("evolution.agents.connections.connect", return_value=mock.Mock(ask=ask)):
-        return ours("http://replaced.invalid", data)
+        return ours("http://replaced.invalid")
 
 
 def time_parent_choice() -> None:
@@ -124,17 +120,17 @@ def time_parent_choice() -> None:
 
 if __name__ == "__main__":
     time_parent_choice()
-    with simulated_model(Path(sys.argv[1]), latency=0.1) as (url, data):
+    with simulated_model(latency=0.1) as url:
         sides = {
-            "ours": partial(ours, url, data),
-            "upstream, 16 workers": partial(upstream, url, data, partial(with_workers, url)),
-            "upstream, 16 bare threads": partial(upstream, url, data, Threaded),
-            "upstream, serial": partial(upstream, url, data, DefaultAdapter),
-            "ours, with an instant model": partial(own_cost, data),
+            "ours": partial(ours, url),
+            "upstream, 16 workers": partial(upstream, url, partial(with_workers, url)),
+            "upstream, 16 bare threads": partial(upstream, url, Threaded),
+            "upstream, serial": partial(upstream, url, DefaultAdapter),
+            "ours, with an instant model": own_cost,
         }
         results: dict[str, list[tuple[float, int]]] = {name: [] for name in sides}
         # Interleaved, so that a temporary slowdown of the machine affects every side.
-        for number, name in product(range(ROUNDS), sides):
+        for number, name in product(range(int(sys.argv[1]) if sys.argv[1:] else 5), sides):
             if number == 0 or "serial" not in name:
                 results[name].append(sides[name]())
     for name, runs in results.items():

@@ -1,4 +1,4 @@
-"""Times one run on one worker and on four, with a slot each: python benchmarks/workers.py SIMULATOR
+"""Times one run on one worker and on four, with a slot each: python benchmarks/workers.py
 
 Set DATABASE_URL and CELERY_BROKER_URL to an empty PostgreSQL and a Redis. The model is simulated, and takes 200 ms.
 """
@@ -6,25 +6,27 @@ Set DATABASE_URL and CELERY_BROKER_URL to an empty PostgreSQL and a Redis. The m
 import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import in_process
 from processes import running, simulated_model
+from ticket_worlds import World
 
 from evolution.models import SYSTEM, Run
 from evolution.workflows.search.runs import start_search
 
+SPLITS = World().splits()
 
-def seconds_with(workers: int, url: str, data: Path) -> tuple[float, int]:
+
+def seconds_with(workers: int, url: str) -> tuple[float, int]:
     command = (sys.executable, "-m", "celery", "--app", "gepa_web", "worker", "--concurrency", 1)
     with ExitStack() as scheduler:
         for _ in range(workers):
             scheduler.enter_context(running(*command))
         time.sleep(15)
         scenario = in_process.scenario_with(
-            (data / "seed.txt").read_text(),
-            train=str(data / "train.jsonl"),
-            tasks=str(data / "val.jsonl"),
+            World.seed_prompt,
+            train=SPLITS["train"],
+            tasks=SPLITS["val"],
             models={"task": {"url": url, "model": "task"}, "reflection": {"url": url, "model": "reflect"}},
             gepa={"strategy": "classic", "max_metric_calls": 400},
         )
@@ -38,7 +40,6 @@ def seconds_with(workers: int, url: str, data: Path) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    for workers in (1, 4):
-        # A new simulator each time, so that both runs take the same steps.
-        with simulated_model(Path(sys.argv[1]), latency=0.2) as (url, data):
-            print("{} workers: {:.1f} s for {} calls".format(workers, *seconds_with(workers, url, data)), flush=True)
+    with simulated_model(latency=0.2) as url:
+        for workers in (1, 4):
+            print("{} workers: {:.1f} s for {} calls".format(workers, *seconds_with(workers, url)), flush=True)
