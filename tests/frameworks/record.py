@@ -1,7 +1,10 @@
 """Runs the recipes in examples/frameworks against a real server and a mock model, and records their spans.
 
 For each, a search must improve the prompt, the agent must then answer with the approved variant, and its traces must
-arrive whole. docs/frameworks.md has the command. Name recipes to run only those.
+arrive whole. It needs Node 22, and is not part of CI. Name recipes to run only those.
+
+    uv run --isolated --no-dev --no-compile-bytecode --with ./client \\
+      --with-requirements examples/frameworks/requirements.txt python -m tests.frameworks.record
 """
 
 import json

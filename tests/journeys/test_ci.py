@@ -1,7 +1,6 @@
 """The commands of the manual's GitHub Actions workflow, against a real server and worker."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,8 +13,7 @@ from gepa_web_client import Client
 from tests.support.installation import eventually
 from tests.support.scenarios import write_scenario
 
-MANUAL = Path(__file__).parents[2] / "docs" / "ci.md"
-WORKFLOW = re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+WORKFLOW = (Path(__file__).parents[2] / "examples/github/prompts.yml").read_text()
 STEPS = {step["name"]: step["run"] for step in yaml.safe_load(WORKFLOW)["jobs"]["prompts"]["steps"] if "run" in step}
 
 

@@ -3,7 +3,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from django.utils.text import slugify
 
 from tests.support.installation import PATIENCE_SECONDS
 from tests.support.servers import spare_port
@@ -37,15 +36,3 @@ def test_the_tutorials_commands_do_what_it_says(new_installation, tmp_path):
     ):
         assert part in (tmp_path / "said").read_text()
     assert "goes to" in (tmp_path / "pulled/rules").read_text()
-
-
-def test_every_link_in_the_manual_leads_to_a_file_and_a_heading():
-    broken = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            if not target.exists() or (
-                anchor and anchor not in map(slugify, re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE))
-            ):
-                broken.append((page.name, path, anchor))
-    assert broken == []

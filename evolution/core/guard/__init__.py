@@ -1,4 +1,4 @@
-"""Tests a rollout against its floors and the variant it replaced: see docs/guard-statistics.md."""
+"""Tests a rollout against its floors and the variant it replaced: see benchmarks/guard.md."""
 
 from evolution.core.guard.assessment import Assessment, State, assess
 from evolution.core.guard.findings import Alarm, Finding
