@@ -4,7 +4,7 @@ import json
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from gepa_web_client.calls import Call
@@ -23,7 +23,6 @@ class Body:
     def __init__(self, call: Call, *, is_stream: bool, quietly: Callable[[], AbstractContextManager[None]]) -> None:
         self._call, self._is_stream, self._quietly = call, is_stream, quietly
         self._unparsed, self._event = bytearray(), bytearray()
-        self._is_reading = False
 
     def follow(self, response: Any) -> None:
         """Replaces methods on this one httpx response. Its other ways to read decoded content go through them."""
@@ -36,7 +35,7 @@ class Body:
         def iter_bytes(*arguments: Any, **options: Any) -> Iterator[bytes]:
             pieces = read(*arguments, **options)
             while True:
-                with self._reading():
+                with self._call.reading():
                     piece = self._take(next(pieces, None))
                 if piece is None:
                     return
@@ -45,7 +44,7 @@ class Body:
         async def aiter_bytes(*arguments: Any, **options: Any) -> AsyncIterator[bytes]:
             pieces = aread(*arguments, **options)
             while True:
-                with self._reading():
+                with self._call.reading():
                     piece = self._take(await anext(pieces, None))
                 if piece is None:
                     return
@@ -62,20 +61,9 @@ class Body:
         vars(response).update(iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=closing, aclose=aclosing)
         weakref.finalize(response, self._call.end)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        self._is_reading = True
-        try:
-            yield
-        except BaseException as error:
-            self._call.end(error)
-            raise
-        finally:
-            self._is_reading = False
-
     def _closed(self) -> None:
         # A response closes itself during its last read, before it has handed over the last bytes.
-        if not self._is_reading:
+        if not self._call.is_being_read:
             self._call.end()
 
     def _take(self, piece: bytes | None) -> bytes | None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gepa_web_client.deployment import UNKNOWN, Deployment, read_deployment
-from gepa_web_client.log import Log
+from gepa_web_client.errors import Log
 
 
 def default_folder() -> Path:

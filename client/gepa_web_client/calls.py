@@ -6,7 +6,8 @@ Messages are reported as they were sent and received, for the server to read. On
 import json
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -48,7 +49,7 @@ class Call:
         self.origin: Origin | None = None
         self.tokens: int | None = None
         self.error: str | None = None
-        self.is_complete = self.has_ended = self.is_untagged = False
+        self.is_complete = self.has_ended = self.is_untagged = self.is_being_read = False
         self.is_awaited: Callable[[], bool] = lambda: True
         """A stream replaces this, since an agent may stop reading one without a word."""
         self._reply: object = None
@@ -82,6 +83,18 @@ class Call:
                     self._text.append(text_of(delta.content or getattr(delta, "refusal", None)))
                     for piece in delta.tool_calls or []:
                         self._take_tool_call(piece)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Surrounds the agent's wait for the next piece of the reply."""
+        self.is_being_read = True
+        try:
+            yield
+        except BaseException as error:
+            self.end(error)
+            raise
+        finally:
+            self.is_being_read = False
 
     def end(self, error: BaseException | None = None) -> None:
         """A cancellation or an interrupt is the caller's doing, and so no failure."""

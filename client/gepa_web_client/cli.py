@@ -11,13 +11,11 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from gepa_web_client.changes import gather_changes
-from gepa_web_client.check_reports import Markdown, PlainText, check_report, fault_report
-from gepa_web_client.checks import run_check
+from gepa_web_client.checks import Markdown, PlainText, check_report, fault_report, run_check
 from gepa_web_client.deployment import Served
-from gepa_web_client.errors import Fault, Refused
-from gepa_web_client.folder import copy_edits, write_folder
+from gepa_web_client.errors import Fault, NoChange, Refused
+from gepa_web_client.folder import apply_file, copy_edits, write_folder
 from gepa_web_client.run_commands import add_run_commands
-from gepa_web_client.scenario_files import apply_file
 from gepa_web_client.server import Server
 
 PASSED, FAILED, NO_VERDICT = 0, 1, 2
@@ -106,7 +104,9 @@ def _propose(server: Server, options: Namespace) -> str:
     labels = {name: value for name in ("key", "commit", "title") if (value := getattr(options, name))}
     if authors := [*options.author, *changes.authors]:
         labels["authors"] = authors
-    proposal = server.propose(changes.body | {"note": options.note} | labels)
+    proposal, body = None, changes.body | {"note": options.note} | labels
+    with suppress(NoChange):
+        proposal = server.call("POST", "proposals", body, keys=["id", "status", "variant"])
     if proposal is None and changes.warning:
         print(changes.warning, file=sys.stderr)
     if options.json:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from gepa_web_client.cache import Cache, default_folder
-from gepa_web_client.log import Log
+from gepa_web_client.errors import Log
 from gepa_web_client.outbox import FLUSH_SECONDS, Counts, Outbox
 from gepa_web_client.processes import PerProcess
 from gepa_web_client.recorder import Recorder

@@ -1,5 +1,13 @@
 """What can go wrong. The command line prints these; an agent sees all but NoVariant only in its log."""
 
+import logging
+import time
+
+REPEAT_SECONDS = 60
+
+# No NullHandler: in an agent that never set up logging, a refused token must still reach standard error.
+logger = logging.getLogger("gepa_web_client")
+
 
 class Fault(Exception):
     """Its message is for a person."""
@@ -31,3 +39,21 @@ class Conflict(Unavailable):
 
 class Crashed(Unavailable):
     """The server failed on this request, which may or may not be the cause."""
+
+
+class Log:
+    """The client's log, which a fault that repeats must not flood."""
+
+    def __init__(self, scenario: str) -> None:
+        self._scenario = scenario
+        self._said_at: dict[str, float] = {}
+
+    def say(self, level: int, message: str) -> None:
+        logger.log(level, "gepa-web %s: %s", self._scenario, message)
+
+    def complain(self, level: int, topic: str, message: str) -> None:
+        """At most once a minute for each topic."""
+        now = time.monotonic()
+        if topic not in self._said_at or now - self._said_at[topic] >= REPEAT_SECONDS:
+            self._said_at[topic] = now
+            self.say(level, message)

@@ -11,8 +11,7 @@ from multiprocessing.util import Finalize, is_exiting
 from typing import Literal
 
 from gepa_web_client.encoding import encode
-from gepa_web_client.errors import Crashed, Invalid, Refused
-from gepa_web_client.log import Log
+from gepa_web_client.errors import Crashed, Invalid, Log, Refused
 from gepa_web_client.server import TIMEOUT_SECONDS, Server
 
 QUEUE_REPORTS = 10_000

@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from multiprocessing.util import Finalize
 
 from gepa_web_client.calls import Call, describe, trace_of
-from gepa_web_client.log import Log
+from gepa_web_client.errors import Log
 from gepa_web_client.outbox import Outbox
 
 UNTAGGED = "(untagged)"

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,7 @@ class Server:
         query = {"id": id} if id else {} if self.environment == PRODUCTION else {"environment": self.environment}
         route = f"variant?{urlencode(query)}" if query else "variant"
         headers = {"If-None-Match": held.etag} if held and held.etag else {}
-        response = self._request("GET", route, headers=headers, timeout=timeout)
+        response = self._request("GET", route, headers, timeout)
         if held and response.status == 304:
             return held
         try:
@@ -69,46 +70,29 @@ class Server:
     def send(self, route: str, reports: list[bytes], *, timeout: float) -> Receipt:
         """`route` is traces or scores, with any query, and each report is JSON already."""
         key = route.partition("?")[0].encode()
-        match self._post(route, b'{"%b":[%b]}' % (key, b",".join(reports)), timeout):
+        match self.call("POST", route, b'{"%b":[%b]}' % (key, b",".join(reports)), timeout=timeout):
             case {"accepted": int(), "rejected": list(rejected)} as answer:
                 return Receipt([str(row["reason"]) for row in rejected], list(map(str, answer.get("warnings", []))))
         raise self._strange_answer()
 
-    def propose(self, body: dict[str, Any]) -> dict[str, Any] | None:
-        """The proposal, or None when the change is live already."""
-        try:
-            answer = self._post("proposals", json.dumps(body).encode(), TIMEOUT_SECONDS)
-        except NoChange:
-            return None
-        if not isinstance(answer, dict) or not answer.keys() >= {"id", "status", "variant"}:
+    def call(
+        self,
+        method: str,
+        route: str,
+        body: object = None,
+        *,
+        timeout: float = TIMEOUT_SECONDS,
+        keys: Iterable[str] = (),
+    ) -> dict[str, Any]:
+        """Calls a route whose answer is a JSON object that has these `keys`."""
+        sent = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        answer = _document(self._request(method, route, {"Content-Type": "application/json"}, timeout, sent))
+        if not (isinstance(answer, dict) and answer.keys() >= set(keys)):
             raise self._strange_answer()
         return answer
-
-    def start_check(self, body: dict[str, Any]) -> dict[str, Any]:
-        return self._as_check(self._post("checks", json.dumps(body).encode(), TIMEOUT_SECONDS))
-
-    def get_check(self, id: int) -> dict[str, Any]:
-        return self._as_check(_document(self._request("GET", f"/checks/{id}", headers={}, timeout=TIMEOUT_SECONDS)))
-
-    def call(self, method: str, route: str, body: object = None, *, timeout: float = TIMEOUT_SECONDS) -> dict[str, Any]:
-        """Calls a route whose answer is a JSON object."""
-        sent, headers = None if body is None else json.dumps(body).encode(), {"Content-Type": "application/json"}
-        answer = _document(self._request(method, route, headers=headers, timeout=timeout, body=sent))
-        if not isinstance(answer, dict):
-            raise self._strange_answer()
-        return answer
-
-    def _as_check(self, answer: Any) -> dict[str, Any]:
-        if not isinstance(answer, dict) or not answer.keys() >= {"id", "status", "verdict", "evidence"}:
-            raise self._strange_answer()
-        return answer
-
-    def _post(self, route: str, body: bytes, timeout: float) -> Any:
-        headers = {"Content-Type": "application/json"}
-        return _document(self._request("POST", route, headers=headers, timeout=timeout, body=body))
 
     def _request(
-        self, method: str, route: str, *, headers: dict[str, str], timeout: float, body: bytes | None = None
+        self, method: str, route: str, headers: dict[str, str], timeout: float, body: bytes | None = None
     ) -> urllib3.BaseHTTPResponse:
         """A route is under the scenario, unless it begins with a slash."""
         self._check_settings()

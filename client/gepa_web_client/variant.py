@@ -12,8 +12,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from gepa_web_client.calls import Call, Origin, describe
 from gepa_web_client.deployment import Deployment, ParameterValue
 from gepa_web_client.encoding import as_json
-from gepa_web_client.errors import NoVariant
-from gepa_web_client.log import Log
+from gepa_web_client.errors import Log, NoVariant
 from gepa_web_client.processes import PerProcess
 from gepa_web_client.recorder import UNTAGGED, Recorder, Recording
 from gepa_web_client.requests import build_request, split_input

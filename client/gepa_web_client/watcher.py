@@ -8,8 +8,7 @@ from typing import Literal
 
 from gepa_web_client.cache import Cache
 from gepa_web_client.deployment import UNKNOWN, Deployment
-from gepa_web_client.errors import Refused
-from gepa_web_client.log import Log
+from gepa_web_client.errors import Log, Refused
 from gepa_web_client.processes import PerProcess
 from gepa_web_client.server import Fetched, Server
 

@@ -6,7 +6,7 @@ import logging
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -129,7 +129,7 @@ class _Stream:
 
     def __init__(self, stream: Any, call: Call, watch: _Watch) -> None:
         self._stream, self._call, self._watch = stream, call, watch
-        self._is_reading = self._was_left = False
+        self._was_left = False
         itself = weakref.ref(self)
         call.is_awaited = lambda: (alive := itself()) is not None and alive._is_wanted()
 
@@ -147,18 +147,11 @@ class _Stream:
     def _is_wanted(self) -> bool:
         """The package's own helper closes the response, and not the stream."""
         is_closed = getattr(getattr(self._stream, "response", None), "is_closed", False)
-        return self._is_reading or not (self._was_left or is_closed)
+        return self._call.is_being_read or not (self._was_left or is_closed)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        self._is_reading, self._was_left = True, False
-        try:
-            yield
-        except BaseException as error:
-            self._call.end(error)
-            raise
-        finally:
-            self._is_reading = False
+    def _reading(self) -> AbstractContextManager[None]:
+        self._was_left = False
+        return self._call.reading()
 
     def _take(self, chunk: Any) -> Any:
         """Returns the chunk, after noting it. `_END` stands for the stream's end."""

@@ -1,7 +1,7 @@
 """The interface to a language model, and the errors that a call can raise."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -14,18 +14,26 @@ Amount = TypeVar("Amount", int, float)
 SCHEMA_REFUSED = re.compile(r"answered (400|422|501)\b|response.format|json.schema|structured.output", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Reply:
-    text: str
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What a reply, an episode or an evaluation used, as far as that is known."""
+
     tokens: int | None = None
+    input_tokens: int | None = None
+    """The part of `tokens` that the model read."""
+    cached_tokens: int | None = None
+    """The part of `input_tokens` that came from the provider's cache."""
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Reply(Usage):
+    text: str
     latency_ms: float | None = None
     cut_off: bool = False
     refusal: str = ""
-    cost: float | None = None
     message: Message = field(default_factory=dict)
     """The assistant's message with its tool calls and any reasoning, as it must be sent back."""
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
     adaptations: tuple[str, ...] = ()
     """What had to be changed before the provider took the request."""
 
@@ -95,3 +103,8 @@ def total(*amounts: Amount | None) -> Amount | None:
     """Sums the amounts that were reported. Returns None if none was."""
     known = [amount for amount in amounts if amount is not None]
     return sum(known[1:], known[0]) if known else None
+
+
+def usage_of(*parts: Usage) -> dict[str, Any]:
+    """Sums what these used, as the arguments of another `Usage`."""
+    return {each.name: total(*(getattr(part, each.name) for part in parts)) for each in fields(Usage)}

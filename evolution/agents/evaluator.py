@@ -6,13 +6,25 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any, SupportsFloat, TypeGuard
 
-from evolution.agents.chat import Interrupted, MaybeOutage, Message, Model, Outage, Refused, RequestFailed, total
+from evolution.agents.chat import (
+    Interrupted,
+    MaybeOutage,
+    Message,
+    Model,
+    Outage,
+    Refused,
+    RequestFailed,
+    Usage,
+    total,
+    usage_of,
+)
 from evolution.agents.hooks import Hook, Output, Task, load_hook
 from evolution.agents.judge import judge
 from evolution.agents.meters import Meter, MeteredModel
@@ -34,7 +46,7 @@ UNFINISHED = "The reply was cut off before it gave any answer. Raise max_tokens,
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Usage):
     """The outcome of one evaluation: a score or an error."""
 
     transcript: list[Message] = field(default_factory=list)
@@ -42,15 +54,11 @@ class Result:
     score: float | None = None
     feedback: str = ""
     error: str = ""
-    tokens: int | None = None
-    cost: float | None = None
     latency_ms: float | None = None
     scores: dict[str, float] = field(default_factory=dict)
     agent_tokens: int | None = None
     agent_cost: float | None = None
     """Unlike `tokens` and `cost`, these two leave out the judge's."""
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
 
 
 class Unanswered(MaybeOutage):
@@ -61,35 +69,21 @@ class Unanswered(MaybeOutage):
         self.result = result
 
 
-@dataclass(frozen=True)
-class Hooks:
-    evaluate: dict[str, Hook]
-    """The scorers that are hooks, by module:function."""
-    feedback: Hook | None
-
-
-def load_hooks(settings: Settings, *, is_patient: bool = True) -> Hooks:
-    scoring, feedback, folder = settings.evolution.evaluate, settings.evolution.feedback, settings.folder
-    return Hooks(
-        {
-            name: load_hook(name, folder=folder, arguments=("task", "output"), method="score", is_patient=is_patient)
-            for name in (each.name for each in scoring.scorers if each.is_hook and each.name != REMOTE)
-        },
-        load_hook(
-            feedback, folder=folder, arguments=("task", "output", "score"), method="feedback", is_patient=is_patient
-        )
-        if feedback
-        else None,
-    )
+def load_hooks(settings: Settings, *, wait_for_import: bool = True) -> tuple[dict[str, Hook], Hook | None]:
+    """Returns the scorers that are hooks, by module:function, and the feedback hook."""
+    evolution, load = settings.evolution, partial(load_hook, folder=settings.folder, wait_for_import=wait_for_import)
+    names = (each.name for each in evolution.evaluate.scorers if each.is_hook and each.name != REMOTE)
+    scorers = {name: load(name, arguments=("task", "output"), method="score") for name in names}
+    if not evolution.feedback:
+        return scorers, None
+    return scorers, load(evolution.feedback, arguments=("task", "output", "score"), method="feedback")
 
 
 def describe_setup(settings: Settings) -> dict[str, Any]:
     """Describes what determines an evaluation, besides its variant and problem. Equal setups share their scores."""
-    evolution, hooks, runner = settings.evolution, load_hooks(settings, is_patient=False), settings.evolution.runner
-    setup: dict[str, Any] = {
-        "runner": runner.name,
-        "scorer": evolution.evaluate.identity,
-    }
+    evolution, runner = settings.evolution, settings.evolution.runner
+    scorers, feedback = load_hooks(settings, wait_for_import=False)
+    setup: dict[str, Any] = {"runner": runner.name, "scorer": evolution.evaluate.identity}
     if runner.calls_the_task_model or settings.alternatives:
         setup["model"] = settings.model_named(None).identity
     if settings.alternatives:
@@ -102,10 +96,10 @@ def describe_setup(settings: Settings) -> dict[str, Any]:
     if evolution.evaluate.uses_judge:
         setup["judge"] = evolution.require_models().for_judging.identity
     remote_scorer = [settings.remote_code.scorer] if evolution.is_scored_remotely else []
-    if versions := [hook.version for hook in hooks.evaluate.values()] + remote_scorer:
+    if versions := [hook.version for hook in scorers.values()] + remote_scorer:
         setup["scorer_version"] = " ".join(versions)
-    if hooks.feedback:
-        setup["feedback"] = [evolution.feedback, hooks.feedback.version]
+    if feedback:
+        setup["feedback"] = [evolution.feedback, feedback.version]
     if settings.generation:
         setup["generation"] = settings.generation
     return setup
@@ -116,16 +110,14 @@ class Evaluator:
 
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event | None = None) -> None:
         evolution = settings.evolution
-        self.scoring, self.hooks = evolution.evaluate, load_hooks(settings)
+        self.settings, self.scoring = settings, evolution.evaluate
+        self.scorer_hooks, self.feedback_hook = load_hooks(settings)
         self.runner = RUNNERS[evolution.runner.name](
             settings, lambda endpoint: MeteredModel(connect(endpoint), Role.AGENT, endpoint), stop or Event()
         )
         judging = evolution.require_models().for_judging if self.scoring.uses_judge else None
         self.judge = MeteredModel(connect(judging), Role.JUDGE, judging) if judging else None
-        self.settings, endpoints = (
-            settings,
-            [*evolution.endpoints.values(), *settings.alternatives.values(), *settings.task_models.values()],
-        )
+        endpoints = [*evolution.endpoints.values(), *settings.alternatives.values(), *settings.task_models.values()]
         named = {evolution.runner.api_key_env, *(each.api_key_env for each in endpoints)}
         self.keys = keys_in(os.environ, named=named)
 
@@ -134,9 +126,8 @@ class Evaluator:
         with ExitStack() as folders:
 
             def scratch() -> Path:
-                return Path(
-                    folders.enter_context(TemporaryDirectory(prefix="gepa-episode-", ignore_cleanup_errors=True))
-                )
+                folder = TemporaryDirectory(prefix="gepa-episode-", ignore_cleanup_errors=True)
+                return Path(folders.enter_context(folder))
 
             try:
                 episode = reported or self.run(content, example, scratch)
@@ -150,8 +141,7 @@ class Evaluator:
         """Runs the agent, and scores nothing. It raises as a `Runner` does."""
         started, example = time.monotonic(), for_the_agent(example)
         if self.runner.reports_its_usage:
-            meter = Meter(Role.AGENT, self.settings.task_model(content))
-            with meter.watching():
+            with Meter(Role.AGENT, self.settings.task_model(content)) as meter:
                 episode = self.runner.run(content, example, scratch)
                 episode = replace(episode, cost=meter.charge(episode, has_failed=bool(episode.failure)))
         else:
@@ -163,13 +153,10 @@ class Evaluator:
         result = Result(
             transcript=self._kept_json(_whole_transcript(_question(example), episode)),
             output=self._kept(episode.output),
-            tokens=episode.tokens,
-            cost=episode.cost,
             agent_tokens=episode.tokens,
             agent_cost=episode.cost,
-            input_tokens=episode.input_tokens,
-            cached_tokens=episode.cached_tokens,
             latency_ms=episode.latency_ms,
+            **usage_of(episode),
         )
         if episode.error:
             return replace(result, error=self._kept(episode.error))
@@ -211,7 +198,7 @@ class Evaluator:
         if scoring.name == REMOTE:
             return _hook_grade(episode.grade)
         if scoring.scorer is None:
-            return _hook_grade(self.hooks.evaluate[scoring.name].function(Task.of(example), output))
+            return _hook_grade(self.scorer_hooks[scoring.name].function(Task.of(example), output))
         reply: str = output
         # Recorded results may have carried the episode past its first call.
         if scoring.name == "tool_call" and episode.tool_calls:
@@ -226,9 +213,9 @@ class Evaluator:
         return judge(self.judge, example, reply, rubric=scoring.rubric, transcript=transcript)
 
     def _explained(self, example: Example, output: Output, grade: Grade) -> Grade:
-        if self.hooks.feedback is None:
+        if self.feedback_hook is None:
             return grade
-        feedback = self.hooks.feedback.function(Task.of(example), output, grade.score)
+        feedback = self.feedback_hook.function(Task.of(example), output, grade.score)
         return replace(grade, feedback=str(feedback or grade.feedback))
 
     def _interruption(self, outage: Outage, so_far: Result) -> Outage:

@@ -41,11 +41,11 @@ _loads: dict[HookName, Future[str]] = {}
 
 
 def load_hook(
-    name: str, *, folder: str, arguments: tuple[str, ...], method: str = "__call__", is_patient: bool = True
+    name: str, *, folder: str, arguments: tuple[str, ...], method: str = "__call__", wait_for_import: bool = True
 ) -> Hook:
     """Loads module:function. As in Reef, it may also name a class or an object that has this `method`.
 
-    A caller that may hold a lock is not patient: a file that is slow to load is taken on trust until it is called.
+    A caller that may hold a lock does not wait: a file that is slow to load is taken on trust until it is called.
     """
     module, _, function = name.partition(":")
     path = path_beside(folder, module)
@@ -61,7 +61,7 @@ def load_hook(
     new: Future[str] = Future()
     if (load := _loads.setdefault(wanted, new)) is new:
         Thread(target=_load, args=[wanted, load], daemon=True).start()
-    if source is not None and not is_patient and not wait([load], timeout=GLANCE_SECONDS).done:
+    if source is not None and not wait_for_import and not wait([load], timeout=GLANCE_SECONDS).done:
         return Hook(wanted, wanted.module.version(version_of(source)))
     return Hook(wanted, load.result())
 

@@ -16,10 +16,9 @@ import openai
 from pydantic import BaseModel, Field, ValidationError
 
 from evolution.agents.call_log import current_log
-from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refused, Reply, RequestFailed, text_of
+from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refused, Reply, RequestFailed, Usage, text_of
 from evolution.agents.meters import charge_failed_attempt
-from evolution.agents.provider_errors import ProviderError
-from evolution.agents.transport import RETRIED, TimedOut, TooLong, Transient, read_body, with_retries
+from evolution.agents.transport import RETRIED, ProviderError, TimedOut, TooLong, Transient, read_body, with_retries
 from evolution.core.quirks import ADAPTATIONS, Failure, adaptation_for, adapted, shape_of, was_truncated
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import as_text, shorten, storable, storable_json, without_keys
@@ -73,36 +72,27 @@ class _Choice(BaseModel):
         return (self.message and self.message.refusal) or withheld
 
 
-class _Usage(BaseModel):
+class _Counts(BaseModel):
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
     total_tokens: Tokens | None = None
     prompt_tokens_details: Any = None
 
-    @property
-    def cached(self) -> int | None:
-        """The part of the prompt that came from the provider's cache. An unreadable count leaves the others usable."""
-        match self.prompt_tokens_details:
-            case {"cached_tokens": int(count)} if 0 <= count <= (self.prompt_tokens or 0):
-                return count
-        return None
 
-    @property
-    def total(self) -> int | None:
-        if self.total_tokens is None and self.prompt_tokens is not None and self.completion_tokens is not None:
-            return self.prompt_tokens + self.completion_tokens
-        return self.total_tokens
-
-    @classmethod
-    def of(cls, document: object) -> "_Usage":
-        """Reads the usage apart from the rest, since a reply that cannot be read is billed all the same."""
-        try:
-            return cls.model_validate(document.get("usage") if isinstance(document, dict) else None)
-        except ValidationError:
-            return cls()
-
-    def as_reply(self) -> Reply:
-        return Reply("", tokens=self.total, input_tokens=self.prompt_tokens, cached_tokens=self.cached)
+def _usage_in(document: object) -> Usage:
+    """Reads the usage apart from the rest, since a reply that cannot be read is billed all the same."""
+    try:
+        counts = _Counts.model_validate(document.get("usage") if isinstance(document, dict) else None)
+    except ValidationError:
+        return Usage()
+    tokens, read, written = counts.total_tokens, counts.prompt_tokens, counts.completion_tokens
+    if tokens is None and read is not None and written is not None:
+        tokens = read + written
+    # An unreadable count of cached tokens leaves the others usable.
+    match counts.prompt_tokens_details:
+        case {"cached_tokens": int(cached)} if 0 <= cached <= (read or 0):
+            return Usage(tokens=tokens, input_tokens=read, cached_tokens=cached)
+    return Usage(tokens=tokens, input_tokens=read)
 
 
 class _Completion(BaseModel):
@@ -148,7 +138,7 @@ class OpenAIModel:
         )
 
     def _attempt(self, request: dict[str, Any]) -> Reply:
-        billed: list[Reply] = []
+        billed: list[Usage] = []
         try:
             reply = self._send(request, self.adaptations.get(shape_of(request), ()), billed)
         except Exception:
@@ -158,7 +148,7 @@ class OpenAIModel:
             current_log().warn(f"The model {request['model']} {ADAPTATIONS[name].effect}.")
         return reply
 
-    def _send(self, request: dict[str, Any], adaptations: tuple[str, ...], billed: list[Reply]) -> Reply:
+    def _send(self, request: dict[str, Any], adaptations: tuple[str, ...], billed: list[Usage]) -> Reply:
         """Sends the request, adapted as far as the provider asks, and adds the usage that it reports to `billed`."""
         sent, started = adapted(request, adaptations), time.monotonic()
         try:
@@ -189,7 +179,7 @@ class OpenAIModel:
         else:
             said = body.decode(errors="replace")
             document = _parsed(said)
-            billed.append(_Usage.of(document).as_reply())
+            billed.append(_usage_in(document))
             if not (inner := _error_inside(document)):
                 reply = self._reply(document, said, billed[-1])
                 if was_truncated(sent, tokens_read=reply.input_tokens or 0):
@@ -201,7 +191,7 @@ class OpenAIModel:
             return self._send(request, adaptations, billed)
         raise self._classified(failure, headers)
 
-    def _reply(self, document: object, said: str, usage: Reply) -> Reply:
+    def _reply(self, document: object, said: str, usage: Usage) -> Reply:
         try:
             completion = _Completion.model_validate(document)
         except ValidationError:
@@ -212,8 +202,8 @@ class OpenAIModel:
         if not (choice.message or choice.refusal or choice.finish_reason == "length"):
             raise Transient(f"answered with no message ({self._quoted(said)})")
         message = (choice.message or _Message()).to_send_back()
-        return replace(
-            usage,
+        return Reply(
+            **vars(usage),
             text=text_of(message.get("content")),
             message=message,
             cut_off=choice.finish_reason == "length",

@@ -1,4 +1,4 @@
-"""Retries an HTTP request while its failure is transient, and reads the reply within time and size limits."""
+"""Retries an HTTP request while its failure is transient, and reads its reply or error within limits."""
 
 import random
 import re
@@ -6,23 +6,25 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from itertools import count
 from threading import Event
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import httpx2
 
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import Interrupted, MaybeOutage, Outage
-from evolution.core.quirks import Failure
-from evolution.core.text import counted
+from evolution.core.quirks import Failure, failure_in
+from evolution.core.text import as_text, counted, shorten
 
 Answer = TypeVar("Answer")
 
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 120
+LONGEST_MESSAGE = 4000
 
 _may_retry = ContextVar("may_retry", default=True)
 
@@ -109,3 +111,40 @@ def read_body(response: httpx2.Response, *, deadline: float, limit: int) -> byte
         if time.monotonic() > deadline:
             raise httpx2.ReadTimeout("The reply did not end in time.")
     return bytes(body)
+
+
+@dataclass(frozen=True)
+class ProviderError:
+    """An error from a model's provider. Providers agree on neither the shape nor the words."""
+
+    status: int
+    message: str
+    codes: tuple[object, ...] = ()
+
+    @classmethod
+    def read(cls, body: object, *, headers: Mapping[str, str], status: int | None = None) -> Self:
+        """Reads an error object. One that came inside a 200 has no `status`, and carries its own as `code`."""
+        # Gemini wraps its error in a list.
+        body = body[0] if isinstance(body, list) and body else body
+        body = body.get("error") or body if isinstance(body, dict) else body
+        body = body if isinstance(body, dict) else {"message": body}
+        metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
+        # OpenRouter's own message can be just "Provider returned error".
+        said = [body.get("message", body), metadata.get("raw")]
+        codes = [body.get("code"), body.get("type"), metadata.get("error_type"), metadata.get("limit_source")]
+        codes += [name for name in ("flagged_input", "retry-after") if name in metadata or name in headers]
+        own_status = int(code) if re.fullmatch(r"[45]\d\d", code := str(body.get("code"))) else None
+        return cls(
+            status=status or own_status or (400 if "invalid_request_error" in codes else 502),
+            message=": ".join(as_text(part) for part in said if part),
+            codes=tuple(filter(None, codes)),
+        )
+
+    @property
+    def words(self) -> str:
+        """All that it says, as the table of quirks reads it."""
+        return "".join(f"[{code}] " for code in self.codes) + shorten(self.message, LONGEST_MESSAGE)
+
+    @property
+    def failure(self) -> Failure | None:
+        return failure_in(self.status, self.words)

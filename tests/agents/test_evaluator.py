@@ -96,7 +96,9 @@ def test_an_outage_of_the_model_or_the_judge_is_not_a_result():
 )
 def test_the_judge_applies_the_rubric_and_its_tokens_count(said):
     judge = Scripted(Reply(said, tokens=30))
-    result = evaluate(settings_for(evaluate={"name": "judge", "rubric": "Be {kind}."}), Reply("Oui", 9), judge=judge)
+    result = evaluate(
+        settings_for(evaluate={"name": "judge", "rubric": "Be {kind}."}), Reply("Oui", tokens=9), judge=judge
+    )
     assert (result.score, result.feedback, result.tokens) == (0.5, "Terse.", 39)
     system, user = (message["content"] for message in judge.asked[0][0])
     assert "Be {kind}." in system

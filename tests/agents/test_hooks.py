@@ -93,7 +93,7 @@ def test_a_caller_that_holds_a_lock_does_not_wait_for_a_slow_import(tmp_path, mo
     (tmp_path / "slow.py").write_text(
         f"import os, time\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.01)\nrun = lambda: 1"
     )
-    early = load_hook("slow:run", folder=str(tmp_path), arguments=(), is_patient=False)
+    early = load_hook("slow:run", folder=str(tmp_path), arguments=(), wait_for_import=False)
     gate.touch()
     assert (early, early.function()) == (load_hook("slow:run", folder=str(tmp_path), arguments=()), 1)
 

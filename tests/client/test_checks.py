@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from gepa_web_client import checks
-from gepa_web_client.check_reports import Markdown
+from gepa_web_client.checks import Markdown
 from gepa_web_client.cli import main
 from gepa_web_client.errors import Unavailable
 from gepa_web_client.server import Server
@@ -24,13 +24,12 @@ def check(server, monkeypatch, tmp_path):
     Path("rules").write_text("New.")
 
     def check(answers, *options):
-        def answer(*_):
+        def answer(*_, **__):
             if isinstance(found := answers.pop(0) if len(answers) > 1 else answers[0], Exception):
                 raise found
             return found
 
-        monkeypatch.setattr(Server, "start_check", answer)
-        monkeypatch.setattr(Server, "get_check", answer)
+        monkeypatch.setattr(Server, "call", answer)
         return main(["check", "tickets", "rules", *options])
 
     return check
@@ -63,13 +62,13 @@ def test_waiting_ends_with_no_worker_or_at_the_timeout(check, monkeypatch, capsy
 def test_an_old_folder_that_changes_nothing_is_not_passed_as_the_live_one(server, check, capsys, monkeypatch):
     main(["pull", "tickets", "out"])
     server.deploy("v2", components={"rules": "Merged and approved since."})
-    monkeypatch.setattr(Server, "start_check", lambda *_: PASS | {"live": "v2", "run": None})
+    server.interfere = lambda route, body: route == "checks" and (200, PASS | {"live": "v2", "run": None})
     assert main(["check", "tickets", "out"]) == 2
     assert "differs from the live variant in rules" in capsys.readouterr().out
     assert main(["propose", "tickets", "out"]) == 0
     assert "differs from the live variant in rules" in capsys.readouterr().err
 
-    monkeypatch.setattr(Server, "start_check", lambda *_: PASS | {"live": "v2"})
+    server.interfere = lambda route, body: route == "checks" and (200, PASS | {"live": "v2"})
     assert main(["check", "tickets", "out", "--set", "temperature=1"]) == 0
 
 

@@ -1,10 +1,9 @@
 """The ways to run a variant on a problem. Each returns an episode."""
 
-from evolution.agents.runners.chat import ChatRunner
+from evolution.agents.runners.chat import ChatRunner, JudgeRunner
 from evolution.agents.runners.command import CommandRunner
 from evolution.agents.runners.episodes import Runner
 from evolution.agents.runners.http import HttpRunner
-from evolution.agents.runners.judge import JudgeRunner
 from evolution.agents.runners.pi import PiRunner
 from evolution.agents.runners.python import PythonRunner
 from evolution.agents.runners.remote import RemoteRunner

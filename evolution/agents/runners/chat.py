@@ -1,4 +1,4 @@
-"""The chat runner: calls the task model, and answers its tool calls from a problem's recorded results."""
+"""The runners that call the task model themselves."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -7,7 +7,8 @@ from threading import Event, Lock
 from typing import Any
 
 from evolution.agents.call_log import current_log
-from evolution.agents.chat import Model, Reply, RequestFailed, total
+from evolution.agents.chat import Model, Reply, RequestFailed, total, usage_of
+from evolution.agents.judge import grade_material
 from evolution.agents.runners.episodes import Episode, Runner
 from evolution.core.components import STRUCTURED
 from evolution.core.content import Content
@@ -16,6 +17,7 @@ from evolution.core.problems import Example
 from evolution.core.quirks import shape_of
 from evolution.core.replies import without_reasoning
 from evolution.core.requests import request_for
+from evolution.core.scorers.rubrics import RUBRIC, judge_messages, material_in
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.scenario import Settings
@@ -30,6 +32,8 @@ _why_malformed = lru_cache(maxsize=32)(why_malformed)
 
 
 class ChatRunner(Runner):
+    """Sends the variant's request, and answers its tool calls from the problem's recorded results."""
+
     reports_its_usage = False
 
     def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
@@ -67,12 +71,9 @@ class ChatRunner(Runner):
             transcript=[message | {"content": words_of(message)} for message in messages],
             remark=f"It was still calling tools after {MOST_REPLIES} replies." if can_go_on else "",
             is_cut_off=reply.cut_off,
-            tokens=total(*(each.tokens for each in replies)),
-            input_tokens=total(*(each.input_tokens for each in replies)),
-            cached_tokens=total(*(each.cached_tokens for each in replies)),
-            cost=total(*(each.cost for each in replies)),
             latency_ms=total(*(each.latency_ms for each in replies)),
             tool_calls=made,
+            **usage_of(*replies),
         )
 
     def _client_for(self, content: Content) -> tuple[Model, dict[str, Any]]:
@@ -91,3 +92,20 @@ class ChatRunner(Runner):
         for name, kind in self.settings.kinds_of(content.components).items():
             if kind in STRUCTURED and (cause := _why_malformed(content.components[name], kind)):
                 raise RequestFailed(f"{name} is not a valid {kind} component. {cause}")
+
+
+class JudgeRunner(Runner):
+    """Asks a judge for its verdict, with the variant as its rubric."""
+
+    reports_its_usage = False
+
+    def __init__(self, settings: Settings, connect: Callable[[Endpoint], Model], stop: Event) -> None:
+        super().__init__(settings, connect, stop)
+        self.model = connect(settings.evolution.require_models().task)
+
+    def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
+        rubric, material = content.components.get(RUBRIC, ""), material_in(example.input)
+        grade = grade_material(self.model, material, rubric=rubric)
+        verdict = as_text({"feedback": grade.feedback, "score": grade.score})
+        transcript = [message | {"content": words_of(message)} for message in judge_messages(rubric, material)]
+        return Episode(verdict, transcript, tokens=grade.tokens, cost=grade.cost)

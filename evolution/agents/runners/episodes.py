@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from evolution.agents.call_log import current_log
-from evolution.agents.chat import Message, Model, RequestFailed
+from evolution.agents.chat import Message, Model, RequestFailed, Usage
 from evolution.agents.meters import charge_failed_attempt
 from evolution.agents.transport import with_retries
 from evolution.core.content import Content
@@ -30,23 +30,17 @@ OVERRUN = "The agent did not finish within"
 
 
 @dataclass(frozen=True)
-class Episode:
+class Episode(Usage):
     output: str = ""
     transcript: list[Message] = field(default_factory=list)
     failure: str = ""
     """How the agent itself crashed or timed out. Unlike an outage, this scores zero."""
     remark: str = ""
-    tokens: int | None = None
-    cost: float | None = None
     latency_ms: float | None = None
     folder: Path | None = None
     is_cut_off: bool = False
     tool_calls: list[list[dict[str, Any]]] = field(default_factory=list)
     """The calls of each reply that made any, each as {name, arguments}."""
-    input_tokens: int | None = None
-    """The part of `tokens` that the model read."""
-    cached_tokens: int | None = None
-    """The part of `input_tokens` that came from the provider's cache."""
     error: str = ""
     """Why a remote process could not run or score it."""
     grade: Any = None
@@ -104,7 +98,7 @@ def episode_from(answer: object) -> Episode:
         given = _Answer.model_validate(answer)
     except ValidationError as error:
         with suppress(ValidationError):
-            charge_failed_attempt(_Usage.model_validate(answer))
+            charge_failed_attempt(Usage(**dict(_Usage.model_validate(answer))))
         raise RequestFailed(
             f"The agent's answer should be a text, or an object with an output. {first_error(error)}"
         ) from None

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 from evolution.agents.chat import MaybeOutage, Message, Outage, Overflow, Refused, text_of
 from evolution.agents.meters import charge_failed_attempt
-from evolution.agents.provider_errors import ProviderError
 from evolution.agents.runners.command import CommandRunner, write_files
 from evolution.agents.runners.episodes import Episode
 from evolution.agents.runners.processes import Exit, run_program
+from evolution.agents.transport import ProviderError
 from evolution.core.components import ComponentKind
 from evolution.core.content import Content
 from evolution.core.problems import Example
@@ -143,12 +143,8 @@ def _calls_in(reply: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _entries(message: dict[str, Any]) -> Iterator[Message]:
-    content = message.get("content")
-    if text := text_of(content):
-        yield {
-            "role": f"result of {message['toolName']}" if "toolName" in message else message["role"],
-            "content": text,
-        }
-    for part in content if isinstance(content, list) else []:
-        if part.get("type") == "toolCall":
-            yield {"role": f"call to {part['name']}", "content": as_text(part.get("arguments"))}
+    if text := text_of(message.get("content")):
+        role = f"result of {message['toolName']}" if "toolName" in message else message["role"]
+        yield {"role": role, "content": text}
+    for call in _calls_in(message):
+        yield {"role": f"call to {call['name']}", "content": as_text(call["arguments"])}

@@ -36,7 +36,7 @@ class PythonRunner(Runner):
 
     @classmethod
     def version(cls, settings: Settings) -> str:
-        return _load(settings, is_patient=False).version
+        return _load(settings, wait_for_import=False).version
 
     def run(self, content: Content, example: Example, scratch: Callable[[], Path]) -> Episode:
         return self.retried(lambda: self._attempt(content, example))
@@ -55,9 +55,9 @@ class PythonRunner(Runner):
             return Episode(transcript=[crash], failure=f"The agent raised {shorten(repr(error), 500)}.")
 
 
-def _load(settings: Settings, *, is_patient: bool = True) -> Hook:
+def _load(settings: Settings, *, wait_for_import: bool = True) -> Hook:
     name = settings.evolution.runner.function or ""
-    return load_hook(name, folder=settings.folder, arguments=("variant", "task"), is_patient=is_patient)
+    return load_hook(name, folder=settings.folder, arguments=("variant", "task"), wait_for_import=wait_for_import)
 
 
 def _raise_if_an_outage(error: BaseException) -> None:

@@ -44,7 +44,7 @@ class Report(BaseModel, extra="forbid", allow_inf_nan=False, use_attribute_docst
         """Reads the episode, and charges its usage to the current log."""
         is_silent = self.answer is None and bool(self.failure or self.error)
         try:
-            with meter.watching():
+            with meter:
                 episode = episode_from("" if is_silent else self.answer)
         except RequestFailed as error:
             return Episode(error=self.error or str(error))
