@@ -169,7 +169,7 @@ class Runner:
             f"The remote {first.culprit} keeps raising {type(self.outage).__name__}, and those calls are not scored."
         )
         self._note(f"{cause} The first: {self.outage!r}")
-        return {job.call["id"]: {"outage": f"{cause} Mend it, and resume."} for job in doubted}
+        return {job.call["id"]: {"outage": f"{cause} Mend it."} for job in doubted}
 
     def _give_up_on_overruns(self) -> None:
         """A thread cannot be stopped, so one that overruns is left to itself."""

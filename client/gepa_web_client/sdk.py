@@ -93,13 +93,16 @@ class Scenario:
         terms: dict[str, Any] = {"version": version, "concurrency": concurrency, "note": bar.note}
         runner = Runner(self._server, agent, score, **terms) if agent is not None else None
         try:
-            run = self._search(asked, bar)
-            # Its result would not be this code's. The server replaces it if no process serves it any more.
-            while runner and run.document["remote_code"] not in (runner.code, None):
-                bar.note(f"Run {run.id} has other code, so this search waits until that one ends or is left.")
-                follow(run, bar, runner, timeout=timeout)
-                run = self._search(asked, bar)
-            run = follow(run, bar, runner, timeout=timeout)
+            earlier, has_waited = self._unfinished("reflect"), False
+            # Its result would not be this code's. The server replaces it once no process serves it.
+            while (
+                runner and earlier and earlier.is_active and earlier.document["remote_code"] not in (runner.code, None)
+            ):
+                bar.note(f"Run {earlier.id} has other code, so this search waits until that one ends or is left.")
+                follow(earlier, bar, runner, timeout=timeout)
+                earlier, has_waited = self._unfinished("reflect"), True
+            run = earlier and _resumed(earlier, asked, bar, is_replacement=has_waited)
+            run = follow(run or self._start("reflect", asked), bar, runner, timeout=timeout)
         finally:
             if runner:
                 runner.close()
@@ -130,25 +133,6 @@ class Scenario:
             runner.close()
         return runner.reported
 
-    def _search(self, asked: dict[str, Any], bar: Progress) -> Run:
-        if (earlier := self._unfinished("reflect")) is None:
-            return self._start("reflect", asked)
-        goal = earlier.document["fixes"], earlier.document["within"] is not None
-        if goal != (asked.get("fix"), bool(asked.get("cheaper"))):
-            raise Conflict(f"Run {earlier.id} is unfinished, and seeks something else. Cancel it first: {earlier.url}")
-        run = earlier
-        # Another process may resume it first.
-        with suppress(Conflict):
-            run = earlier if earlier.is_active else earlier.resume()
-        if run.id == earlier.id:
-            bar.note(f"Resuming run {run.id} as it was begun, with {run.metric_calls:,} of {run.budget:,} calls spent.")
-            return run if run.is_active else run.refreshed()
-        bar.note(f"The problems, the scorer or the agent have changed since run {earlier.id}, so a new search begins.")
-        # Its replacement has the old options, and only the calls that were left.
-        with suppress(Conflict):
-            run.cancel()
-        return self._start("reflect", asked)
-
     def _start(self, kind: str, asked: dict[str, Any]) -> Run:
         body = {name: value for name, value in asked.items() if value is not None}
         try:
@@ -161,6 +145,27 @@ class Scenario:
     def _unfinished(self, kind: str) -> Run | None:
         latest = self._server.call("GET", f"runs?kind={kind}&limit=1")["runs"]
         return self.run(latest[0]["id"]) if latest and latest[0]["status"] in (*ACTIVE, "paused") else None
+
+
+def _resumed(earlier: Run, asked: dict[str, Any], bar: Progress, *, is_replacement: bool) -> Run | None:
+    """Resumes an unfinished search if it is the one that is asked for, and otherwise cancels it to make way."""
+    has_budget = asked["budget"] in (None, earlier.budget)
+    goal = earlier.document["fixes"], earlier.document["within"] is not None
+    may_be_anothers = earlier.is_active and not (has_budget or is_replacement)
+    if may_be_anothers or goal != (asked.get("fix"), bool(asked.get("cheaper"))):
+        raise Conflict(f"Run {earlier.id} is unfinished, with another goal or budget. Cancel it first: {earlier.url}")
+    run = earlier
+    # Another process may get there first.
+    with suppress(Conflict):
+        run = earlier.resume() if has_budget and not earlier.is_active else earlier
+    if has_budget and run.id == earlier.id:
+        bar.note(f"Resuming run {run.id} as it was begun, with {run.metric_calls:,} of {run.budget:,} calls spent.")
+        return run if run.is_active else run.refreshed()
+    bar.note(f"The budget, the problems or the code have changed since run {earlier.id}, so a new search begins.")
+    # The server's own replacement has the old options, and only the calls that were left.
+    with suppress(Conflict):
+        run.cancel()
+    return None
 
 
 def _rows(problems: Any) -> list[Any]:

@@ -1,0 +1,70 @@
+"""Which search `optimize` follows, when the scenario has one that is unfinished."""
+
+import pytest
+from gepa_web_client import Scenario
+from gepa_web_client.errors import Conflict
+
+MINE, OTHER = {"agent": "v2", "scorer": ""}, {"agent": "v1", "scorer": ""}
+BLANK = {
+    **{"status": "running", "summary": "", "metric_calls": 0, "max_metric_calls": 200, "proposal": None},
+    **{"start_score": None, "best_score": None, "fixes": None, "within": None, "remote_code": MINE},
+    "best": {"id": "baseline-v0", "components": {}, "parameters": {}},
+}
+
+
+class Runs:
+    """A server on which a run succeeds once it is served, and one with other code is replaced."""
+
+    url, scenario = "http://server", "quiz"
+
+    def __init__(self, **first):
+        self.runs = [BLANK | {"id": 0} | first]
+
+    def call(self, method, route, body=None, **_):
+        last = self.runs[-1]
+        match route.split("/"):
+            case ["runner"]:
+                return {"timeout": 1, "retries": 0, "concurrency": 1}
+            case ["runner", "calls"]:
+                if body["wanted"] and last["status"] == "running":
+                    last["status"] = "succeeded" if last["remote_code"] == MINE else "cancelled"
+                    self.runs += [BLANK | {"id": len(self.runs)}] * (last["status"] == "cancelled")
+                return {"calls": [], "runs": []}
+            case ["runs"]:
+                self.runs.append(BLANK | {"id": len(self.runs), "max_metric_calls": body["budget"]})
+                return self.runs[-1]
+            case ["", "runs", id, *action]:
+                self.runs[int(id)] |= (
+                    {"status": {"resume": "running", "cancel": "cancelled"}[action[0]]} if action else {}
+                )
+                return self.runs[int(id)]
+        return {"runs": [last]}
+
+
+def optimize(server, **options):
+    return Scenario(server).optimize(lambda variant, task: "", version="v2", progress=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "budget", "followed"),
+    [
+        ({"status": "paused"}, 200, 0),
+        ({"status": "paused"}, 50, 1),
+        ({}, 200, 0),
+        ({"remote_code": OTHER}, 200, 1),
+        ({"remote_code": OTHER}, 50, 2),
+    ],
+)
+def test_the_result_has_the_code_and_the_budget_that_were_asked_for(earlier, budget, followed):
+    run = optimize(Runs(**earlier), budget=budget)
+    assert (run.id, run.budget, run.document["remote_code"]) == (followed, budget, MINE)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "asked"), [({"status": "paused"}, {"fix": 3}), ({"within": 0.02}, {}), ({}, {"budget": 50})]
+)
+def test_a_search_for_something_else_is_neither_taken_for_this_one_nor_cancelled(earlier, asked):
+    server = Runs(**earlier)
+    with pytest.raises(Conflict):
+        optimize(server, **asked)
+    assert server.runs == Runs(**earlier).runs
