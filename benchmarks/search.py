@@ -33,9 +33,7 @@ SIDES: dict[str, dict[str, Any]] = {
     "classic, 500": OURS | {"strategy": "classic"},
     "auto, 500": OURS | {"strategy": "auto"},
 }
-CHEAPER, MARGIN, HARM = "auto --cheaper, 500", 0.02, 0.02
-LARGE, SMALL = "task", "task-small"
-PRICES = {LARGE: {"input": 2.5, "output": 10}, SMALL: {"input": 0.1, "output": 0.4}}
+HARM = 0.02
 
 
 @cache
@@ -60,14 +58,14 @@ class Simulation:
     def __init__(self, job: Job) -> None:
         module = load(job.stand_in)
         kind = module.KINDS[job.kind]
-        # One stand-in lists its worlds, and the other the files that it makes them from.
+        # A stand-in lists its worlds, or the files that it makes them from.
         self.world = replace(module.World(module.DATA / kind) if isinstance(kind, str) else kind, seed=job.seed)
         self.asked: Counter[str] = Counter()
         self.spent: Counter[str] = Counter()
 
-    def answer(self, messages: list[dict[str, str]], model: str = LARGE) -> str:
+    def answer(self, messages: list[dict[str, str]]) -> str:
         prompt, *turns, question = (message["content"] for message in messages)
-        reply = self.world.answer(prompt, question, list(zip(turns[::2], turns[1::2], strict=True)), model)
+        reply = self.world.answer(prompt, question, list(zip(turns[::2], turns[1::2], strict=True)), "task")
         return self.counted("calls", "\n".join([prompt, *turns, question]), reply)
 
     def reflect(self, request: str) -> str:
@@ -104,17 +102,17 @@ def upstream(simulation: Simulation, options: dict[str, Any]) -> dict[str, float
     return {"accuracy": simulation.world.accuracy(result.best_candidate["rules"])}
 
 
-def searched(simulation: Simulation, options: dict[str, Any], *, within: float | None = None, **keys: Any) -> Any:
+def searched(simulation: Simulation, options: dict[str, Any]) -> Any:
     import in_process
 
     from evolution.agents.chat import Reply
 
-    def connect(endpoint: Any, **_: Any) -> Any:
+    def connect(*_: Any, **__: Any) -> Any:
         def ask(messages: list[dict[str, str]], **_: Any) -> Reply:
             if len(messages) == 1:
                 return Reply(simulation.reflect(messages[0]["content"]))
             text, read = (
-                simulation.answer(messages, endpoint.model),
+                simulation.answer(messages),
                 sum(len(each["content"]) for each in messages) // 4,
             )
             return Reply(text, tokens=read + len(text) // 4, input_tokens=read)
@@ -122,14 +120,10 @@ def searched(simulation: Simulation, options: dict[str, Any], *, within: float |
         return mock.Mock(ask=ask)
 
     world, splits = simulation.world, simulation.world.splits()
-    large, small = ({"url": "http://replaced.invalid", "model": name, "price": PRICES[name]} for name in PRICES)
-    models = {"task": large, "alternatives": {} if within is None else {SMALL: small}}
     search = options | {"seed": world.seed}
-    scenario = in_process.scenario_with(
-        world.seed_prompt, train=splits["train"], tasks=splits["val"], gepa=search, models=models, **keys
-    )
+    scenario = in_process.scenario_with(world.seed_prompt, train=splits["train"], tasks=splits["val"], gepa=search)
     with mock.patch("evolution.agents.connections.connect", connect):
-        return in_process.search(scenario, within=within)
+        return in_process.search(scenario)
 
 
 def ours(simulation: Simulation, options: dict[str, Any]) -> dict[str, float]:
@@ -137,30 +131,9 @@ def ours(simulation: Simulation, options: dict[str, Any]) -> dict[str, float]:
     return {"accuracy": simulation.world.accuracy(searched(simulation, options).best.components["rules"])}
 
 
-def cheaper(simulation: Simulation) -> dict[str, float]:
-    """Seeks a cheaper variant, with a small model and examples on offer. The proposal's claim rests on a test split."""
-    world = simulation.world
-    run = searched(simulation, SIDES["auto, 500"], within=MARGIN, examples="", test=world.splits()["test"])
-
-    from evolution.core.structured import worked_examples
-    from evolution.queries.review.evidence import evidence_for
-    from evolution.queries.review.trades import trade_of
-
-    examples = [(each["input"], each["output"]) for each in worked_examples(run.best.components["examples"])]
-    accuracy = world.accuracy(run.best.components["rules"], examples, run.best.parameters.get("model", LARGE))
-    trade = trade_of(run.proposal, evidence_for(run.proposal)) if run.proposal else None
-    if not (trade and trade.saving):
-        return {"accuracy": accuracy}
-    claimed = bool(trade.claim and trade.claim.is_shown)
-    return {"accuracy": accuracy, "claimed": claimed, "saving": -trade.saving.change.value, "examples": len(examples)}
-
-
 def measure(job: Job) -> tuple[str, dict[str, float]]:
     simulation = Simulation(job)
-    if job.side == CHEAPER:
-        result = cheaper(simulation)
-    else:
-        result = (ours if "strategy" in SIDES[job.side] else upstream)(simulation, SIDES[job.side])
+    result = (ours if "strategy" in SIDES[job.side] else upstream)(simulation, SIDES[job.side])
     return job.name, {"start": simulation.world.accuracy(simulation.world.seed_prompt), **result, **simulation.spent}
 
 
@@ -197,19 +170,6 @@ def print_table(groups: dict[str, dict[str, list[dict[str, float]]]]) -> None:
         print(f"| {side} |", " | ".join(cells), "|")
 
 
-def print_savings(runs: list[dict[str, float]]) -> None:
-    proposed = [run for run in runs if "saving" in run]
-    print("\n| runs | number | mean saving | true change | the margin truly held |")
-    for name, group in {
-        "proposed": proposed,
-        "claimed the margin": [run for run in proposed if run["claimed"]],
-    }.items():
-        if group:
-            held, saving = sum(change_in(run) >= -MARGIN for run in group), fmean(run["saving"] for run in group)
-            change = fmean(map(change_in, group))
-            print(f"| {name} | {len(group)} of {len(runs)} | {saving:.0%} | {change:+.3f} | {held} of {len(group)} |")
-
-
 def change_in(run: dict[str, float]) -> float:
     return round(run["accuracy"] - run["start"], 9)
 
@@ -224,14 +184,12 @@ def main() -> None:
     parser.add_argument("--processes", type=int)
     arguments = parser.parse_args()
     worlds = range(arguments.first_world, arguments.first_world + arguments.worlds)
-    sides = [side for side in (*SIDES, CHEAPER) if side.startswith(tuple(arguments.only))]
+    sides = [side for side in SIDES if side.startswith(tuple(arguments.only))]
     for path in map(Path.resolve, arguments.stand_ins):
         kinds = list(load(path).KINDS)
         groups = {side: {kind: [Job(path, side, kind, seed) for seed in worlds] for kind in kinds} for side in sides}
-        saving = groups.pop(CHEAPER, {}).get(kinds[0], []) if SMALL in load(path).World.models else []
-        groups.pop(CHEAPER, None)
         jobs = [job for each in groups.values() for group in each.values() for job in group]
-        results = run_all([*jobs, *saving], arguments.results, arguments.processes)
+        results = run_all(jobs, arguments.results, arguments.processes)
         if groups:
             print_table(
                 {
@@ -239,8 +197,6 @@ def main() -> None:
                     for side, each in groups.items()
                 }
             )
-        if saving:
-            print_savings([results[job.name] for job in saving])
 
 
 if __name__ == "__main__":

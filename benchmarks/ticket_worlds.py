@@ -39,7 +39,6 @@ class World:
     wrong_labels: float = 0
     seed: int = 0
 
-    models = ("task",)
     seed_prompt = (DEMO / "rules.txt").read_text()
 
     @cached_property
