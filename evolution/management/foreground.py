@@ -85,7 +85,8 @@ def _progress_bar(run: Run) -> Iterator[Callable[[], bool]]:
     # The command has shown the warnings that the run began with.
     warned, last_delay = len(run.warnings), ""
     with Progress(*columns, console=console, redirect_stdout=False) as progress:
-        bar = progress.add_task("", total=run.max_metric_calls or run.readings.count())
+        # A diagnosis has a call for each session, and one to group them.
+        bar = progress.add_task("", total=run.max_metric_calls or run.readings.count() + 1)
 
         def show() -> bool:
             nonlocal shown, shown_at, warned, last_delay
@@ -102,7 +103,7 @@ def _progress_bar(run: Run) -> Iterator[Callable[[], bool]]:
             for line in news:
                 console.print(printable(line), soft_wrap=True)
             best = "" if run.best_score is None else f", best {run.best_score:.3f}"
-            done = run.metric_calls or run.readings.exclude(verdict="").count()
+            done = run.reflection_calls if run.kind == Run.Kind.DIAGNOSE else run.metric_calls
             progress.update(bar, completed=done, description=f"{run.get_phase_display()}{best}")
             return True
 

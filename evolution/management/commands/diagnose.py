@@ -67,7 +67,8 @@ def _report(run: Run) -> Iterator[str]:
     failures, name = Failures(run.scenario), run.scenario.name
     if rate := failures.rate:
         simulated = " (simulated)" if run.settings.is_simulated else ""
-        yield f"Of {counted(rate.n, 'session')} read at random, {_share(rate)} had a material mistake{simulated}."
+        sessions = counted(rate.n, "session") + (" since the last fix," if failures.since else "")
+        yield f"Of {sessions} read at random, {_share(rate)} had a material mistake{simulated}."
         yield failures.basis
     for each in failures.modes:
         if each.mode.status != FailureMode.Status.DISMISSED:

@@ -11,7 +11,7 @@ from evolution.core.inputs import INSTRUCTING, under_names
 from evolution.core.traffic.findings import Said
 from evolution.models import FailureMode, Occurrence, Rating, Run, Scenario, Session, Trace, Variant
 from evolution.queries.search.reflection import readable_words
-from evolution.queries.search.replay import is_held_out
+from evolution.queries.search.replay import held_out_among
 from evolution.queries.traffic.chat import new_lines
 
 EXAMPLES_OF_A_NAMELESS_MODE = 3
@@ -84,6 +84,7 @@ def _remark_on(mode: FailureMode) -> str:
     return "\n".join([*(["It was dismissed."] if mode.status == FailureMode.Status.DISMISSED else []), *examples])
 
 
-def _showable(scenario: Scenario, occurrences: QuerySet[Occurrence]) -> Iterator[Occurrence]:
-    found = occurrences.select_related("reading__session")
-    return (each for each in found if each.description and not is_held_out(scenario, each.reading.session))
+def _showable(scenario: Scenario, occurrences: QuerySet[Occurrence]) -> list[Occurrence]:
+    found = occurrences.select_related("reading")
+    barred = held_out_among(scenario, {each.reading.session_id for each in found})
+    return [each for each in found if each.description and each.reading.session_id not in barred]

@@ -12,14 +12,15 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.problems import Split
 from evolution.core.search.fixes import AS_GOOD, AVOIDS, MISTAKEN_REPLY, PASS_AT
-from evolution.core.statistics import Estimate, difference, paired_change
+from evolution.core.statistics import Estimate, difference, paired_change, wilson
 from evolution.core.text import counted
-from evolution.models import FailureMode, Occurrence, Problem, Proposal, Reading, Rollout
-from evolution.queries.failures.modes import rate_of
+from evolution.models import FailureMode, Occurrence, Problem, Proposal, Reading, Rollout, TestExposure
 from evolution.queries.review.evidence import Attempts, Comparison
 
 # A return is looked for in this many of the latest sessions, so that a long good record cannot hide it.
 LATEST_SESSIONS = 200
+# Until this many of a fix's sessions have been read, it is too soon to go by them.
+SESSIONS_TO_TELL = 50
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class FixResult:
             told.append(f"It happened in {rate.value:.0%} of traffic ({sessions}).")
         if not self.replayed:
             return [*told, "No session with the mistake has been replayed apart from the search, so this is untested."]
-        unread = " that the search never read" if self.is_sealed else ", which a search may have read"
+        unread = " that the search never read" if self.is_sealed else ", which a search or an author may have read"
         harm = f"It is worse in another way on {self.harmed:,} of {counted(self.checked, 'session')} replayed."
         if not (self.before or self.after):
             return [
@@ -83,6 +84,7 @@ def result_of_fix(proposal: Proposal, evidence: list[Comparison]) -> FixResult |
     before = [float(_fails(pair.before, AVOIDS)) for pair in mistakes]
     after = [float(_fails(pair.after, AVOIDS)) for pair in mistakes]
     others = ((pair, name) for pair in pairs for name in (AS_GOOD, AVOIDS) if name == AS_GOOD or pair not in mistakes)
+    exposures = TestExposure.objects.filter(problem__in=extras, user__username__in=proposal.authors)
     return FixResult(
         failure_mode=mode.pk,
         rate=_rate(mode, _readings(mode).filter(run__created_at__lte=proposal.created_at)),
@@ -92,7 +94,7 @@ def result_of_fix(proposal: Proposal, evidence: list[Comparison]) -> FixResult |
         could_be_chance=not mistakes or paired_change(before, after).could_be_chance,
         checked=len(pairs),
         harmed=len({pair.problem for pair, name in others if _fails(pair.after, name) > _fails(pair.before, name)}),
-        is_sealed=not test.seen,
+        is_sealed=not (test.seen or exposures.exists()),
     )
 
 
@@ -125,6 +127,14 @@ class ShippedFix:
     @cached_property
     def after(self) -> Estimate | None:
         return _rate(self.mode, self.readings_after)
+
+    @property
+    def is_in_force(self) -> bool:
+        return self.rollout.rolled_back_by_id is None
+
+    @property
+    def sessions_read(self) -> int:
+        return self.after.n if self.after else 0
 
     def is_rarer(self, *, since: datetime | None = None) -> bool:
         served = self.readings_after.filter(session__started_at__gte=since) if since else self.readings_after
@@ -159,8 +169,8 @@ def shipped_fixes(rollouts: QuerySet[Rollout]) -> Iterator[ShippedFix]:
             yield ShippedFix(mode, rollout)
 
 
-def latest_fix(mode: FailureMode) -> ShippedFix | None:
-    return next((each for each in shipped_fixes(mode.scenario.rollouts.all()) if each.mode == mode), None)
+def rate_of(count: int, among: int) -> Estimate | None:
+    return Estimate(count / among, *wilson(count / among, among), among) if among else None
 
 
 def _readings(mode: FailureMode) -> QuerySet[Reading]:

@@ -1,41 +1,55 @@
 """Failure modes with their rates, and how far people's ratings bear them out."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
+from evolution.core.ratings.inference import corrected_mean
 from evolution.core.statistics import Estimate, wilson
 from evolution.core.text import counted
-from evolution.models import FailureMode, Occurrence, Problem, Rating, Reading, Run, Scenario, Session, Trace
+from evolution.models import FailureMode, Occurrence, Problem, Reading, Run, Scenario, Session, Trace
+from evolution.queries.failures.fixes import SESSIONS_TO_TELL, ShippedFix, rate_of, shipped_fixes
+from evolution.queries.ratings.settled import OutputId, RatedOutput, random_sample, rated_outputs
 from evolution.queries.search.seal import sessions_of
+from evolution.queries.traffic.judged import FEWEST_RATINGS
 
 LAST = [FailureMode.Status.CLOSED, FailureMode.Status.DISMISSED]
-
-
-def rate_of(count: int, among: int) -> Estimate | None:
-    return Estimate(count / among, *wilson(count / among, among), among) if among else None
+FEWEST_RATINGS_OF_A_MODE = 5
 
 
 @dataclass(frozen=True)
 class RankedMode:
     mode: FailureMode
-    rate: Estimate | None
-    """The share of the sessions read at random that have it. None if none was."""
+    found: Estimate | None
+    """The share of the sessions read at random in which the model found it. None if none was read."""
     sessions: int
     """All that have it, the picked ones included."""
-    rated: int
-    """Those of them that people have rated."""
-    failed_by_people: int
+    verdicts: list[bool]
+    """Whether people failed the reply, for each of those that they rated in a random draw."""
+    fix: ShippedFix | None
+
+    @property
+    def rate(self) -> Estimate | None:
+        """Its rate since its fix, or else the share of the model's rate that people bear out.
+
+        A rating names no mode, so it can take a session out of one and never put one in.
+        """
+        if self.fix and self.fix.is_in_force and self.fix.after:
+            return self.fix.after
+        if (found := self.found) is None or len(self.verdicts) < FEWEST_RATINGS_OF_A_MODE:
+            return found
+        low, high = wilson(agreed := fmean(self.verdicts), len(self.verdicts))
+        return Estimate(found.value * agreed, (found.low or 0) * low, (found.high or 0) * high, found.n)
 
     @property
     def basis(self) -> str:
-        if not self.rated:
+        if (rated := len(self.verdicts)) < FEWEST_RATINGS_OF_A_MODE or (self.fix and self.rate is self.fix.after):
             return "Judged by a model."
-        rated = f"{self.rated:,} of the {counted(self.sessions, 'session')} that a model found"
-        return f"People have rated the mistake in {rated}, and failed {self.failed_by_people:,}."
+        return f"People failed {sum(self.verdicts):,} of {rated:,} such replies, and the rate counts only that share."
 
 
 class Failures:
@@ -45,19 +59,20 @@ class Failures:
         self.scenario = scenario
         self.readings = Reading.objects.current().filter(run__scenario=scenario)
         self.occurrences = Occurrence.objects.filter(reading__run__scenario=scenario, reading__is_current=True)
+        self._standing = self.occurrences.exclude(mode__status=FailureMode.Status.DISMISSED)
 
     @cached_property
     def modes(self) -> list[RankedMode]:
         """Ranks the modes by their rates, with the closed and the dismissed last."""
-        ratings = _by_people().filter(trace=OuterRef("trace"))
-        is_rated, is_failed = Q(Exists(ratings)), Q(Exists(ratings.filter(passed=False)))
-        having = {"drawn": Q(reading__is_random=True), "all": Q(), "rated": is_rated, "failed": is_failed}
-        counts = {name: Count("reading", distinct=True, filter=each) for name, each in having.items()}
-        rows = {mode: rest for mode, *rest in self.occurrences.order_by().values_list("mode").annotate(**counts)}
+        drawn, fixes = self.readings.filter(is_random=True).count(), {each.mode: each for each in self.fixes}
+        rows = list(self.occurrences.values_list("mode", "reading", "reading__is_random", "trace", named=True))
         ranked = []
         for mode in self.scenario.failure_modes.unmerged():
-            drawn, *others = rows.get(mode.pk, [0] * len(counts))
-            ranked.append(RankedMode(mode, rate_of(drawn, self.counts["drawn"]), *others))
+            own = [row for row in rows if row.mode == mode.pk]
+            found = rate_of(len({row.reading for row in own if row.reading__is_random}), drawn)
+            traces = {row.trace for row in own if row.reading__is_random} & self._failed_in_draws.keys()
+            verdicts = [self._failed_in_draws[trace] for trace in traces]
+            ranked.append(RankedMode(mode, found, len({row.reading for row in own}), verdicts, fixes.get(mode)))
         ranked.sort(key=lambda each: (each.rate.value if each.rate else 0, each.sessions), reverse=True)
         return sorted(ranked, key=lambda each: each.mode.status in LAST)
 
@@ -65,39 +80,64 @@ class Failures:
         return next(each for each in self.modes if each.mode.pk == (mode.merged_into_id or mode.pk))
 
     @cached_property
+    def fixes(self) -> list[ShippedFix]:
+        return list(shipped_fixes(self.scenario.rollouts.all()))
+
+    @cached_property
+    def since(self) -> ShippedFix | None:
+        """The latest fix, once enough of its sessions are read. The overall rate is then of those alone."""
+        return next((fix for fix in self.fixes if fix.is_in_force and fix.sessions_read >= SESSIONS_TO_TELL), None)
+
+    @property
+    def _sample(self) -> QuerySet[Reading]:
+        return self.since.readings_after if self.since else self.readings.filter(is_random=True)
+
+    @cached_property
     def counts(self) -> dict[str, int]:
-        """Counts the sessions read, and each outcome among those drawn at random."""
-        drawn = Q(is_random=True)
+        """Counts the sessions behind the overall rate, and each outcome among them."""
         having = {
-            "read": Q(),
-            "drawn": drawn,
-            "failing": drawn & Q(Exists(self._standing.filter(reading=OuterRef("pk")))),
-            "breaches": drawn & Q(verdict=Reading.Verdict.BREACH),
-            "customers": drawn & Q(verdict=Reading.Verdict.MISTAKE, fault=Reading.Fault.CUSTOMER),
+            "drawn": Q(),
+            "failing": Q(Exists(self._standing.filter(reading=OuterRef("pk")))),
+            "breaches": Q(verdict=Reading.Verdict.BREACH),
+            "customers": Q(verdict=Reading.Verdict.MISTAKE, fault=Reading.Fault.CUSTOMER),
+            "of_several_traces": Q(session__iterations__gt=1),
         }
-        return self.readings.aggregate(**{name: Count("pk", filter=each) for name, each in having.items()})
+        return self._sample.aggregate(**{name: Count("pk", filter=each) for name, each in having.items()})
 
-    @property
-    def _standing(self) -> QuerySet[Occurrence]:
-        return self.occurrences.exclude(mode__status=FailureMode.Status.DISMISSED)
-
-    @property
+    @cached_property
     def rate(self) -> Estimate | None:
         """The share of sessions with a material mistake that nobody has dismissed."""
-        return rate_of(self.counts["failing"], self.counts["drawn"])
+        if not ((found := rate_of(self.counts["failing"], self.counts["drawn"])) and self._corrections):
+            return found
+        scores, ratings = zip(*self._corrections, strict=True)
+        return replace(
+            corrected_mean(scorer_mean=found.value, total=found.n, scores=scores, ratings=ratings), n=found.n
+        )
 
     @cached_property
     def basis(self) -> str:
-        """Says who judged, and how often people's ratings of replies in the random sample agree with the model."""
-        ratings = _by_people().filter(trace__session__in=self.readings.filter(is_random=True).values("session"))
-        faulted = Exists(self._standing.filter(trace=OuterRef("trace")))
-        verdicts = list(ratings.values_list("passed", faulted))
-        if not verdicts:
+        """Says who judged, and how often people's ratings of replies in the sample agree with the model."""
+        if not (verdicts := self._corrections or self._beside_the_model(_failed(rated_outputs(self.scenario)))):
             return "A model judged these sessions, and no person has rated any."
-        agreed = sum(passed != is_faulted for passed, is_faulted in verdicts)
-        return (
-            f"People gave {counted(len(verdicts), 'rating')} in these sessions, and {agreed:,} agreed with the model."
-        )
+        agreed = sum(found == failed for found, failed in verdicts)
+        judges = "Corrected by people, who" if self._corrections else "A model judged these sessions. People"
+        return f"{judges} rated {counted(len(verdicts), 'reply', 'replies')}, and agreed with the model on {agreed:,}."
+
+    @cached_property
+    def _corrections(self) -> list[tuple[bool, bool]]:
+        """The verdicts that correct the overall rate. A rating of one trace cannot speak for a session of several."""
+        verdicts = [] if self.counts["of_several_traces"] else self._beside_the_model(self._failed_in_draws)
+        return verdicts if len(verdicts) >= FEWEST_RATINGS else []
+
+    @cached_property
+    def _failed_in_draws(self) -> dict[int, bool]:
+        return _failed(random_sample(self.scenario))
+
+    def _beside_the_model(self, failed: Mapping[int, bool]) -> list[tuple[bool, bool]]:
+        """Says of each rated trace in the sample whether the model found a mistake, and whether people failed it."""
+        traces = Trace.objects.filter(pk__in=failed, session__in=self._sample.values("session"))
+        rows = traces.values_list("pk", Exists(self._standing.filter(trace=OuterRef("pk"))))
+        return [(found, failed[trace]) for trace, found in rows]
 
     @cached_property
     def unread(self) -> int:
@@ -113,8 +153,10 @@ class Failures:
         return found.select_related("reading__session").order_by("-reading__session__started_at", "-id")
 
 
-def _by_people() -> QuerySet[Rating]:
-    return Rating.objects.filter(is_simulated=False)
+def _failed(outputs: Mapping[OutputId, RatedOutput]) -> dict[int, bool]:
+    """Gives people's settled verdicts on traces."""
+    settled = ((trace, each.passed) for (trace, _), each in outputs.items() if not each.is_simulated)
+    return {trace: not passed for trace, passed in settled if trace and passed is not None}
 
 
 def reasons_for(sessions: Collection[Session]) -> dict[int, str]:

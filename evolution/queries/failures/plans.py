@@ -14,7 +14,7 @@ from evolution.core.text import counted
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import Rating, Reading, Scenario, Session, Trace
 from evolution.queries.estimates import Estimates
-from evolution.queries.search.replay import is_held_out
+from evolution.queries.search.replay import held_out_among
 
 DEFAULT_SESSIONS, MOST_SESSIONS = 200, 5_000
 
@@ -66,11 +66,14 @@ def plan_diagnosis(
     readable = readable.filter(started_at__gte=since) if since else readable
 
     def allowed(found: QuerySet[Session]) -> Iterator[Session]:
-        for session in found.iterator(chunk_size=sessions):
-            if is_held_out(scenario, session):
-                held_out.add(session.pk)
-            else:
-                yield session
+        rest = found.iterator(chunk_size=sessions)
+        while some := list(islice(rest, sessions)):
+            barred = held_out_among(scenario, [each.pk for each in some])
+            for session in some:
+                if session.pk in barred:
+                    held_out.add(session.pk)
+                else:
+                    yield session
 
     later = Trace.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("trace"))
     read = Reading.objects.current().filter(~Exists(later), session=OuterRef("pk"), model=model)

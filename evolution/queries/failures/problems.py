@@ -14,7 +14,7 @@ from evolution.core.search import fixes
 from evolution.core.text import counted
 from evolution.core.variables import TOOL_RESULTS, variables_given
 from evolution.models import FailureMode, Reading, Run, Scenario, Trace, Variant
-from evolution.queries.failures.fixes import latest_fix
+from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.search.replay import instructions_of
 from evolution.queries.search.seal import seen_keys, seen_sessions, sessions_of
 from evolution.queries.traffic.chat import conversation_of
@@ -64,9 +64,10 @@ def logged_cases(run: Run, variant: Variant) -> dict[int, Case]:
     if run.fixes is None or variant != run.start:
         return {}
     problems = run.scenario.problems.filter(pk__in=run.problems(Split.TRAIN))
-    if (shipped := latest_fix(run.fixes)) and not shipped.rollout.rolled_back_by_id:
-        # What was logged before that fix may be mended already, which only a replay can tell.
-        problems = problems.filter(source__session__in=shipped.readings_after.values("session"))
+    for shipped in shipped_fixes(run.scenario.rollouts.all()):
+        if shipped.mode == run.fixes and shipped.is_in_force:
+            # What was logged before that fix may be mended already, which only a replay can tell.
+            problems = problems.filter(source__session__in=shipped.readings_after.values("session"))
     cases = {}
     for problem in problems:
         if reply := problem.extra.get(fixes.MISTAKEN_REPLY):

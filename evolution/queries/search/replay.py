@@ -1,7 +1,7 @@
 """Production traces that a search can learn from."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from django.db.models import Q, QuerySet
 
@@ -17,7 +17,7 @@ from evolution.core.traffic.context import tool_results
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.core.variables import TOOL_RESULTS, variables_given
 from evolution.formats.scenarios.conventions import split_off_answer
-from evolution.models import Problem, Run, Scenario, Session, Trace, Variant
+from evolution.models import Problem, Run, Scenario, Trace, Variant
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.seal import sessions_of
 from evolution.queries.traffic.chat import with_history
@@ -41,12 +41,15 @@ def without_held_out(scenario: Scenario, traces: QuerySet[Trace]) -> Iterator[Tr
         yield from (trace for key, trace in batch if key not in found)
 
 
-def is_held_out(scenario: Scenario, session: Session) -> bool:
-    """Says whether any part of a session would show reflection such a problem."""
-    if not _barred(scenario).exists():
-        return False
-    traces = session.traces.order_by("id")
-    return sum(1 for _ in without_held_out(scenario, traces)) < traces.count()
+def held_out_among(scenario: Scenario, sessions: Collection[int]) -> set[int]:
+    """Finds those of these sessions of which any part would show reflection such a problem."""
+    if not (barred := _barred(scenario)).exists():
+        return set()
+    traces = Trace.objects.filter(session__in=sessions).iterator()
+    keys = [(example_of(trace, scenario.settings).key, trace.session_id) for trace in traces]
+    found = set(barred.filter(input_key__in={key for key, _ in keys}).values_list("input_key", flat=True))
+    made_from = sessions_of(barred.filter(source__session__in=sessions))
+    return {*made_from, *(session for key, session in keys if key in found)}
 
 
 def _barred(scenario: Scenario) -> QuerySet[Problem]:

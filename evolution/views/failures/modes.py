@@ -12,7 +12,6 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.models import FailureMode, Proposal, Run
-from evolution.queries.failures.fixes import latest_fix, shipped_fixes
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.plans import DEFAULT_SESSIONS, MOST_SESSIONS, plan_diagnosis
 from evolution.queries.people.access import readable, require, scenario_for
@@ -32,7 +31,6 @@ def failure_list(request: PageRequest, name: str) -> HttpResponse:
         "failures/list.html",
         scenario,
         failures=failures,
-        fixes={each.mode: each for each in shipped_fixes(scenario.rollouts.all())},
         standing=[each for each in failures.modes if each.mode.status != FailureMode.Status.DISMISSED],
         dismissed=[each for each in failures.modes if each.mode.status == FailureMode.Status.DISMISSED],
         latest=scenario.runs.filter(kind=Run.Kind.DIAGNOSE).first(),
@@ -73,7 +71,7 @@ def mode_detail(request: PageRequest, pk: int) -> HttpResponse:
         mode.scenario,
         mode=mode,
         ranked=failures.ranked(mode),
-        fix=latest_fix(mode),
+        fix=failures.ranked(mode).fix,
         attempt=mode.runs.filter(kind=Run.Kind.REFLECT).first(),
         proposal=mode.scenario.proposals.filter(evidence_run__fixes=mode, status=Proposal.Status.OPEN).first(),
         others=[each.mode for each in failures.modes if each.mode != mode],

@@ -22,7 +22,7 @@ from evolution.queries.failures.briefs import grouping_brief, session_brief
 from evolution.queries.failures.plans import DEFAULT_SESSIONS, plan_diagnosis
 from evolution.queries.people.access import require
 from evolution.queries.rollouts.deployments import live_variant
-from evolution.queries.search.replay import is_held_out
+from evolution.queries.search.replay import held_out_among
 from evolution.workflows.audit import record_event
 from evolution.workflows.engine.passes import Waiting
 from evolution.workflows.failures.modes import follow_fixes, store_groups
@@ -90,7 +90,8 @@ def advance_diagnosis(run: Run) -> None:
             Call.objects.bulk_create(Call(run=run, variant=run.start, reading_id=pk) for pk in waiting)
             raise Waiting
         if readings.exists() and not readings.readable().exists():
-            cause = f"It could read none of its {counted(readings.count(), 'session')}, so it says nothing of failures."
+            tried = counted(run.reflection_calls, "session")
+            cause = f"It tried {tried} and could read none, so it stopped, and says nothing of failures."
             return end_run(SYSTEM, run, Run.Status.FAILED, cause=cause)
         run.phase, run.job = Run.Phase.GROUPING, _to_group(run)
     if run.job:
@@ -120,7 +121,7 @@ def prepare_call(run: Run, call: Call, reflector: Reflector) -> Callable[[], Ses
         return partial(_group, reflector, grouping_brief(run, run.job), run.job, settings)
     reading = Reading.objects.select_related("session").get(pk=call.reading_id)
     reading.model = run.settings.evolution.require_models().for_reflection.model
-    if is_held_out(run.scenario, reading.session):
+    if held_out_among(run.scenario, [reading.session_id]):
         return partial(_unread, reading, "A held-out problem has since been made from it.")
     # A random reading is blind to ratings, so that they can check it.
     brief = session_brief(reading.session, live=run.start, with_ratings=not reading.is_random)

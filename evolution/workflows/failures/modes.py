@@ -71,7 +71,7 @@ def _component_of(run: Run, group: Group) -> str:
 def follow_fixes(scenario: Scenario) -> None:
     """Closes each mode that its fix made clearly rarer, and reopens each that has returned. Needs the lock."""
     for fix in shipped_fixes(scenario.rollouts.all()):
-        mode, is_undone, link = fix.mode, bool(fix.rollout.rolled_back_by_id), fix.mode.get_absolute_url()
+        mode, is_undone, link = fix.mode, not fix.is_in_force, fix.mode.get_absolute_url()
         if mode.status == FailureMode.Status.CLOSED:
             if is_undone or fix.has_returned(since=mode.watched_since or fix.rollout.started_at):
                 reason = "Its fix was rolled back." if is_undone else "It is clearly more common again."

@@ -28,5 +28,6 @@ def store_problem(scenario: Scenario, example: Example, *, origin: Problem.Origi
 def record_test_exposure(actor: Actor, shown: Iterable[Problem]) -> None:
     """Records that a user saw test problems. Call it wherever a problem's text is shown to a person."""
     if isinstance(actor, User):
-        exposures = [TestExposure(user=actor, problem=problem) for problem in shown if problem.in_test]
+        # Only a fix's run knows which of its problems are its test.
+        exposures = [TestExposure(user=actor, problem=each) for each in shown if each.in_test or each.fixes_id]
         TestExposure.objects.bulk_create(exposures, ignore_conflicts=True)

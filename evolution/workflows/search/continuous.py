@@ -18,7 +18,7 @@ from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import SYSTEM, FailureMode, LedgerEntry, Proposal, Run, Scenario
-from evolution.queries.failures.fixes import shipped_fixes
+from evolution.queries.failures.fixes import SESSIONS_TO_TELL
 from evolution.queries.failures.modes import DiagnosisProgress, Failures
 from evolution.queries.ledger import is_out_of_money, this_month
 from evolution.workflows.audit import record_event
@@ -29,8 +29,6 @@ from evolution.workflows.search.plans import plan_search
 from evolution.workflows.search.runs import queue_search, unfinished_search
 from evolution.workflows.transactions import locked
 
-# A mode whose fix has shipped is not tried again until this many of the fix's sessions have been read.
-SESSIONS_TO_TELL = 50
 MODES_NAMED = 5
 
 
@@ -105,15 +103,11 @@ def _start_fix(scenario: Scenario, diagnosis: Run) -> Run | str:
 
 def _worth_fixing(scenario: Scenario) -> list[FailureMode]:
     """Lists the largest first. The last round's goes last, so that one which resists cannot hold up the others."""
-    unproven = [
-        each.mode
-        for each in shipped_fixes(scenario.rollouts.all())
-        if not each.rollout.rolled_back_by_id and (each.after is None or each.after.n < SESSIONS_TO_TELL)
-    ]
+    ranked = Failures(scenario).modes
+    unproven = [it.mode for it in ranked if it.fix and it.fix.is_in_force and it.fix.sessions_read < SESSIONS_TO_TELL]
     fixable = set(scenario.failure_modes.unresolved().filter(fixable=FailureMode.Fixable.PROMPT)).difference(unproven)
     last = scenario.runs.filter(is_continuous=True).exclude(fixes=None).values_list("fixes", flat=True).first()
-    modes = (each.mode for each in Failures(scenario).modes if each.mode in fixable)
-    return sorted(modes, key=lambda mode: mode.pk == last)
+    return sorted((each.mode for each in ranked if each.mode in fixable), key=lambda mode: mode.pk == last)
 
 
 def _how_it_ended(fix: Run) -> str:
@@ -131,13 +125,12 @@ def _found(scenario: Scenario, diagnosis: Run) -> Iterator[str]:
         yield progress.summary + (
             f" It could not read {counted(progress.unread, 'more', 'more')}." * bool(progress.unread)
         )
-    shipped, unresolved = list(shipped_fixes(scenario.rollouts.all())), set(scenario.failure_modes.unresolved())
-    for fix in shipped[:MODES_NAMED]:
+    failures, unresolved = Failures(scenario), set(scenario.failure_modes.unresolved())
+    for fix in failures.fixes[:MODES_NAMED]:
         yield f"- {str(fix.mode).capitalize()} is {fix.mode.status}. {fix}"
-    others = unresolved.difference(each.mode for each in shipped)
-    rates = [(each.mode, each.rate) for each in Failures(scenario).modes if each.mode in others and each.rate]
-    for mode, rate in rates[:MODES_NAMED]:
-        yield f"- {str(mode).capitalize()}: {rate.value:.0%} of {counted(rate.n, 'session')}, as a model judged."
+    for each in [each for each in failures.modes if each.mode in unresolved and not each.fix][:MODES_NAMED]:
+        if rate := each.rate:
+            yield f"- {str(each.mode).capitalize()}: {rate.value:.0%} of {counted(rate.n, 'session')}. {each.basis}"
 
 
 def _spent(scenario: Scenario, runs: list[Run]) -> str:

@@ -16,6 +16,7 @@ from evolution.queries.traffic.chat import conversation_of
 from evolution.workflows.failures.diagnoses import start_diagnosis
 from evolution.workflows.failures.modes import confirm_mode, dismiss_mode, merge_mode, rename_mode
 from evolution.workflows.ratings.imports import record_ratings
+from evolution.workflows.ratings.ratings import rate
 from evolution.workflows.scenarios.curation import problems_from_traces
 from evolution.workflows.search.runs import cancel_run, resume_run
 from evolution.workflows.traffic.erasure import erase_session
@@ -187,11 +188,12 @@ def test_unreadable_replies_never_read_as_no_failures(shop, auditor, command, re
     report(shop, *conversations("more-", late=30))
     auditor.read = lambda request: reply
 
-    with pytest.raises(CommandError, match="none of its 40 sessions"):
+    with pytest.raises(CommandError) as failure:
         command("diagnose", "quiz")
 
     assert (Failures(shop).rate, Failures(shop).unread) == (None, 40)
     assert len(auditor.readings) < 40
+    assert f"tried {len(auditor.readings) // 2} sessions" in str(failure.value)
 
 
 def test_a_mistake_with_an_invented_quotation_is_unread_until_a_later_diagnosis(shop, auditor, command):
@@ -241,7 +243,7 @@ def test_an_outage_pauses_it_and_a_cancelled_one_counts_for_nothing(shop, audito
 
     assert (run.status, run.readings.exclude(verdict="").count()) == ("paused", 0)
     cancel_run(actor=SYSTEM, run=run)
-    assert Failures(shop).counts["read"] == 0
+    assert not Failures(shop).readings.exists()
 
 
 def test_findings_that_do_not_fit_one_request_are_grouped_in_several(shop, auditor):
@@ -345,16 +347,33 @@ def test_what_the_model_writes_is_redacted_and_goes_with_the_traces_texts(apply,
     assert rates(scenario) == {"Refunds [email]": 1}
 
 
-def test_peoples_ratings_are_set_beside_the_models_verdicts(shop, reviewer):
+def test_ratings_that_were_not_drawn_at_random_correct_no_rate(shop, reviewer):
+    report(shop, *conversations("more-", late=20))
     diagnose(shop)
-    assert Failures(shop).modes[0].rated == 0
-    verdicts = {"late-0": False, "late-1": True, "fine-0": True}
-    record_ratings(actor=reviewer, scenario=shop, reports=[{"session": k, "passed": v} for k, v in verdicts.items()])
+    unrated = Failures(shop)
+    before = unrated.rate, unrated.modes[0].rate, unrated.basis
+    passed = [{"session": each.key, "passed": True} for each in shop.sessions.all()]
+    record_ratings(actor=reviewer, scenario=shop, reports=passed)
 
     failures = Failures(shop)
 
-    assert (failures.modes[0].rated, failures.modes[0].failed_by_people) == (2, 1)
-    assert "3 ratings in these sessions, and 2 agreed" in failures.basis
+    assert (failures.rate, failures.modes[0].rate) == before[:2]
+    assert failures.basis != before[2]
+
+
+def test_random_ratings_take_false_findings_from_a_mode_and_add_missed_ones_to_the_whole(scenario, auditor, reviewer):
+    report(scenario, *conversations(late=8, fine=32))
+    diagnose(scenario)
+    found = Failures(scenario).modes[0].rate
+    failed = {"late-0", "late-1", *(f"fine-{n}" for n in range(14))}
+    for trace in Trace.objects.all():
+        rate(actor=reviewer, output=trace, passed=trace.session.key not in failed, is_random=True)
+
+    failures = Failures(scenario)
+
+    assert (found.value, failures.modes[0].rate.value) == pytest.approx((8 / 40, 2 / 40))
+    assert failures.modes[0].rate.low < found.low
+    assert (failures.rate.value, failures.rate.n) == pytest.approx((16 / 40, 40))
 
 
 def test_the_api_starts_a_diagnosis_and_reviews_its_modes(shop, reviewer, api):

@@ -17,6 +17,7 @@ from evolution.core.search.fixes import MISTAKE, MISTAKEN_REPLY, SOUND_REPLY, WH
 from evolution.core.settings.evolution import Evolution
 from evolution.models import SYSTEM, Evaluation, Problem, Run, Session, Step
 from evolution.queries.failures.fixes import result_of_fix, shipped_fixes
+from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.problems import problems_for
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.edits import EditReview
@@ -73,7 +74,7 @@ def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mo
     scenario = mode.scenario
     before = scenario.settings, list(scenario.problems.in_use()), scenario.problems.count()
     assertContains(pages(reviewer).get(mode.get_absolute_url()), f"?fix={mode.pk}")
-    assertContains(pages(reviewer).get(f"/scenarios/quiz/runs/new/?fix={mode.pk}"), "15 sessions cut just before")
+    assert pages(reviewer).get(f"/scenarios/quiz/runs/new/?fix={mode.pk}").context["plan"].fixes == mode
     command("optimize", "quiz", "--fix", mode.pk, "--dry-run")
     assert scenario.problems.count() == before[2]
     run = Run.objects.get(pk=json.loads(command("optimize", "quiz", "--fix", mode.pk, "--json"))["id"])
@@ -185,12 +186,31 @@ def test_a_mode_closes_when_it_is_clearly_rarer_and_reopens_when_it_returns(mode
     assert diagnosed(scenario, wrong=1, right=27, **served).status == "closed"
     [shipped] = shipped_fixes(scenario.rollouts.all())
     assert (shipped.before.value, shipped.after.value) == (0.5, 1 / 30)
-    for page in (mode, scenario):
-        assertContains(pages(reviewer).get(page.get_absolute_url()), "Clearly rarer")
-    assertContains(pages(reviewer).get("/scenarios/quiz/failures/"), "3.3%")
+    assert pages(reviewer).get(mode.get_absolute_url()).context["fix"].after == shipped.after
+    assert [each.mode for each in pages(reviewer).get(scenario.get_absolute_url()).context["fixes"]] == [mode]
+    assert Failures(scenario).ranked(mode).rate == shipped.after
     assert diagnosed(scenario, wrong=1, right=9, **served).status == "closed"
     assert diagnosed(scenario, wrong=8, right=2, **served).status == "open"
     assert diagnosed(scenario, wrong=1, right=1, **served).status == "open"
+
+
+def test_the_overall_rate_leaves_out_the_time_before_a_fix_once_enough_of_its_sessions_are_read(mode, reviewer):
+    served = {"variant": approve(finish(fix(mode)).proposal, reviewer).variant.name}
+    diagnosed(mode.scenario, wrong=1, right=9, **served)
+    assert Failures(mode.scenario).rate.value == 16 / 40
+    diagnosed(mode.scenario, wrong=0, right=40, **served)
+    assert Failures(mode.scenario).rate.value == 1 / 50
+
+
+def test_an_edit_by_someone_who_read_a_fixs_test_sessions_is_not_sealed(mode, reviewer, api):
+    run = finish(fix(mode))
+    api(reviewer, f"runs/{run.pk}/results?problem={run.problems(Split.TEST)[0]}")
+    changes = Content({"rules": run.proposal.variant.components["rules"] + "\nBe brief."})
+    assert result_of_fix(run.proposal, Findings(run.proposal).evidence).is_sealed
+    edited = edit_proposal(actor=reviewer, proposal=run.proposal, changes=changes, note="Brief.")
+    finish(edited.evidence_run)
+    edited.refresh_from_db()
+    assert not result_of_fix(edited, Findings(edited).evidence).is_sealed
 
 
 def test_a_rollback_reopens_the_mode_that_it_had_fixed(mode, reviewer):
