@@ -91,7 +91,7 @@ class CostEstimate:
     def __str__(self) -> str:
         if not (self.calls or self.reflections):
             return "It calls no model."
-        work = counted(self.calls, "call") + (" besides reflection" if self.reflections else "")
+        work = counted(self.calls, "call") + (" besides the rewrites" if self.reflections else "")
         if self.cost is None:
             return f"Up to {work}. Their cost is unknown, for want of a price."
         if self.budget_left is None or self.cost <= self.budget_left:

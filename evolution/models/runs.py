@@ -65,11 +65,11 @@ class Run(Configured):
         GROUPING = "grouping", "Grouping the mistakes"
 
     class End(models.TextChoices):
-        BUDGET = "max_metric_calls", "Too few metric calls were left for another child"
-        TOKENS = "max_run_tokens", "Too few tokens were left for another child"
-        COST = "max_cost", "Too little money was left for another child"
+        BUDGET = "max_metric_calls", "Too little of its budget was left for another try"
+        TOKENS = "max_run_tokens", "Too few tokens were left for another try"
+        COST = "max_cost", "Too little money was left for another try"
         IMPORTED = "imported", "Its candidates and scores were read from a file"
-        REFLECTIONS = "max_reflection_calls", "It used all of its reflection calls"
+        REFLECTIONS = "max_reflection_calls", "It asked for as many rewrites as it may"
         PERFECT = "perfect_score", "A variant reached a perfect validation score"
         NO_FAILURES = "no_failures", "The best variant passed every training problem that it was run on"
         IDLE = "idle", "Fifty steps in a row found nothing new to evaluate"
@@ -261,19 +261,19 @@ class Run(Configured):
 
 class Step(models.Model):
     class Stage(models.TextChoices):
-        PARENT = "parent", "Running the parent"
+        PARENT = "parent", "Running the variant"
         SUMMARIES = "summaries", "Summarising long failures"
-        REFLECTION = "reflection", "Reflecting"
-        CHILD = "child", "Running the child"
-        VALIDATION = "validation", "Validating the child"
-        RACE = "race", "Racing the child"
+        REFLECTION = "reflection", "Rewriting"
+        CHILD = "child", "Trying the rewrite"
+        VALIDATION = "validation", "Scoring the rewrite"
+        RACE = "race", "Comparing the rewrite"
 
     class Outcome(models.TextChoices):
         KEPT = "kept", "Kept"
         LOST = "lost", "No better"
         PERFECT = "perfect", "Nothing to fix"
         UNCHANGED = "unchanged", "Nothing new"
-        UNUSABLE = "unusable", "Unusable reflection"
+        UNUSABLE = "unusable", "Unusable rewrite"
         DECLINED = "declined", "Turned down before"
         UNSCORED = "unscored", "Could not be scored"
         STOPPED = "stopped", "Stopped"

@@ -80,6 +80,14 @@ def shown(value: float | None, metric: str) -> str:
 
 
 @register.filter
+def interval(figure: Estimate, metric: str = "") -> str:
+    """Formats the interval of a metric, or else of a score."""
+    if figure.low is None or figure.high is None:
+        return "no interval"
+    return " to ".join(shown(end, metric) if metric else score(end) for end in (figure.low, figure.high))
+
+
+@register.filter
 def money(amount: float | None, currency: str) -> str:
     return spending.money(amount, currency) if isinstance(amount, int | float) else MISSING
 

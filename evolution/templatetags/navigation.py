@@ -19,8 +19,7 @@ TABS = {
     },
     "Runs": {
         "Runs": "runs run new_run step",
-        "Variants": "variants variant evaluation",
-        "Lineage": "lineage",
+        "Variants": "variants variant lineage evaluation",
         "Compare": "compare",
         "Heat map": "heat_map",
     },

@@ -16,11 +16,10 @@ from evolution.core.review.diffs import Span, find_passage
 from evolution.core.review.quotes import new_side, quoted_spans
 from evolution.core.roles import Permission
 from evolution.core.settings.editable import TASK
-from evolution.core.spending import MonthlyBudget
 from evolution.core.text import as_text
-from evolution.models import Deployment, Scenario, Setup, User, Variant
-from evolution.queries.ledger import spending_by_month
+from evolution.models import Deployment, Run, Scenario, Setup, User, Variant
 from evolution.queries.people.access import holds_everywhere
+from evolution.queries.scenarios.scores import is_outdated, scoring_today
 
 register = template.Library()
 
@@ -29,6 +28,14 @@ register = template.Library()
 def setup_label(setup: Setup | None, *variants: Variant) -> str:
     """Describes a setup, with the models that these variants called."""
     return setup.label(*variants) if setup else ""
+
+
+@register.inclusion_tag("parts/outdated_scores.html")
+def outdated_scores(scenario: Scenario, setup: Setup | None, run: Run | None = None) -> dict[str, Any]:
+    """Warns if a setup's scores are not what the scenario would give today."""
+    if not (setup and is_outdated(setup, scoring_today(scenario, like=run))):
+        return {}
+    return {"scenario": scenario, "is_set_aside": setup.generation < scenario.settings.generation}
 
 
 @register.inclusion_tag("parts/request_drift.html")
@@ -107,8 +114,3 @@ def variant_link(context: template.RequestContext, variant: Variant) -> str:
     """Links to a variant. Uses the page's scenario, which saves a query for each link."""
     url = reverse("variant", args=[context["scenario"].name, variant.name])
     return format_html('<a class="id" href="{}">{}</a>', url, variant.name)
-
-
-@register.inclusion_tag("runs/_spending.html")
-def spending(scenario: Scenario, budget: MonthlyBudget | None) -> dict[str, Any]:
-    return {"scenario": scenario, "budget": budget, "months": spending_by_month(scenario)}

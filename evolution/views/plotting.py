@@ -1,9 +1,12 @@
-"""Axes for the charts, which are SVG drawn on the server."""
+"""Axes and scatter plots. Charts are SVG drawn on the server."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from evolution.core.statistics import Estimate
+from evolution.core.tuning import Projection
 
 TICKS = 4
 
@@ -12,15 +15,6 @@ TICKS = 4
 class Tick:
     at: float
     label: str
-
-
-@dataclass(frozen=True)
-class Span:
-    """The positions of a figure and of the ends of its interval."""
-
-    at: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -84,3 +78,64 @@ class Frame:
 
 def polyline(points: Iterable[tuple[float, float]]) -> str:
     return " ".join(f"{x},{y}" for x, y in points)
+
+
+class Span(NamedTuple):
+    """A figure between the ends of its interval."""
+
+    low: float
+    at: float
+    high: float
+
+
+def ends_of(figure: Estimate | Projection | float) -> Span:
+    """Gives a figure that has no interval one of no width."""
+    if isinstance(figure, int | float):
+        return Span(figure, figure, figure)
+    return Span(*(figure.value if end is None else end for end in (figure.low, figure.value, figure.high)))
+
+
+@dataclass(frozen=True)
+class Dot:
+    title: str
+    x: Span
+    y: Span
+    number: int | None = None
+    """Its row in the table beside the plot."""
+    is_on_front: bool = False
+    is_guess: bool = False
+
+
+@dataclass(frozen=True)
+class Scatter:
+    x_title: str
+    frame: Frame
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    dots: list[tuple[Dot, int]]
+    """Each in SVG units, with how far its number is moved aside to clear its neighbours'."""
+    line: str
+    floor: float | None
+
+
+def scatter(
+    dots: Sequence[Dot],
+    frame: Frame,
+    *,
+    x_title: str,
+    show_x: Callable[[float], str],
+    show_y: Callable[[float], str] = "{:g}".format,
+    x_reaches: Iterable[float] = (),
+    line: Iterable[tuple[float, float]] = (),
+    floor: float | None = None,
+) -> Scatter:
+    across = [*x_reaches, *(end for dot in dots for end in dot.x)]
+    x = frame.across(across, whole=all(isinstance(each, int) for each in across))
+    y = frame.up([end for dot in dots for end in dot.y] + ([] if floor is None else [floor]))
+    placed: list[tuple[Dot, int]] = []
+    for dot in dots:
+        here = replace(dot, x=Span(*map(x.at, dot.x)), y=Span(*map(y.at, dot.y)))
+        neighbours = sum(abs(each.x.at - here.x.at) < 14 and abs(each.y.at - here.y.at) < 10 for each, _ in placed)
+        placed.append((here, 8 + 22 * neighbours))
+    path, level = polyline((x.at(a), y.at(b)) for a, b in line), None if floor is None else y.at(floor)
+    return Scatter(x_title, frame, x.ticks(show_x), y.ticks(show_y), placed, path, level)

@@ -5,6 +5,7 @@ from itertools import count
 from evolution.models import SYSTEM
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.traffic.metrics import traffic_of
+from evolution.queries.traffic.trends import Trend, rows_by_variant
 from evolution.schemas.rollouts import guard_document
 from evolution.workflows.rollouts.guard import due_rollouts, guard_rollout
 from evolution.workflows.traffic.scores import record_scores
@@ -44,3 +45,7 @@ def guard(scenario):
     for rollout in due_rollouts():
         guard_rollout(rollout)
     return guard_document(scenario)
+
+
+def trend_of(scenario, period):
+    return Trend.of([row for rows in rows_by_variant(scenario, period).values() for row in rows], period)

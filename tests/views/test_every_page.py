@@ -24,14 +24,22 @@ pytestmark = pytest.mark.slow
 
 WIDTH, LONG = 375, "w" * 60
 STYLES = Path(__file__).parents[2] / "static" / "site.css"
-# Lists what sticks out of the page, and any table of the guard that has to be scrolled to be read.
+# Lists what sticks out of the page, tables that must be scrolled to be read, and buttons whose word is broken.
 OVERFLOWING = """() => {
     document.querySelectorAll("details").forEach(each => each.open = true);
     const width = document.documentElement.clientWidth, name = each => each.outerHTML.slice(0, 90);
     const sticksOut = each => each.getBoundingClientRect().right > width && !each.parentElement.closest(".scroll, svg");
-    const found = [...document.querySelectorAll(".guarded")].filter(each => each.getBoundingClientRect().right > width);
+    const tables = [...document.querySelectorAll("table:not(.heat, .buckets)")];
+    const found = tables.filter(each => each.getBoundingClientRect().right > width);
     if (document.documentElement.scrollWidth > width)
         found.push(document.body, ...[...document.body.querySelectorAll("*")].filter(sticksOut).slice(0, 3));
+    const lines = each => {
+        const range = document.createRange();
+        range.selectNodeContents(each.firstChild);
+        return range.getClientRects().length;
+    };
+    const isOneWord = each => /^\\w{1,12} ?$/.test(each.firstChild?.data ?? "");
+    found.push(...[...document.querySelectorAll("button")].filter(each => isOneWord(each) && lines(each) > 1));
     return found.map(name);
 }"""
 
@@ -80,4 +88,4 @@ def test_no_page_scrolls_sideways_on_a_phone(every_page, browser):
         if found := page.evaluate(OVERFLOWING):
             faults[address] = found
     assert len(every_page) > 40
-    assert faults == {}
+    assert not faults, "\n".join(f"{address}: {found}" for address, found in faults.items())

@@ -17,7 +17,7 @@ from tests.support.quiz import problems
 from tests.support.scenarios import approve, finish, propose, search
 
 MOST_QUERIES = {
-    "/": 30,
+    "/": 32,
     "/failures/": 20,
     "/proposals/": 15,
     "/runs/": 17,

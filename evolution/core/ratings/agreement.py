@@ -30,6 +30,14 @@ class Agreement:
     kappa: float | None = None
     """Agreement beyond chance. It is None where every verdict is the same, since chance then explains it all."""
 
+    @property
+    def against_guessing(self) -> str:
+        """Puts kappa into words, by Landis and Koch's bands."""
+        if self.kappa is None:
+            return "unknown, since every verdict is the same"
+        bands = {"far better": 0.6, "better": 0.4, "a little better": 0.2, "hardly better": 0}
+        return next((words for words, least in bands.items() if self.kappa > least), "no better")
+
 
 @dataclass(frozen=True)
 class ScorerAgreement(Agreement):

@@ -48,6 +48,9 @@ class Change:
         return "no interval" if low is None or high is None else f"{self._signed(low)} to {self._signed(high)}"
 
     def _signed(self, value: float) -> str:
+        if self.metric == Metric.COST and self.before.value:
+            # One call costs so little that only a share of it can be read.
+            return f"{value / self.before.value:+,.0%}".replace("-", "−")
         number = f"{abs(value) * 100:.1f}" if self.metric.is_rate else self.metric.shown(abs(value))
         return f"{'−' if value < 0 else '+'}{number}"
 

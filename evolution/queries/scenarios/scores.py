@@ -1,6 +1,5 @@
 """Variants' mean scores on the current splits."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +12,14 @@ from django.db.models import Max
 from numpy.typing import NDArray
 
 from evolution.core.content import Content
+from evolution.core.errors import Refusal
 from evolution.core.problems import Split
 from evolution.core.statistics import Estimate, mean_score
+from evolution.core.text import digest
 from evolution.models import Purpose, Run, Scenario, Scorecard, Setup, Variant
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.archive import counted_scores, counted_table, scores_of
+from evolution.queries.search.plans import current_setup
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,39 @@ class SplitScore:
 def latest_setup(scenario: Scenario) -> Setup | None:
     """Returns the setup behind the scenario's own figures: of this generation, the latest on its task model.
 
-    Failing that it is the latest on an earlier task model, or an import's. It is never one that was only tried out.
+    Failing that it is the latest on an earlier task model, or an import's. It is never one that was only tried out,
+    nor a fix's. One that scored as the scenario does today comes before any that did not.
     """
-    runs = scenario.runs.exclude(setup=None).order_by().values("setup", "kind", "purpose").annotate(last=Max("pk"))
+    own = scenario.runs.filter(setup__isnull=False, fixes=None)
+    runs = own.order_by().values("setup", "kind", "purpose").annotate(last=Max("pk"))
     used = [(each["setup"], each["purpose"] or each["kind"]) for each in sorted(runs, key=lambda each: -each["last"])]
     setups, generation = Setup.objects.in_bulk({pk for pk, _ in used}), scenario.settings.generation
     measured = [
         (setups[pk], kind) for pk, kind in used if kind != Run.Kind.IMPORT and setups[pk].generation == generation
     ]
+    if len(setups) > 1:
+        today = scoring_today(scenario)
+        measured.sort(key=lambda each: is_outdated(each[0], today))
     choices = chain(
         (setup for setup, _ in measured if is_on_own_model(scenario, setup)),
         (setup for setup, kind in measured if kind != Purpose.MEASUREMENT),
         (setups[pk] for pk, kind in reversed(used) if kind == Run.Kind.IMPORT and not generation),
     )
     return next(choices, None)
+
+
+def scoring_today(scenario: Scenario, *, like: Run | None = None) -> dict[str, Any]:
+    """Returns the parts of today's setup that decide a score. It is empty if the scenario cannot be scored."""
+    try:
+        today = current_setup(scenario, like=like)
+    except Refusal:
+        return {}
+    return {key: today.get(key) for key in ("scorer", "judge", "scorer_version", "generation")}
+
+
+def is_outdated(setup: Setup, today: Mapping[str, Any]) -> bool:
+    """Says whether a setup's scores came from another scorer, rubric or judge than today's."""
+    return not setup.imported_from and any(digest(setup.description.get(key)) != digest(today[key]) for key in today)
 
 
 def is_on_own_model(scenario: Scenario, setup: Setup) -> bool:
@@ -111,19 +132,20 @@ def split_scores(
     return found
 
 
-def best_of(scores: Mapping[int, SplitScore]) -> set[int]:
-    """Returns the keys with the highest mean, among the most fully scored.
+def best_of(scores: Mapping[int, SplitScore], statuses: Mapping[int, str]) -> set[int]:
+    """Returns the keys of the best variants. With fewer than two there is no contest.
 
-    Means on different problems cannot be compared, so a variant with gaps competes only if it would lead with the
-    lowest score in each gap. If that leaves a variant with no rival, none is best.
+    Means on different problems cannot be compared. So each variant is ranked by its total gain on the most fully
+    scored one, and a problem that it was not scored on counts as no change. A tie goes to the more fully scored,
+    and then to one that people have not turned down.
     """
-    fullest = max(scores.values(), key=lambda score: score.scores.size, default=None)
-    if fullest is None:
+    if len(scores) < 2:
         return set()
-    gaps = np.isnan(fullest.row)
-    means = {key: score.value for key, score in scores.items() if np.array_equal(np.isnan(score.row), gaps)}
-    lowest, to_beat = min(0, *(score.scores.min() for score in scores.values())), max(means.values())
-    at_worst = {key: float(np.nan_to_num(score.row[~gaps], nan=lowest).mean()) for key, score in scores.items()}
-    means |= {key: mean for key, mean in at_worst.items() if mean > to_beat and not math.isclose(mean, to_beat)}
-    top = max(means.values())
-    return {key for key, mean in means.items() if math.isclose(mean, top)} if len(means) > 1 else set()
+    fullest = max(scores.values(), key=lambda score: score.scores.size)
+    declined = {key for key, status in statuses.items() if status in ("rejected", "rolled back")}
+    ranks = {
+        key: (round(np.nansum(each.row - fullest.row), 9), each.scores.size, key not in declined)
+        for key, each in scores.items()
+    }
+    top = max(ranks.values())
+    return {key for key, rank in ranks.items() if rank == top}

@@ -59,7 +59,7 @@ class Plan:
             for split, whole in self.sampled_from.items()
         ]
         note = (
-            f"The budget cannot pay for every problem, so scores are on a fixed sample, stratified by expected answer: "
+            f"The budget cannot pay for every problem, so scores are on a fixed sample with the same mix of answers: "
             f"{' and '.join(parts)}. Raise max_metric_calls for a larger one."
         )
         return [note] if parts else []

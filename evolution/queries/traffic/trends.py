@@ -1,7 +1,7 @@
 """Traffic over time, from the hourly sums that ingestion keeps."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -15,7 +15,7 @@ from evolution.core.traffic.hours import ANY, METRICS, Measure, hour_of
 from evolution.core.traffic.metrics import Moments, are_errors_alone, estimate, pass_rate_of
 from evolution.core.traffic.periods import Period
 from evolution.core.traffic.traces import PRODUCTION
-from evolution.models import HourlySums, Scenario
+from evolution.models import HourlySums, Scenario, Variant
 
 NOTHING = Moments()
 
@@ -93,30 +93,40 @@ class Trend:
         return self.whole.figures.get(self.pass_measure)
 
 
-def rows_by_variant(scenario: Scenario, period: Period, **labels: str) -> dict[str, list[Row]]:
-    """Reads the period's sums, within an environment, segment and model."""
+def rows_by_variant(scenario: Scenario, period: Period, measure: str = "", **labels: str) -> dict[str, list[Row]]:
+    """Reads the period's sums, of one measure or all, within an environment, segment and model."""
     rows = _sums_in(period, **labels).filter(scenario=scenario)
+    rows = rows.filter(measure=measure) if measure else rows
     found = defaultdict(list)
     for row in rows.values_list("variant", "hour", "measure", *HourlySums.SUMS):
         found[row[0]].append(row[1:])
     return found
 
 
-def trend_of(scenario: Scenario, period: Period) -> Trend:
-    """Returns the trend of all production traffic."""
-    return Trend.of([row for rows in rows_by_variant(scenario, period).values() for row in rows], period)
+def leading_variant(rows: Mapping[str, list[Row]], *, live: str, stored: Container[str]) -> str:
+    """Names the variant whose figures stand for production. It is the live one, and never one that it replaced.
+
+    If that has no sessions, the agent may report ids of its own, and the one that was seen last leads.
+    """
+    outside = [] if live in rows else [name for name in rows if name not in stored]
+    return max(outside, key=lambda name: max(row[0] for row in rows[name]), default=live)
 
 
-def pass_rate_trends(scenarios: Collection[Scenario], period: Period) -> dict[int, Trend]:
-    """Returns each scenario's sessions and pass rates, in one query. The period's buckets must be equally long."""
+def pass_rate_trends(live: Mapping[int, str], period: Period) -> dict[int, Trend]:
+    """Given each scenario's live variant, returns the pass rate of its leading one. Buckets must be equally long."""
     wanted = [Measure.SESSIONS, Measure.REPORTED, Measure.JUDGED, Measure.ERRORS]
     start, step = period.edges[0], period.step
-    sums = _sums_in(period).filter(scenario__in=scenarios, measure__in=wanted)
-    grouped = sums.annotate(bucket=(F("hour") - start) / step).values_list("scenario", "bucket", "measure")
-    found = defaultdict(list)
-    for scenario, bucket, measure, sessions, *rest in grouped.annotate(*map(Sum, HourlySums.SUMS)):
-        found[scenario].append((start + bucket * step, measure, int(sessions), *rest))
-    return {scenario: Trend.of(rows, period) for scenario, rows in found.items()}
+    sums = _sums_in(period).filter(scenario__in=live, measure__in=wanted)
+    grouped = sums.annotate(bucket=(F("hour") - start) / step).values_list("scenario", "variant", "bucket", "measure")
+    found: dict[int, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for scenario, variant, bucket, measure, sessions, *rest in grouped.annotate(*map(Sum, HourlySums.SUMS)):
+        found[scenario][variant].append((start + bucket * step, measure, int(sessions), *rest))
+    served = Variant.objects.filter(scenario__in=live, name__in=sums.values("variant"))
+    stored, trends = set(served.values_list("scenario", "name")), {}
+    for scenario, rows in found.items():
+        own = [name for name in rows if (scenario, name) in stored]
+        trends[scenario] = Trend.of(rows[leading_variant(rows, live=live[scenario], stored=own)], period)
+    return trends
 
 
 def had_reported_errors(scenario: Scenario, *, before: datetime) -> bool:

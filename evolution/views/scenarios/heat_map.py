@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from numpy.typing import NDArray
 
 from evolution.core.problems import Split
-from evolution.core.search.fronts import fronts, parent_weights
+from evolution.core.search.fronts import fronts
 from evolution.models import Scenario, Setup
 from evolution.queries.rollouts.deployments import live_variant, variant_statuses
 from evolution.queries.scenarios.scores import SplitScore, best_of, latest_setup
@@ -27,7 +27,6 @@ class HeatRow:
     mean: float
     scored: int
     fronts: int
-    is_parent: bool
     is_best: bool
     shades: dict[int, str]
     """A path for each shade."""
@@ -54,7 +53,7 @@ class HeatMap:
 
 
 def heat_map(request: HttpRequest, scenario: Scenario) -> HeatMap | None:
-    """Builds the heat map. Hard problems come first, and so do the best variants and those that a search builds on."""
+    """Builds the heat map. Hard problems come first, and so do the best variants."""
     variants = list(scenario.variants.in_lineage().only("name", "scenario"))
     problems = list(scenario.problems.in_split(Split.VALIDATION).values_list("pk", flat=True))
     setup = latest_setup(scenario)
@@ -68,10 +67,11 @@ def heat_map(request: HttpRequest, scenario: Scenario) -> HeatMap | None:
     means = np.nansum(table, axis=1) / np.maximum(scored, 1)
     # A front that every variant is on says nothing.
     on_front = fronts(table) & (table > np.fmin.reduce(table, axis=0))
-    weights, statuses = parent_weights(table), variant_statuses(scenario)
-    ranked = [row for row in np.lexsort((-means, weights == 0, -scored)).tolist() if scored[row]]
-    best = best_of({row: SplitScore(Split.VALIDATION, table[row]) for row in sorted(ranked)})
-    ranked.sort(key=lambda row: row not in best)
+    statuses = variant_statuses(scenario)
+    ranked = [row for row in np.lexsort((-means, -scored)).tolist() if scored[row]]
+    scores = {variants[row].pk: SplitScore(Split.VALIDATION, table[row]) for row in sorted(ranked)}
+    best = best_of(scores, statuses)
+    ranked.sort(key=lambda row: variants[row].pk not in best)
     ease = np.nansum(table, axis=0) / np.maximum(known.sum(axis=0), 1)
     by_ease = [(column, problems[column]) for column in np.argsort(ease, kind="stable").tolist()]
     columns = Paginator(by_ease, COLUMNS_A_PAGE).get_page(request.GET.get("columns"))
@@ -85,8 +85,7 @@ def heat_map(request: HttpRequest, scenario: Scenario) -> HeatMap | None:
             mean=float(means[row]),
             scored=int(scored[row]),
             fronts=int(on_front[row].sum()),
-            is_parent=bool(weights[row]),
-            is_best=row in best,
+            is_best=variants[row].pk in best,
             shades={shade: path for shade in range(SHADES) if (path := _cells(shades[row, shown] == shade))},
             dots="".join(f"M{place * CELL + 4.5},{ROW_HEIGHT / 2}h0" for place in np.flatnonzero(on_front[row, shown])),
         )

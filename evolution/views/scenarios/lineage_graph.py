@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evolution.core.search.lineage import Place, lay_out
+from evolution.core.settings.parameters import MODEL
 from evolution.models import Scenario, Setup, Step
 from evolution.queries.rollouts.deployments import variant_statuses
 from evolution.queries.scenarios.lineage import parent_ids
@@ -16,6 +17,8 @@ ROW_HEIGHT, LANE_WIDTH = 26, 16
 class Node:
     name: str
     status: str
+    model: str | None
+    """The model that it runs on, if it names one."""
     score: SplitScore | None
     is_best: bool
     other_parents: list[str]
@@ -35,11 +38,12 @@ class LineageGraph:
 
 def lineage_graph(scenario: Scenario, *, with_dead_ends: bool) -> LineageGraph:
     """Lays out the lineage graph. A dead end was never proposed or fully validated, nor was any descendant."""
-    variants = list(scenario.variants.in_lineage().only("name", "scenario"))
+    variants = list(scenario.variants.in_lineage().only("name", "scenario", "parameters"))
     names, statuses = {each.pk: each.name for each in variants}, variant_statuses(scenario)
     setup = latest_setup(scenario)
+    models = {each.pk: setup.model_of(each) for each in variants if setup and MODEL in each.parameters}
     scores = dict(split_scores(scenario, setup, variants))
-    links, best = parent_ids(scenario), best_of(scores)
+    links, best = parent_ids(scenario), best_of(scores, statuses)
     # A parent that is younger than its child reached that content again. Drawn, it would close a cycle.
     first_parents = {pk: next((parent for parent in links[pk] if parent < pk), None) for pk in names}
     shown = set(names) if with_dead_ends else {*statuses, *best, *_ever_validated(scenario, setup, scores)}
@@ -52,7 +56,8 @@ def lineage_graph(scenario: Scenario, *, with_dead_ends: bool) -> LineageGraph:
         first, (x, y) = first_parents[pk], _centre(place)
         edge = "M{},{}V{}L{},{}".format(*_centre(places[first]), y - LANE_WIDTH, x, y) if first else ""
         others = [names[other] for other in links[pk] if other != first]
-        nodes.append(Node(names[pk], statuses.get(pk, ""), scores.get(pk), pk in best, others, x, y, edge))
+        status, model, score = statuses.get(pk, ""), models.get(pk), scores.get(pk)
+        nodes.append(Node(names[pk], status, model, score, pk in best, others, x, y, edge))
     width = max(node.x for node in nodes) + LANE_WIDTH
     return LineageGraph(nodes, width, len(nodes) * ROW_HEIGHT, hidden=len(names) - len(nodes), setup=setup)
 

@@ -24,29 +24,29 @@ from evolution.queries.rollouts.deployments import current_deployment, rollback_
 from evolution.queries.rollouts.guard import is_worker_alive, report_of
 from evolution.queries.rollouts.statuses import statuses_of
 from evolution.queries.scenarios.overview import COMPARED, connection_of, latest_results
-from evolution.queries.traffic.trends import Trend, pass_rate_trends, rows_by_variant, trend_of
+from evolution.queries.traffic.trends import Reading, Trend, leading_variant, pass_rate_trends, rows_by_variant
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
 from evolution.views.plotting import Frame
-from evolution.views.traffic.charts import TITLES, Source, line_chart, measures_in, sparkline, table_of, volume_chart
+from evolution.views.traffic.charts import line_chart, sparkline
 from evolution.views.traffic.periods import PeriodForm
 from evolution.views.traffic.timeline import TimeAxis, events_in
 from evolution.workflows.search.continuous import round_obstacle
 
 FRAME = Frame(width=400, height=146, left=60, top=20, below=20)
 SPARKLINE = Frame(width=132, height=32, left=4, top=4, below=4)
-FIXES_SHOWN = 3
-RESULTS_SHOWN = 5
+FIXES_SHOWN, RESULTS_SHOWN, RUNS_RECALLED = 3, 5, 5
 SNIPPETS = {"Python": "python", "TypeScript": "typescript", "OTLP": "otlp", "curl": "curl"}
 
 
 def scenario_list(request: PageRequest) -> HttpResponse:
     waiting = Count("proposals", filter=Q(proposals__status=Proposal.Status.OPEN))
     page = page_of(request, active_scenarios(request.user).annotate(waiting=waiting).order_by("name"))
-    scenarios, end = list(page), hour_of(timezone.now()) + 1
-    trends = pass_rate_trends(scenarios, Period(tuple(range(end - WEEK, end + 1, DAY)), DAY))
+    statuses, end = statuses_of(list(page)), hour_of(timezone.now()) + 1
+    live = {each.scenario.pk: each.deployment.stable.name for each in statuses}
+    trends = pass_rate_trends(live, Period(tuple(range(end - WEEK, end + 1, DAY)), DAY))
     rows = [
         (status, trend, trend and sparkline(trend, SPARKLINE))
-        for status in statuses_of(scenarios)
+        for status in statuses
         for trend in [trends.get(status.scenario.pk)]
     ]
     return render(request, "scenarios/list.html", {"page": page, "rows": rows, "has_worker": is_worker_alive()})
@@ -67,7 +67,7 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
             return HttpResponseClientRefresh()
         return render(request, "scenarios/_guard.html", verdict | {"scenario": scenario})
     results = latest_results(scenario, deployment, RESULTS_SHOWN)
-    runs = list(scenario.runs.exclude(purpose=Purpose.TRIAL).select_related("best")[:5])
+    runs = list(scenario.runs.exclude(purpose=Purpose.TRIAL)[:RUNS_RECALLED])
     return scenario_page(
         request,
         "scenarios/detail.html",
@@ -77,7 +77,6 @@ def scenario_detail(request: PageRequest, name: str) -> HttpResponse:
         targets=rollback_targets(scenario),
         proposals=scenario.proposals.filter(status=Proposal.Status.OPEN).select_related("variant", "replaces")[:10],
         to_review=awaiting_review(scenario, request.user),
-        runs=runs,
         # A failure stops mattering once another run has been started.
         stuck_runs=[each for each in runs if each.status == "paused" or (each is runs[0] and each.status == "failed")],
         next_round=round_obstacle(scenario) if scenario.settings.evolution.gepa.continuous else "",
@@ -97,27 +96,26 @@ def _snippets(request: PageRequest, scenario: Scenario) -> list[tuple[str, str]]
 
 
 def _performance(request: PageRequest, scenario: Scenario, deployment: Deployment) -> dict[str, Any]:
-    serving = {deployment.variant.name, deployment.stable.name}
+    """Gives the figures of what is live now, over charts of all that was served."""
     periods = PeriodForm(scenario, request.GET.dict())
-    period = periods.chosen
+    period, live = periods.chosen, deployment.stable.name
     rows, time = rows_by_variant(scenario, period), TimeAxis(period, FRAME, events_in(scenario, period), periods.now)
-    trend = Trend.of([row for own in rows.values() for row in own], period)
-    now, before = trend.whole.figures, trend_of(scenario, period.earlier).whole.figures if periods.earlier_name else {}
-    measures = measures_in([trend])
-    # Where there are both, the judge's pass rate is a second line beside the reported one.
-    rates = dict.fromkeys([trend.pass_measure, *(each for each in measures if each == Measure.JUDGED)])
+    stored = () if live in rows else scenario.variants.values_list("name", flat=True)
+    leader = leading_variant(rows, live=live, stored=stored)
+    earlier = rows_by_variant(scenario, period.earlier) if periods.earlier_name else {}
+    own, before = Trend.of(rows.get(leader, []), period), Reading.of(earlier.get(leader, [])).figures
+    trend = Trend.of([row for each in rows.values() for row in each], period)
     cards = []
-    for group in (list(rates), [Measure.LATENCY], [Measure.COST]):
-        chart = line_chart(time, [Source(TITLES[each], trend, each, style) for style, each in enumerate(group)])
-        figure, earlier = now.get(chart.measure), before.get(chart.measure)
-        cards.append((chart, figure, Change(chart.measure.metric, earlier, figure) if earlier and figure else None))
+    for measure in ((own if own.pass_rate else trend).pass_measure, Measure.LATENCY, Measure.COST):
+        figure = own.whole.figures.get(measure)
+        change = Change(measure.metric, before[measure], figure) if figure and measure in before else None
+        cards.append((line_chart(time, measure, {"All variants": trend}), figure, change))
     return {
         "periods": periods,
         "time": time,
         "whole": trend.whole,
-        "own_trends": {name: Trend.of(rows[name], period) for name in serving if name in rows},
+        "leader": leader,
+        "own": own.whole,
         "cards": cards,
-        "volume": volume_chart(time, trend),
-        "measures": {each: TITLES[each] for each in measures},
-        "table": table_of(time, {"": trend}, measures),
+        "volume": line_chart(time, Measure.SESSIONS, {"All variants": trend}),
     }

@@ -77,7 +77,7 @@ SECTIONS: dict[str, dict[str, forms.Field]] = {
     },
     "Scoring": {
         editable.SCORER: forms.ChoiceField(label="Scorer", choices=editable.OFFERED_SCORERS),
-        editable.RUBRIC: TextArea(rows=3, label="Rubric, for the judge", required=False),
+        editable.RUBRIC: TextArea(rows=3, label="Rubric: what the judge should look for", required=False),
         "pass_threshold": _number("Least score that passes", "Traces that are already stored keep their outcomes."),
     },
     "Budget for each month": {
@@ -88,17 +88,25 @@ SECTIONS: dict[str, dict[str, forms.Field]] = {
         ),
     },
     "Budget for each run": {
-        editable.BUDGET: _count("Metric calls", "It also limits the scoring of a proposal."),
-        "evolution.gepa.max_reflection_calls": _count("Reflections", least=0),
+        editable.BUDGET: _count(
+            "Answers to score", "Each is one variant on one problem. It also limits a proposal's scoring."
+        ),
+        "evolution.gepa.max_reflection_calls": _count("Rewrites to ask for", least=0),
         "evolution.gepa.max_run_tokens": _count("Tokens", most=10**15, blank="No cap"),
         "evolution.gepa.max_cost": _number("Cost", "Each model needs a price.", blank="No cap"),
     },
     "Search": {
-        editable.STRATEGY: forms.ChoiceField(label="Strategy", choices={name: name for name in get_args(StrategyName)}),
-        "evolution.gepa.minibatch_size": _count("Problems in a minibatch"),
-        "evolution.gepa.test_passes": _count("Passes over the test split", "More help with a noisy agent.", most=100),
+        editable.STRATEGY: forms.ChoiceField(
+            label="Strategy",
+            help_text="auto reads many failures at once. classic is GEPA as published.",
+            choices={name: name for name in get_args(StrategyName)},
+        ),
+        "evolution.gepa.minibatch_size": _count("Problems read for each rewrite", "Only classic uses it."),
+        "evolution.gepa.test_passes": _count(
+            "Times to run each test problem", "More help with a noisy agent.", most=100
+        ),
         "evolution.gepa.max_chars": _count("Longest rewrite, in characters", blank="No limit"),
-        "evolution.gepa.concurrency": _count("Calls in flight", most=256),
+        "evolution.gepa.concurrency": _count("Calls at the same time", most=256),
         "evolution.gepa.use_traffic": forms.BooleanField(label="Learn from served traffic", required=False),
         editable.CONTINUOUS: Weekly(
             label="Find and fix failures every week",
@@ -121,8 +129,8 @@ SECTIONS: dict[str, dict[str, forms.Field]] = {
         "traces.judge.daily_calls": _count("Calls a day for that judge", blank="1000"),
     },
     "Rollouts": {
-        "guard.regressed": forms.ChoiceField(label="When a rollout regresses", choices=ACTIONS),
-        "guard.below_projection": forms.ChoiceField(label="When it is below its projection", choices=ACTIONS),
+        "guard.regressed": forms.ChoiceField(label="When it does worse than what it replaced", choices=ACTIONS),
+        "guard.below_projection": forms.ChoiceField(label="When it does worse than expected", choices=ACTIONS),
         "environments": Names(label="Environments besides production", help_text="Such as staging.", required=False),
     },
 }

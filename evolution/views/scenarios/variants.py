@@ -20,17 +20,8 @@ from evolution.workflows.scenarios.problems import record_test_exposure
 
 def variant_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    page = page_of(request, scenario.variants.in_lineage().order_by("-id").prefetch_related("parent_links__parent"))
-    setup = latest_setup(scenario)
-    scores, statuses = dict(split_scores(scenario, setup, list(page))), variant_statuses(scenario)
-    rows = [(variant, scores.get(variant.pk), statuses.get(variant.pk)) for variant in page]
-    return scenario_page(request, "variants/list.html", scenario, page=page, rows=rows, setup=setup)
-
-
-def lineage(request: PageRequest, name: str) -> HttpResponse:
-    scenario = scenario_for(request.user, name)
     graph = lineage_graph(scenario, with_dead_ends="all" in request.GET)
-    return scenario_page(request, "variants/lineage.html", scenario, graph=graph)
+    return scenario_page(request, "variants/list.html", scenario, graph=graph)
 
 
 def score_map(request: PageRequest, name: str) -> HttpResponse:

@@ -1,97 +1,78 @@
-"""A search's progress against its budget, and a tuning cycle's variants on two of its metrics."""
+"""A run's plots: its progress against its budget, and what its variants trade for their scores."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
+from evolution.core.spending import money
 from evolution.core.traffic.metrics import Metric
-from evolution.core.tuning import Basis, Cycle, Point, Projection
+from evolution.core.tuning import Basis, Cycle
 from evolution.models import Run
-from evolution.views.plotting import Axis, Frame, Span, Tick, polyline
+from evolution.queries.rollouts.deployments import variant_statuses
+from evolution.queries.search.tradeoffs import Expense, Tradeoffs
+from evolution.views.plotting import Dot, Frame, Scatter, ends_of, scatter
 
 
-@dataclass(frozen=True)
-class Dot:
-    x: float
-    y: float
-    label: str
-
-
-@dataclass(frozen=True)
-class BudgetChart:
-    frame: Frame
-    x_ticks: list[Tick]
-    y_ticks: list[Tick]
-    line: str
-    dots: list[Dot]
-
-
-def budget_chart(run: Run) -> BudgetChart | None:
+def budget_chart(run: Run) -> Scatter | None:
     """Plots the validation scores of a search that scores its variants on the whole split."""
-    steps = list(run.steps.values_list("calls_before", "validation_score", "child__name"))
-    spent = [*(calls for calls, _, _ in steps), run.metric_calls][1:]
-    validated = [
-        (calls, score, name) for calls, (_, score, name) in zip(spent, steps, strict=True) if score is not None
-    ]
-    if not steps or run.start_score is None or run.strategy != "classic":
+    if run.start_score is None or run.strategy != "classic":
         return None
-    scored = [(steps[0][0], run.start_score, run.start.name), *validated]
-    frame = Frame(width=760, height=240)
-    x, y = frame.across([0, run.max_metric_calls], whole=True), frame.up(score for _, score, _ in scored)
+    if not (steps := list(run.steps.values_list("calls_before", "validation_score", "child__name"))):
+        return None
+    spent = [*(calls for calls, _, _ in steps[1:]), run.metric_calls]
+    scored = [(steps[0][0], run.start_score, run.start.name)]
+    scored += [(calls, score, name) for calls, (_, score, name) in zip(spent, steps, strict=True) if score is not None]
     corners, best = [], run.start_score
     for calls, score, _ in [*scored, (run.metric_calls, best, "")]:
         corners += [(calls, best), (calls, best := max(best, score))]
-    return BudgetChart(
-        frame,
-        x.ticks("{:,.0f}".format),
-        y.ticks("{:g}".format),
-        polyline((x.at(calls), y.at(score)) for calls, score in corners),
-        [Dot(x.at(calls), y.at(score), f"{name}: {score:.3f} after {calls:,} calls") for calls, score, name in scored],
+    return scatter(
+        [Dot(f"{name}: {y:.3f} after {x:,} calls", ends_of(x), ends_of(y)) for x, y, name in scored],
+        Frame(width=760, height=240),
+        x_title="answers scored",
+        show_x="{:,.0f}".format,
+        x_reaches=[0, run.max_metric_calls],
+        line=corners,
     )
 
 
-@dataclass(frozen=True)
-class Mark:
-    number: int
-    point: Point
-    x: Span
-    y: Span
-    is_measured: bool
-    on_front: bool
-    label_shift: int
-
-
-@dataclass(frozen=True)
-class FrontChart:
-    x_metric: Metric
-    y_metric: Metric
-    frame: Frame
-    x_ticks: list[Tick]
-    y_ticks: list[Tick]
-    marks: list[Mark]
-
-
-def front_chart(cycle: Cycle, *, against: str) -> FrontChart | None:
-    """Plots the first metric (y) against the requested one (x). With fewer than two there is nothing to plot."""
+def front_chart(cycle: Cycle, *, against: str) -> Scatter | None:
+    """Plots a tuning cycle's first metric against the requested one. With fewer than two there is nothing to plot."""
     if len(cycle.metrics) < 2:
         return None
     up, *others = cycle.metrics
-    across = next((metric for metric in others if metric == against), others[0])
-    numbered = [(n, point) for n, point in enumerate(cycle.points, 1) if {up, across} <= point.projection.keys()]
-    frame = Frame(width=760, height=360)
-    x = frame.across(end for _, point in numbered for end in _ends(point.projection[across]))
-    y = frame.up(end for _, point in numbered for end in _ends(point.projection[up]))
-    marks: list[Mark] = []
-    for number, point in numbered:
-        at_x, at_y = _span(point.projection[across], x), _span(point.projection[up], y)
-        neighbours = sum(abs(mark.x.at - at_x.at) < 14 and abs(mark.y.at - at_y.at) < 10 for mark in marks)
-        is_measured = all(point.projection[metric].basis == Basis.MEASURED for metric in (up, across))
-        marks.append(Mark(number, point, at_x, at_y, is_measured, point.id in cycle.front, 9 + 14 * neighbours))
-    return FrontChart(across, up, frame, x.ticks(across.shown), y.ticks(up.shown), marks)
+    across, dots = next((metric for metric in others if metric == against), others[0]), []
+    for number, point in enumerate(cycle.points, 1):
+        if (x := point.projection.get(across)) and (y := point.projection.get(up)):
+            is_guess = not x.basis == y.basis == Basis.MEASURED
+            dots.append(Dot(point.id, ends_of(x), ends_of(y), number, point.id in cycle.front, is_guess))
+    return scatter(dots, Frame(width=760, height=360), x_title=across.label, show_x=across.shown, show_y=up.shown)
 
 
-def _ends(figure: Projection) -> list[float]:
-    return [end for end in (figure.low, figure.value, figure.high) if end is not None]
-
-
-def _span(figure: Projection, axis: Axis) -> Span:
-    ends = _ends(figure)
-    return Span(axis.at(figure.value), axis.at(ends[0]), axis.at(ends[-1]))
+def tradeoffs_context(run: Run, tradeoffs: Tradeoffs) -> dict[str, Any] | None:
+    """Plots and lists variants' scores against their cost and their latency."""
+    if len(points := tradeoffs.points) < 2:
+        return None
+    expenses: dict[Expense, tuple[str, Callable[[float], str]]] = {
+        "cost": ("cost of 1,000 calls", lambda cost: money(1000 * cost, run.settings.currency)),
+        "tokens": ("tokens a call", Metric.TOKENS.shown),
+        "latency_ms": ("latency", Metric.LATENCY.shown),
+    }
+    named = run.scenario.variants.filter(name__in=[point.variant for point in points]).values_list("name", "pk")
+    ids, statuses = dict(named), variant_statuses(run.scenario)
+    floor = None if run.within is None else points[0].score.value - run.within
+    charts, cells = [], {point.variant: list[tuple[str, str, bool]]() for point in points}
+    for expense in (tradeoffs.expense, "latency_ms"):
+        (title, show), front, dots = expenses[expense], tradeoffs.front(expense), []
+        for number, point in enumerate(points, 1):
+            if (spent := getattr(point, expense)) is not None:
+                dots.append(Dot(point.variant, ends_of(spent), ends_of(point.score), number, point in front))
+            cells[point.variant].append((title, "Not known" if spent is None else show(spent), point in front))
+        if dots:
+            line, frame = [(getattr(point, expense), point.score.value) for point in front], Frame(height=290, top=26)
+            charts.append(scatter(dots, frame, x_title=title, show_x=show, x_reaches=[0], line=line, floor=floor))
+    return {
+        "problems": points[0].score.n,
+        "left_out": tradeoffs.left_out,
+        "cost_title": expenses[tradeoffs.expense][0],
+        "charts": charts,
+        "rows": [(point, statuses.get(ids[point.variant], ""), cells[point.variant]) for point in points],
+    }

@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
@@ -12,24 +12,25 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
+from evolution.core.review.trades import Saving
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.models import Doubt, Purpose, Run
 from evolution.queries.estimates import Estimates
 from evolution.queries.failures.modes import DiagnosisProgress
+from evolution.queries.ledger import spending_by_month
 from evolution.queries.people.access import readable, require, scenario_for, step_numbered
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
-from evolution.queries.review.evidence import pairs_of
+from evolution.queries.review.evidence import evidence_for, pairs_of
 from evolution.queries.review.pair_texts import with_texts
+from evolution.queries.review.trades import trade_of
 from evolution.queries.scenarios.scores import imported_means, pass_scores
-from evolution.queries.search.seal import count_seen
 from evolution.queries.search.story import chapter_of
 from evolution.queries.search.tradeoffs import Tradeoffs, search_tradeoffs
 from evolution.queries.traffic.tuning import cycle_of
 from evolution.views.base import PageRequest, page_of, scenario_page, valid, wants_fragment
-from evolution.views.search.charts import budget_chart, front_chart
-from evolution.views.search.tradeoffs import display_of
+from evolution.views.search.charts import budget_chart, front_chart, tradeoffs_context
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.generations import start_generation
 from evolution.workflows.search.options import DEFAULT_WITHIN, LARGEST_BUDGET, SearchOptions
@@ -48,55 +49,44 @@ from evolution.workflows.traffic.tuning import start_cycle
 
 CONTROLS = {"pause": pause_run, "resume": resume_run, "cancel": cancel_run}
 MOST_SUGGESTED = 100
-JOBS = [("", "Improve the score"), ("true", "Cut the cost"), ("model", "Move to another model")]
+# By the value of the form's `cheaper`.
+JOBS = {"": "Improve the score", "true": "Make it cheaper", "model": "Move to another model"}
 
 
 def run_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    return scenario_page(
-        request,
-        "runs/list.html",
-        scenario,
-        page=page_of(request, scenario.runs.exclude(purpose=Purpose.TRIAL).select_related("best")),
-    )
+    page = page_of(request, scenario.runs.exclude(purpose=Purpose.TRIAL).select_related("best"))
+    return scenario_page(request, "runs/list.html", scenario, page=page, months=spending_by_month(scenario))
 
 
 class SearchForm(forms.Form):
-    variant = forms.CharField(
-        label="Start from",
-        required=False,
-        widget=forms.TextInput({"list": "variants", "placeholder": "the live variant"}),
-    )
-    model = forms.CharField(label="On the model", required=False, widget=forms.Select)
-    cheaper = forms.ChoiceField(label="Job", required=False, choices=JOBS)
-    within = forms.FloatField(
-        label="Score that a cheaper one may lose",
-        required=False,
-        widget=forms.NumberInput({"placeholder": DEFAULT_WITHIN}),
-    )
-    budget = forms.IntegerField(label="Budget, in metric calls", required=False, min_value=1, max_value=LARGEST_BUDGET)
-    seed = forms.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
+    cheaper = forms.ChoiceField(required=False, choices=JOBS, widget=forms.HiddenInput)
     fix = forms.IntegerField(required=False, widget=forms.HiddenInput)
-
-    field_order = ["cheaper", "model", "within", "budget", "variant", "seed"]
+    model = forms.CharField(required=False, widget=forms.Select)
+    within = forms.FloatField(label="Score it may lose", required=False)
+    budget = forms.IntegerField(label="Answers to score", required=False, min_value=1, max_value=LARGEST_BUDGET)
+    variant = forms.CharField(label="Start from", required=False, widget=forms.TextInput({"list": "variants"}))
+    seed = forms.IntegerField(label="Random seed", required=False, min_value=0, max_value=2**31 - 1)
 
     def __init__(self, data: Any, *, settings: Settings) -> None:
         super().__init__(data)
-        models, search = settings.model_choices, settings.evolution.gepa
-        self.fields["budget"].widget.attrs["placeholder"] = search.max_metric_calls
-        self.fields["seed"].widget.attrs["placeholder"] = search.seed
-        self.fields["model"].widget = forms.Select(choices=[("", "Its own"), *zip(models, models, strict=True)])
-        unused = ["cheaper", "model", "within"] if data.get("fix") else [] if models else ["model"]
-        self.fields = {name: field for name, field in self.fields.items() if name not in unused}
+        models, search, job = settings.model_choices, settings.evolution.gepa, data.get("cheaper", "")
+        usual = {"within": DEFAULT_WITHIN, "budget": search.max_metric_calls, "variant": "live", "seed": search.seed}
+        for name, value in usual.items():
+            self.fields[name].widget.attrs["placeholder"] = value
+        blank = "Choose one" if job == "model" else "Any" if job else "Its own"
+        self.fields["model"].widget = forms.Select(choices=[("", blank), *zip(models, models, strict=True)])
+        # A field that came filled in is kept, so that nothing asked for is passed over.
+        for name, applies in {"within": job == "true", "model": job and models}.items():
+            if not (applies or data.get(name)):
+                del self.fields[name]
 
     def choices(self) -> dict[str, Any]:
         """Returns the arguments for planning or starting the search."""
-        given = dict.fromkeys(["cheaper", "model", "within"]) | valid(self)
+        given = dict.fromkeys(["model", "within"]) | valid(self)
         job = given.pop("cheaper")
         if job == "model" and not given["model"]:
-            raise Invalid(
-                "Choose the model to move to. Models are listed in Settings, as evolution.models.alternatives."
-            )
+            raise Invalid("Choose the model to move to. To offer another, add it to models.alternatives in Settings.")
         return {"seed": given.pop("seed"), "options": SearchOptions.asked(cheaper=job == "true", **given)}
 
 
@@ -119,8 +109,10 @@ def new_run(request: PageRequest, name: str) -> HttpResponse:
         scenario,
         status=Invalid.status if is_post else 200,
         form=form,
+        jobs=JOBS,
         variants=scenario.variants.in_lineage().order_by("-id").values_list("name", flat=True)[:MOST_SUGGESTED],
         plan=plan,
+        summary=plan and plan.summary(),
         obstacle=obstacle,
         unfinished=unfinished_search(scenario),
     )
@@ -135,7 +127,12 @@ def propose_from_run(request: PageRequest, pk: int) -> HttpResponse:
 def run_detail(request: PageRequest, pk: int) -> HttpResponse:
     run = readable(request.user, Run, pk)
     if run.end == Run.End.TUNED and not wants_fragment(request, "progress"):
-        return scenario_page(request, "runs/cycle.html", run.scenario, run=run, **cycle_context(request, run))
+        cycle = cycle_of(run)
+        chart = front_chart(cycle, against=request.GET.get("against", ""))
+        offline = tradeoffs_context(run, Tradeoffs(cycle.offline))
+        return scenario_page(
+            request, "runs/cycle.html", run.scenario, run=run, cycle=cycle, chart=chart, tradeoffs=offline
+        )
     steps = (
         run.steps.select_related("parent", "other_parent", "child")
         .prefetch_related("uses")
@@ -166,9 +163,9 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
             "doubts": Doubt.objects.open().filter(step__run=run).count(),
             "larger_run": _larger_run(run) if run.end == Run.End.BUDGET else "",
             "scored_on": len(scored_problems(run)),
-            "is_holdout_seen": bool(run.holdout and count_seen(run, run.holdout)),
+            "saving": _saving(run),
             # It reads every score, which is too much for a page that refreshes each second.
-            "tradeoffs": None if run.is_active else display_of(run, search_tradeoffs(run)),
+            "tradeoffs": None if run.is_active else tradeoffs_context(run, search_tradeoffs(run)),
         }
     if run.kind == Run.Kind.DIAGNOSE:
         return {"diagnosis": DiagnosisProgress.of(run)}
@@ -184,6 +181,14 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
         record_test_exposure(request.user, [pair.problem])
         return {"trial": pair.problem, "sides": [(run.start, pair.before), (run.best, pair.after)]}
     return {}
+
+
+def _saving(run: Run) -> Saving | None:
+    """Returns the change in cost that its proposal shows, if it sought a saving or another model."""
+    if run.proposal is None or (run.within is None and run.seed_variant_id is None):
+        return None
+    trade = trade_of(run.proposal, evidence_for(run.proposal))
+    return trade.saving if trade else None
 
 
 def _larger_run(run: Run) -> str:
@@ -250,12 +255,3 @@ def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
 @require_POST
 def tune(request: PageRequest, name: str) -> HttpResponse:
     return redirect(start_cycle(actor=request.user, scenario=scenario_for(request.user, name)))
-
-
-def cycle_context(request: HttpRequest, run: Run) -> dict[str, Any]:
-    cycle = cycle_of(run)
-    return {
-        "cycle": cycle,
-        "chart": front_chart(cycle, against=request.GET.get("against", "")),
-        "tradeoffs": display_of(run, Tradeoffs(cycle.offline)),
-    }

@@ -1,8 +1,7 @@
 """Pass rate, latency, cost and volume over time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from django.utils.html import format_html, format_html_join
@@ -12,7 +11,7 @@ from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.hours import Measure
 from evolution.queries.traffic.trends import Reading, Trend
-from evolution.views.plotting import Axis, Frame, Tick, polyline
+from evolution.views.plotting import Axis, Frame, Tick, ends_of, polyline
 from evolution.views.traffic.timeline import TimeAxis, summary_of
 
 TITLES = {
@@ -30,26 +29,6 @@ MARKERS = (
     "m-2.6-3l5.6 3l-5.6 3z",
     "m-3.6-1.3h7.2v2.6h-7.2z",
 )
-
-
-@dataclass(frozen=True)
-class Source:
-    """What one line is drawn from."""
-
-    label: str
-    trend: Trend
-    measure: Measure
-    style: int = 0
-
-    @cached_property
-    def figures(self) -> list[Estimate | None]:
-        if self.measure == Measure.SESSIONS:
-            counts = (each.session_count for each in self.trend.buckets)
-            return [Estimate(count, None, None, count) if count else None for count in counts]
-        return [each.figures.get(self.measure) for each in self.trend.buckets]
-
-    def shown(self, value: float) -> str:
-        return f"{value:,.0f}" if self.measure == Measure.SESSIONS else self.measure.metric.shown(value)
 
 
 @dataclass(frozen=True)
@@ -100,76 +79,48 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Bar:
-    x: float
-    y: float
-    width: float
-    height: float
-    is_hollow: bool
-    title: str
-
-
-@dataclass(frozen=True)
-class Chart:
+class TrendChart:
     measure: Measure
-    time: TimeAxis
+    title: str
+    frame: Frame
+    x_ticks: list[Tick]
     y_ticks: list[Tick]
-    lines: list[Line] = field(default_factory=list)
-    bars: list[Bar] = field(default_factory=list)
-
-    @property
-    def title(self) -> str:
-        return TITLES[self.measure]
-
-    @property
-    def frame(self) -> Frame:
-        return self.time.frame
-
-    @property
-    def x_ticks(self) -> list[Tick]:
-        return self.time.ticks
+    lines: list[Line]
 
 
-def line_chart(time: TimeAxis, sources: Sequence[Source]) -> Chart:
-    """Draws sources of one metric. With no figure to draw, the chart has no lines."""
-    first, drawn = sources[0], [each for each in sources if any(each.figures)]
-    figures = [figure for each in drawn for figure in each.figures if figure]
+def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend]) -> TrendChart:
+    """Draws a line for each trend that has a figure, in the style of its place among them."""
+    is_count = measure == Measure.SESSIONS
+    series = {label: [_figure(each, measure) for each in trend.buckets] for label, trend in trends.items()}
+    figures = [figure for each in series.values() for figure in each if figure]
     # The intervals of small samples are too wide to set the scale by, so they run off the chart.
     scaled = [each for each in figures if each.n >= ENOUGH] or figures
-    values = [each.value for each in figures] + [end for it in scaled for end in (it.low, it.high) if end is not None]
-    is_count = first.measure == Measure.SESSIONS
-    values += [] if not is_count and first.measure.metric.is_rate else [0]
+    values = [each.value for each in figures] + [end for each in scaled for end in ends_of(each)]
+    values += [] if not is_count and measure.metric.is_rate else [0]
     y = Axis.round(values, time.frame.bottom, time.frame.top, whole=is_count)
-    return Chart(first.measure, time, y.ticks(first.shown), lines=[_line(each, time, y) for each in drawn])
 
-
-def _line(source: Source, time: TimeAxis, y: Axis) -> Line:
-    points: list[Point | None] = []
-    for bucket, (start, figure) in enumerate(zip(time.labels, source.figures, strict=False)):
-        if figure is None:
-            points.append(None)
-            continue
-        low, high = (figure.value if end is None else end for end in (figure.low, figure.high))
-        if source.measure == Measure.SESSIONS:
+    def point(label: str, bucket: int, figure: Estimate) -> Point:
+        if is_count:
             is_hollow, reading = time.is_filling(bucket), counted(figure.n, "session")
         else:
-            is_hollow, reading = figure.n < ENOUGH, "{} ({})".format(*_cell(source.measure, figure))
-        title = f"{source.label}, from {start}: {reading}"
-        x = min(time.axis.at(source.trend.buckets[bucket].middle), time.at(time.now))
-        points.append(Point(x, y.at(figure.value), y.at(low), y.at(high), is_hollow, title))
-    return Line(source.style, points)
+            is_hollow, reading = figure.n < ENOUGH, "{} ({})".format(*_cell(measure, figure))
+        x = min(time.axis.at(trends[label].buckets[bucket].middle), time.at(time.now))
+        low, value, high = map(y.at, ends_of(figure))
+        return Point(x, value, low, high, is_hollow, f"{label}, from {time.labels[bucket]}: {reading}")
+
+    lines = [
+        Line(style, [figure and point(label, bucket, figure) for bucket, figure in enumerate(own[: len(time.labels)])])
+        for style, (label, own) in enumerate(series.items())
+        if any(own)
+    ]
+    y_ticks = y.ticks("{:,.0f}".format if is_count else measure.metric.shown)
+    return TrendChart(measure, TITLES[measure], time.frame, time.ticks, y_ticks, lines)
 
 
-def volume_chart(time: TimeAxis, trend: Trend) -> Chart:
-    counts = [each.session_count for each in trend.buckets]
-    y, bars = Axis.round([0, *counts], time.frame.bottom, time.frame.top, whole=True), []
-    for bucket, (start, count) in enumerate(zip(time.labels, counts, strict=False)):
-        if count:
-            left, right = map(time.axis.at, time.period.buckets[bucket])
-            height, is_filling = max(round(time.frame.bottom - y.at(count), 1), 1), time.is_filling(bucket)
-            title = f"From {start}: {counted(count, 'session')}{' so far' * is_filling}"
-            bars.append(Bar(left + 1, time.frame.bottom - height, max(right - left - 2, 1), height, is_filling, title))
-    return Chart(Measure.SESSIONS, time, y.ticks("{:,.0f}".format), bars=bars)
+def _figure(reading: Reading, measure: Measure) -> Estimate | None:
+    if measure == Measure.SESSIONS and (count := reading.session_count):
+        return Estimate(count, None, None, count)
+    return reading.figures.get(measure)
 
 
 @dataclass(frozen=True)
@@ -200,15 +151,9 @@ def table_of(time: TimeAxis, trends: dict[str, Trend], measures: Sequence[Measur
 def _cell(measure: Measure, figure: Estimate | None) -> tuple[str, str]:
     if figure is None:
         return "–", ""
-    shown, low, high = measure.metric.shown, figure.low, figure.high
-    interval = "no interval" if low is None or high is None else f"{shown(low)} to {shown(high)}"
-    return shown(figure.value), f"{interval}, n = {figure.n:,}"
-
-
-def measures_in(trends: Sequence[Trend]) -> list[Measure]:
-    """Lists the measures to show. The judge's pass rate is among them only if it has one."""
-    is_judged = any(Measure.JUDGED in each.whole.figures for each in trends)
-    return [Measure.REPORTED, *[Measure.JUDGED] * is_judged, Measure.LATENCY, Measure.COST]
+    shown, (low, value, high) = measure.metric.shown, ends_of(figure)
+    interval = "no interval" if figure.low is None else f"{shown(low)} to {shown(high)}"
+    return shown(value), f"{interval}, from {figure.n:,}"
 
 
 def sparkline(trend: Trend, frame: Frame) -> Line:

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpResponse
 
 from evolution.core.traffic.hours import Measure
-from evolution.core.traffic.metrics import MAIN_METRICS, Metric
+from evolution.core.traffic.metrics import Metric
 from evolution.core.traffic.traces import PRODUCTION, UNTAGGED
 from evolution.models import Scenario
 from evolution.queries.people.access import scenario_for
@@ -17,7 +17,7 @@ from evolution.queries.traffic.metrics import model_periods, traffic_of
 from evolution.queries.traffic.trends import Trend, rows_by_variant
 from evolution.views.base import PageRequest, page_of, scenario_page
 from evolution.views.plotting import Frame
-from evolution.views.traffic.charts import MARKERS, TITLES, Source, line_chart, measures_in, table_of
+from evolution.views.traffic.charts import MARKERS, TITLES, line_chart, table_of
 from evolution.views.traffic.periods import PeriodForm
 from evolution.views.traffic.sessions import TrafficFilter
 from evolution.views.traffic.timeline import TimeAxis, events_in
@@ -42,11 +42,12 @@ def traffic(request: PageRequest, name: str) -> HttpResponse:
         form=form,
         periods=periods,
         page=page,
-        metrics=[each for each in Metric if each in MAIN_METRICS or any(each in row.estimates for row in page)],
+        metrics=[each for each in Metric if each == Metric.PASS_RATE or any(each in row.estimates for row in page)],
         variant_statuses=statuses,
         models=[each for each in model_periods(scenario) if each.model],
         judging=judging_today(scenario) if scenario.settings.traces.judge else None,
         gaps=gaps_in_traffic(scenario, environment),
+        is_judged=any(each.pass_rates.judged or each.pass_rates.corrected for each in page),
         has_untagged=UNTAGGED in found,
         **_by_variant(scenario, periods, form.chosen, statuses),
     )
@@ -71,14 +72,11 @@ def _by_variant(
     trends = {each: Trend.of(rows[each], period) for each in names}
     is_production = labels.get("environment", PRODUCTION) == PRODUCTION
     time = TimeAxis(period, FRAME, events_in(scenario, period) if is_production else [], periods.now)
-    measures = measures_in(list(trends.values()))
-    charts = [
-        line_chart(time, [Source(each, trends[each], measure, style) for style, each in enumerate(names)])
-        for measure in ([*measures, Measure.SESSIONS] if names else [])
-    ]
+    is_judged = any(Measure.JUDGED in each.whole.figures for each in trends.values())
+    measures = [Measure.REPORTED, *[Measure.JUDGED] * is_judged, Measure.LATENCY, Measure.COST]
     return {
         "time": time,
-        "charts": charts,
+        "charts": [line_chart(time, each, trends) for each in [*measures, Measure.SESSIONS]],
         "measures": {each: TITLES[each] for each in measures},
         "variants": [(each, trends[each].whole, style, MARKERS[style]) for style, each in enumerate(names)],
         "table": table_of(time, trends, measures),

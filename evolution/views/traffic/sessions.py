@@ -74,7 +74,7 @@ class TrafficFilter(forms.Form):
 class SessionFilter(TrafficFilter):
     LABELS = ("variant", "environment", "model", "segment")
 
-    key = forms.CharField(label="Key begins with", required=False)
+    key = forms.CharField(label="Session begins with", required=False)
     text = forms.CharField(label="Text contains", required=False, max_length=500)
     tag = forms.CharField(required=False, max_length=500)
     outcome = forms.ChoiceField(choices={"": "Any"} | {name: name.capitalize() for name in OUTCOMES}, required=False)
@@ -116,8 +116,17 @@ def session_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
     form = SessionFilter(scenario, request.GET.dict())
     page = open_page_of(request, form.sessions(scenario))
-    context: dict[str, Any] = {"form": form, "page": page, "metrics": MAIN_METRICS, "reasons": reasons_for(page.rows)}
-    return scenario_page(request, "traffic/sessions.html", scenario, **context)
+    # The outcome has a column of its own.
+    metrics = [each for each in MAIN_METRICS[1:] if any(each in session.tally for session in page.rows)]
+    return scenario_page(
+        request,
+        "traffic/sessions.html",
+        scenario,
+        form=form,
+        page=page,
+        metrics=metrics,
+        reasons=reasons_for(page.rows),
+    )
 
 
 class ConversionForm(forms.Form):

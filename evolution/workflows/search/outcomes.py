@@ -14,19 +14,19 @@ from evolution.queries.search.remote import wait_for_a_process
 from evolution.workflows.engine.strategies import strategy_for
 
 ADVICE = {
-    Step.Outcome.PERFECT: "Most minibatches were all right. Add harder training problems, or raise minibatch_size.",
+    Step.Outcome.PERFECT: "Most steps found no failure. Add harder training problems, or raise minibatch_size.",
     Step.Outcome.LOST: (
-        "Most changes did no better than their parent. Try a stronger reflection model, "
+        "Most changes did no better than what they changed. Try a stronger reflection model, "
         "feedback that says why an answer is wrong, or more problems."
     ),
     Step.Outcome.UNCHANGED: "Reflection had nothing new to try. Try a stronger model, or check the expected answers.",
     Step.Outcome.UNUSABLE: "Most reflections could not be used.",
     Step.Outcome.DECLINED: "The search kept reaching variants that were turned down. Try another seed or new problems.",
-    Step.Outcome.UNSCORED: "Most minibatches could not be scored.",
+    Step.Outcome.UNSCORED: "Most steps could not be scored.",
 }
 MOST_NAMED = 5
-CHEAPER = "is the cheapest that seemed to keep within the margin"
-TO_FIND_A_SAVING = "Try a wider margin, or another priced model under evolution.models.alternatives."
+CHEAPER = "is the cheapest that seemed to score well enough"
+TO_FIND_A_SAVING = "Let it lose more score, or try another priced model under evolution.models.alternatives."
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django.utils.html import strip_tags
 
+from evolution.core.traffic.metrics import Metric
 from evolution.models import SYSTEM, Run
 from evolution.workflows.people.tokens import issue_token
 from evolution.workflows.review.revisions import request_changes
@@ -30,19 +31,59 @@ def days_ago(days):
     return timezone.now() - timedelta(days=days)
 
 
+def figures(page):
+    """Gives each card's title, value, sample and verdict."""
+    return [
+        (chart.title, figure and round(figure.value, 3), figure and figure.n, change and change.verdict)
+        for chart, figure, change in page.context["cards"]
+    ]
+
+
+def listed_rate(client):
+    [(_, trend, _)] = client.get("/scenarios/").context["rows"]
+    return trend.pass_rate and trend.pass_rate.value
+
+
 def test_the_overview_gives_each_figure_with_its_sample_and_its_change(scenario, viewer, pages):
     report(scenario, *sessions(100, 0.5, at=days_ago(10), latency_ms=400))
     report(scenario, *sessions(60, 0.9, at=days_ago(3), latency_ms=400, cost=0.02), *sessions(40, passed=None))
     report(scenario, *sessions(5, 0, environment="staging"))
-    assert "Better" not in words(pages(viewer).get(OVERVIEW)), "The week before is not whole."
+    assert figures(pages(viewer).get(OVERVIEW))[0] == ("Pass rate", 0.9, 60, None), "The week before is not whole."
     report(scenario, *sessions(1, passed=None, at=days_ago(15)))
-    text = words(pages(viewer).get(OVERVIEW))
-    assert "Pass rate 90.0% +40.0 points Better 79.9% to 95.3%, from 60 of 100 sessions" in text
-    assert "Mean latency 400 ms +0 ms no change" in text
-    assert "Mean cost 0.02 0.02 to 0.02, from 60 of 100 sessions" in text
-    assert "Sessions 100 100 traces; 40 sessions unscored" in text
-    assert "baseline-v0 has all the sessions. 90.0% reported pass rate" in text
-    assert "Pass rate 65.0%" in words(pages(viewer).get(OVERVIEW, {"period": "30d"}))
+    page = pages(viewer).get(OVERVIEW)
+    assert figures(page) == [
+        ("Pass rate", 0.9, 60, "better"),
+        ("Mean latency", 400, 60, "no change"),
+        ("Mean cost", 0.02, 60, None),
+    ]
+    assert "90.0% +40.0 points Better 79.9% to 95.3%, from 60 of 100 sessions" in words(page)
+    assert figures(pages(viewer).get(OVERVIEW, {"period": "30d"}))[0][1] == 0.65
+
+
+def test_the_pass_rate_is_the_live_variants_and_never_that_of_one_which_is_gone(scenario, reviewer, pages):
+    serve(scenario, "baseline-v0", 40, 0.25)
+    variant, client = approve(propose(scenario), reviewer, floors={}).variant, pages(reviewer)
+    assert (figures(client.get(OVERVIEW))[0][1], listed_rate(client)) == (None, None)
+    serve(scenario, variant, 10, 0.9)
+    assert (figures(client.get(OVERVIEW))[0][1], listed_rate(client)) == (0.9, 0.9)
+
+
+def test_an_agent_that_reports_its_own_ids_is_shown_by_the_latest(scenario, viewer, pages):
+    report(scenario, *sessions(8, 0.25, variant="old", at=days_ago(2)), *sessions(4, 0.75, variant="new"))
+    page = pages(viewer).get(OVERVIEW)
+    assert (page.context["leader"], figures(page)[0][1], listed_rate(pages(viewer))) == ("new", 0.75, 0.75)
+
+
+@pytest.mark.parametrize("traffic", [50, 100])
+def test_what_a_change_brought_includes_its_cost_though_the_guard_does_not_watch_it(scenario, reviewer, pages, traffic):
+    report(scenario, *sessions(40, cost=0.002, at=days_ago(2)))
+    variant = approve(propose(scenario), reviewer, traffic=traffic, floors={}).variant
+    serve(scenario, "baseline-v0", 40 if traffic < 100 else 0, cost=0.001)
+    serve(scenario, variant, 40, cost=0.003)
+    guard(scenario)
+    [result] = pages(reviewer).get(OVERVIEW).context["results"]
+    cost = result.changes[Metric.COST]
+    assert (cost.amount, cost.verdict) == ("+200%" if traffic < 100 else "+50%", "worse")
 
 
 def test_a_line_breaks_at_a_gap_and_a_small_sample_is_hollow(scenario, viewer, pages):
@@ -61,7 +102,9 @@ def test_the_judges_pass_rate_is_never_shown_as_a_reported_one(apply, quiz, view
     assert "Judged pass rate 100.0%" in words(pages(viewer).get(OVERVIEW))
     assert "100.0% judged" in words(pages(viewer).get("/scenarios/"))
     report(scenario, *sessions(2, 0.5))
-    assert re.search(r"Pass rate 50.0% .* judged: 100.0% of 3", words(pages(viewer).get(OVERVIEW)))
+    assert figures(pages(viewer).get(OVERVIEW))[0] == ("Pass rate", 0.5, 2, None)
+    [(_, reading, *_)] = pages(viewer).get(TRAFFIC).context["variants"]
+    assert (reading.figures["reported"].n, reading.figures["judged"].n) == (2, 3)
 
 
 def test_a_change_is_marked_on_the_charts_and_listed_with_what_it_brought(scenario, reviewer, pages):
@@ -72,11 +115,11 @@ def test_a_change_is_marked_on_the_charts_and_listed_with_what_it_brought(scenar
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="Not yet.")
     mute_guard(actor=reviewer, scenario=scenario, minutes=5, reason="An outage.")
     page = pages(reviewer).get(OVERVIEW)
-    assert "40 sessions, against 40 of baseline-v0 during the canary. +40.0 points Better 50.0% → 90.0%" in words(page)
+    assert "40 sessions, against 40 of baseline-v0 during the canary. +40.0 points Better" in words(page)
     for each in (page, pages(reviewer).get(TRAFFIC)):
         assert [mark.kind for mark in each.context["time"].marks] == ["mute", "deployment", "rollback"]
-        events = "".join(row.events for row in each.context["table"])
-        assert all(text in events for text in (f"{variant} deployed at 50%", "rolled back to baseline-v0", "muted"))
+    events = "".join(row.events for row in pages(reviewer).get(TRAFFIC).context["table"])
+    assert all(text in events for text in (f"{variant} deployed at 50%", "rolled back to baseline-v0", "muted"))
 
 
 def test_what_the_guard_rolled_back_is_called_worse_and_what_serves_again_is_called_live(scenario, reviewer, pages):
@@ -201,7 +244,7 @@ def test_the_list_and_prometheus_take_no_more_queries_for_more_scenarios(apply, 
                 texts[address] = words(client.get(address))
             counts[address].add(len(queries))
     assert [len(each) for each in counts.values()] == [1, 1]
-    assert re.search(rf"b baseline-v0 is live Canary Collecting .*{variant} at 20%.* 50.0%", texts["/scenarios/"])
+    assert re.search(rf"b baseline-v0 is live Canary Collecting .*{variant} at 20%.* 75.0%", texts["/scenarios/"])
     rates = re.findall(r'pass_rate{scenario="b",source="reported",variant="(\S+)"} (\S+)', texts["/metrics"])
     assert rates == [("baseline-v0", "0.75"), (variant.name, "0.25")]
     assert 'gepa_guard_state{scenario="b",state="collecting"} 1.0' in texts["/metrics"]

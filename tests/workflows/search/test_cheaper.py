@@ -354,4 +354,5 @@ def test_tuning_shows_what_it_measured_with_no_traffic(priced, command, pages, r
 
     assert (live["cost"], small["cost"]) == pytest.approx((LARGE_CALL, SMALL_CALL))
     assert "baseline-v0-model-small: score 1.000, change +0.000" in command("tune", "quiz")
-    assert "Measured offline" in pages(reviewer).get(scenario.runs.first().get_absolute_url()).text
+    rows = pages(reviewer).get(scenario.runs.first().get_absolute_url()).context["tradeoffs"]["rows"]
+    assert [point.variant for point, *_ in rows] == ["baseline-v0", "baseline-v0-model-small"]

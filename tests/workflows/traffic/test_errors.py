@@ -9,9 +9,8 @@ from evolution.queries.ratings.verdicts import customer_verdict
 from evolution.queries.review.projections import measured_live
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.traffic.metrics import served_pass_rates
-from evolution.queries.traffic.trends import trend_of
 from tests.support.scenarios import approve, propose
-from tests.support.traffic import figures, guard, report, score, serve, sessions
+from tests.support.traffic import figures, guard, report, score, serve, sessions, trend_of
 
 FILTERED = '{"choices": [{"message": {"content": null}, "finish_reason": "content_filter"}]}'
 

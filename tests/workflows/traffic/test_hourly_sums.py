@@ -14,9 +14,9 @@ from evolution.core.traffic.hours import Measure
 from evolution.core.traffic.periods import Period
 from evolution.models import HourlySums
 from evolution.queries.traffic.metrics import traffic_of
-from evolution.queries.traffic.trends import Trend, pass_rate_trends, rows_by_variant, trend_of
+from evolution.queries.traffic.trends import Trend, pass_rate_trends, rows_by_variant
 from tests.support.judges import LENIENT, STRICT, judge_all, play_the_judge, replies
-from tests.support.traffic import report, score, sessions
+from tests.support.traffic import report, score, sessions, trend_of
 
 NOON = datetime(2025, 3, 4, 12, tzinfo=UTC)
 THAT_DAY = Period.of_days(NOON.date(), NOON.date(), zone=UTC)
@@ -109,6 +109,6 @@ def test_the_trends_of_many_scenarios_are_those_of_each(apply):
     for scenario, rate in zip(scenarios, (0.25, 0.75), strict=True):
         report(scenario, *sessions(4, rate, at=NOON), *sessions(4, at=NOON + timedelta(hours=5, minutes=59)))
         report(scenario, *sessions(1, at=NOON + timedelta(hours=6)), *sessions(9, environment="dev", at=NOON))
-    trends = pass_rate_trends(scenarios, period)
+    trends = pass_rate_trends({each.pk: "baseline-v0" for each in scenarios}, period)
     assert [each.session_count for each in trends[scenarios[0].pk].buckets] == [0, 0, 8, 1]
     assert [trends[each.pk].pass_rate for each in scenarios] == [trend_of(each, period).pass_rate for each in scenarios]

@@ -45,8 +45,8 @@ class Auto(Strategy[AutoState]):
         fewest_steps=1,
         fixed_cost="measuring the result",
         cheaper_by="",
-        merit="won its races",
-        unconfirmed="Edits won their races, but that was not borne out. Add validation problems, or raise the budget.",
+        merit="did better side by side",
+        unconfirmed="Edits did better at first, but that did not hold. Add validation problems, or raise the budget.",
     )
 
     def budget(self, plan: Plan) -> Budget:
