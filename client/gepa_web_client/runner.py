@@ -3,7 +3,6 @@
 import json
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,7 +61,6 @@ class Runner:
         self._slots = min(concurrency or self._terms["concurrency"], self._terms["concurrency"])
         self._id, self._lock, self._changed, self._stop = str(uuid.uuid4()), RLock(), Event(), Event()
         self._held: dict[int, _Job] = {}
-        self._queued: deque[_Job] = deque()
         self._running: set[_Job] = set()
         self._answered: _Job | None = None
         self._probes, self._busy_at, self._is_cut_off = 0, time.monotonic(), False
@@ -127,13 +125,10 @@ class Runner:
         handout = self._server.call("POST", "runner/calls", body | {"reports": listed}, timeout=REQUEST_SECONDS)
         self.active_runs, self.reported = handout["runs"], self.reported + len(reports)
         with self._lock:
-            again = {call["id"] for call in handout["calls"]}
-            # A call that comes again was lost meanwhile, and its first attempt is void.
-            self._drop(lambda job: job.call["id"] in reports or job.call["id"] in again)
+            self._drop(lambda job: job.call["id"] in reports)
             self._drop(lambda job: not job.began_at and job.call["run"] not in handout["runs"])
-            for call in handout["calls"]:
-                self._held[call["id"]] = job = _Job(call)
-                self._queued.append(job)
+            # A call that comes again was lost meanwhile, and its first attempt is void.
+            self._held |= {call["id"]: _Job(call) for call in handout["calls"]}
             self._start_queued()
         if reports or handout["calls"]:
             self._busy_at = time.monotonic()
@@ -159,8 +154,7 @@ class Runner:
         assert first is not None
         # What is no crash has had its retries already, or a whole time-out.
         if self._answered and self._probes < (MOST_PROBES if "failure" in first.report else 1):
-            self._queued.append(_Job(self._answered.call, is_probe=True))
-            self._start_queued()
+            self._start(_Job(self._answered.call, is_probe=True))
             self._probes += 1
             return {}
         self.outage, self._probes = first.raised, 0
@@ -181,14 +175,16 @@ class Runner:
     def _drop(self, is_dropped: Callable[[_Job], bool]) -> None:
         with self._lock:
             self._held = {id: job for id, job in self._held.items() if not is_dropped(job)}
-            self._queued = deque(job for job in self._queued if not is_dropped(job))
 
     def _start_queued(self) -> None:
-        while self._queued and len(self._running) < self._slots and not self._stop.is_set():
-            job = self._queued.popleft()
-            job.began_at = time.monotonic()
-            self._running.add(job)
-            Thread(target=self._run, args=[job], name="gepa-call", daemon=True).start()
+        queued = [job for job in self._held.values() if not (job.began_at or self._stop.is_set())]
+        for job in queued[: self._slots - len(self._running)]:
+            self._start(job)
+
+    def _start(self, job: _Job) -> None:
+        job.began_at = time.monotonic()
+        self._running.add(job)
+        Thread(target=self._run, args=[job], name="gepa-call", daemon=True).start()
 
     def _run(self, job: _Job) -> None:
         try:

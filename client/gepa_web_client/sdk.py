@@ -89,7 +89,10 @@ class Scenario:
         """
         if score and not agent:
             raise Invalid("A scorer runs beside its agent, so give the agent too.")
-        bar, asked = Progress(is_shown=progress), options | {"budget": budget}
+        fix = options.get("fix")
+        bar, asked = Progress(is_shown=progress), as_json(options | {"budget": budget, "fix": getattr(fix, "id", fix)})
+        if score and fix:
+            bar.note("A fix is scored by the failure mode's own judges, so your scorer is not used for it.")
         terms: dict[str, Any] = {"version": version, "concurrency": concurrency, "note": bar.note}
         runner = Runner(self._server, agent, score, **terms) if agent is not None else None
         try:

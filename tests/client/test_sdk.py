@@ -1,8 +1,10 @@
 """Which search `optimize` follows, when the scenario has one that is unfinished."""
 
+import numpy
 import pytest
 from gepa_web_client import Scenario
 from gepa_web_client.errors import Conflict
+from gepa_web_client.runs import FailureMode
 
 MINE, OTHER = {"agent": "v2", "scorer": ""}, {"agent": "v1", "scorer": ""}
 BLANK = {
@@ -58,6 +60,11 @@ def optimize(server, **options):
 def test_the_result_has_the_code_and_the_budget_that_were_asked_for(earlier, budget, followed):
     run = optimize(Runs(**earlier), budget=budget)
     assert (run.id, run.budget, run.document["remote_code"]) == (followed, budget, MINE)
+
+
+def test_a_failure_mode_and_numpys_numbers_may_be_given_as_they_are():
+    mode = FailureMode(3, "Is late", "", "open", None, "prompt", 1)
+    assert optimize(Runs(status="paused", fixes=3), fix=mode, budget=numpy.int64(200)).id == 0
 
 
 @pytest.mark.parametrize(

@@ -68,9 +68,8 @@ def _room(limiter: RateLimiter, endpoint: Endpoint, holder: str, now: float) -> 
 
     Waiting holders are served in turn, or a run with a long pass would keep the model to itself.
     """
-    limiter.queue = {key: asked for key, asked in limiter.queue.items() if now - asked < PLACE_KEPT_SECONDS} | {
-        holder: now
-    }
+    limiter.queue = {key: asked for key, asked in limiter.queue.items() if now - asked < PLACE_KEPT_SECONDS}
+    limiter.queue[holder] = now
     limiter.reservations = {key: (calls, until) for key, (calls, until) in limiter.reservations.items() if until > now}
     if next(iter(limiter.queue)) != holder:
         return 0

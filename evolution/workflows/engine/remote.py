@@ -5,6 +5,7 @@ calls. Any other episode stays on its call, which a driver then claims and score
 """
 
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -56,9 +57,6 @@ class Process:
         """Depends on the owner, so that nobody can report in another's name."""
         return uuid.uuid5(self.key, str(self.owner.pk))
 
-    def leases(self, scenario: Scenario) -> LeaseQuerySet:
-        return Lease.objects.filter(process=self.id, run__scenario=scenario)
-
 
 def declare_code(*, actor: User, scenario: Scenario, code: RemoteCode) -> None:
     """Makes this the code that new runs are scored with. Scores of other code are kept apart."""
@@ -83,26 +81,22 @@ def exchange(
     Any call that it neither reports nor is `holding` is released. So a request may be lost or repeated.
     """
     _require_remote(process.owner, scenario)
-    own, is_current = process.leases(scenario), process.code.model_dump() == scenario.remote_code
+    own = Lease.objects.filter(process=process.id, run__scenario=scenario)
+    is_current = process.code.model_dump() == scenario.remote_code
     released = Call.objects.filter(lease__in=own).exclude(pk__in=holding)
     waiting = Call.objects.filter(run__scenario=scenario, run__status__in=ACTIVE, is_remote=True, lease=None)
     calls: list[Call] = []
     # A process with nothing to do asks often, and should not queue for the lock.
     if reports or released.exists() or (wanted and waiting.exists()):
-        by_call = {report.call: report for report in reports}
-        reported = list(Call.objects.filter(lease__in=own, pk__in=by_call).select_related("variant", "problem"))
-        runs = {run.pk: run for run in scenario.runs.filter(pk__in={call.run_id for call in reported})}
-        batches = {
-            run: [(each, by_call[each.pk]) for each in reported if each.run_id == run.pk] for run in runs.values()
-        }
+        batches = _by_run(scenario, own, reports)
         results = {run: _score(run, batch) for run, batch in batches.items()}
         with locked(scenario, *batches):
             for run, batch in batches.items():
                 _record(process, run, batch, results[run])
             released.update(lease=None)
-            wanting = list(scenario.runs.filter(pk__in=waiting.values("run")).order_by("id")) if wanted else []
+            runs = list(scenario.runs.filter(pk__in=waiting.values("run")).order_by("id")) if wanted else []
             # Small jobs go first, so that a trial does not wait for a search.
-            for run in sorted(wanting, key=lambda run: run.kind == Run.Kind.REFLECT):
+            for run in sorted(runs, key=lambda run: run.kind == Run.Kind.REFLECT):
                 if run.settings.remote_code == process.code:
                     calls += _claim(process, run, most=wanted - len(calls))
                 elif is_current and not run.leases.remote().exists():
@@ -121,6 +115,13 @@ def _require_remote(actor: User, scenario: Scenario) -> None:
     require(actor, Permission.RUN, scenario)
     if not (runner := scenario.settings.evolution.runner).is_remote:
         raise Invalid(f"The server runs {scenario} with the {runner.name} runner. Set evolution.runner to remote.")
+
+
+def _by_run(scenario: Scenario, own: LeaseQuerySet, reports: Sequence[Report]) -> dict[Run, Batch]:
+    by_call, batches = {report.call: report for report in reports}, defaultdict(list)
+    for call in Call.objects.filter(lease__in=own, pk__in=by_call).select_related("variant", "problem"):
+        batches[call.run_id].append((call, by_call[call.pk]))
+    return {run: batches[run.pk] for run in scenario.runs.filter(pk__in=batches)}
 
 
 def _episode(run: Run, call: Call, report: Report, log: CallLog) -> Episode:
