@@ -67,6 +67,15 @@ document.addEventListener("keydown", (event) => {
   KEYS[event.key]();
 });
 
+/** Opens the folds round what a link points at. */
+function unfold(hash) {
+  let fold = document.getElementById(hash.slice(1));
+  for (; (fold = fold?.closest("details")); fold = fold.parentElement) fold.open = true;
+}
+
+unfold(location.hash);
+document.addEventListener("click", (event) => unfold(event.target.closest("a[href^='#']")?.hash ?? ""));
+
 // Before the click, which would clear the selection.
 document.addEventListener("pointerdown", (event) => event.target.closest("[data-quote]") && quote());
 document.addEventListener("input", (event) => {

@@ -32,6 +32,7 @@ class Proposal(models.Model):
     coauthors = OrderedJSONField(default=list, help_text="Others who wrote its text, or who proposed it again.")
     note = models.TextField(blank=True)
     given_title = models.CharField(max_length=LONGEST_TITLE, blank=True)
+    quoting_title = models.CharField(max_length=LONGEST_TITLE, blank=True, help_text="From its own edits.")
     commit = models.CharField(max_length=LONGEST_COMMIT, blank=True, help_text="As its sender stated it.")
     key = models.CharField(max_length=LONGEST_KEY, blank=True)
     pushed_by = models.CharField(max_length=NAME_LENGTH, blank=True, help_text="Who may supersede it by its key.")
@@ -65,7 +66,7 @@ class Proposal(models.Model):
 
     @property
     def title(self) -> str:
-        return self.given_title or default_title(self.replaces.content, self.variant.content)
+        return self.given_title or self.quoting_title or default_title(self.replaces.content, self.variant.content)
 
     @property
     def authors(self) -> list[str]:

@@ -10,6 +10,7 @@ from evolution.core.problems import Split
 from evolution.core.ratings.pairs import Preference
 from evolution.core.review.concerns import Concern
 from evolution.core.review.rebasing import Clash
+from evolution.core.review.trades import Claim, Saving
 from evolution.core.statistics import Estimate, PairedChange
 from evolution.core.traffic.metrics import Metric
 from evolution.models import BlindPair, PairRating, Proposal
@@ -18,12 +19,11 @@ from evolution.queries.ratings.outputs import variables_of_pair
 from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
-from evolution.queries.review.cautions import MustPass, cautions_about
+from evolution.queries.review.cautions import MustPass
 from evolution.queries.review.edits import EditReview
-from evolution.queries.review.projections import floors_of, live_projection, stored_form
+from evolution.queries.review.projections import stored_form
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.schemas.edits import EditDocument, edit_document
-from evolution.schemas.trades import TradeDocument, trade_document
 
 
 class EvidenceDocument(BaseModel):
@@ -82,6 +82,17 @@ class PairAnswer(BaseModel):
     id: int
     a: float | None
     b: float | None
+
+
+class TradeDocument(BaseModel, from_attributes=True):
+    headline: str
+    details: list[str]
+    within: float | None
+    claim: Claim | None
+    """None if there is no margin, or if every problem may have helped to choose the variant."""
+    saving: Saving | None
+    models: tuple[str | None, str | None]
+    monthly_saving: float | None
 
 
 class ProposalSummary(BaseModel):
@@ -193,10 +204,9 @@ def _open_with_its_key(proposal: Proposal) -> list[int]:
 def proposal_document(proposal: Proposal) -> ProposalDocument:
     findings = Findings(proposal)
     settings, evidence = proposal.scenario.settings, findings.evidence
-    projection = live_projection(proposal, evidence)
     return ProposalDocument(
-        **dict(proposal_summary(proposal)) | {"projection": proposal.projection | stored_form(projection)},
-        floors=floors_of(proposal, projection),
+        **dict(proposal_summary(proposal)) | {"projection": proposal.projection | stored_form(findings.projection)},
+        floors=findings.floors,
         components=proposal.variant.components,
         parameters=proposal.variant.parameters,
         edits=list(map(edit_document, EditReview(proposal).shown)),
@@ -205,7 +215,7 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         approvals_needed=settings.review.approvals,
         evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence],
         rated=rated_document(findings.blind),
-        cautions=cautions_about(proposal.replaces, proposal.variant, evidence),
+        cautions=findings.cautions,
         imported=proposal.is_imported,
         blockers=findings.blockers,
         clashes=proposal.clashes,
@@ -217,7 +227,7 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         same_key=_open_with_its_key(proposal),
         follows=proposal.follows_id,
         followed_by=list(proposal.successors.values_list("pk", flat=True)),
-        trade=trade_document(proposal, evidence),
+        trade=findings.trade_at_todays_traffic,
         fix=result_of_fix(proposal, evidence),
         evidence_run=proposal.evidence_run_id,
         simulated=settings.is_simulated,

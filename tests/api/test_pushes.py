@@ -63,7 +63,7 @@ def test_a_push_leaves_open_what_a_reviewer_trimmed_and_its_title_says_what_is_l
     whole = push(f"{SEED_PROMPT}\nKnow ants.\nKnow bees.", title="Teach ants and bees")
     rest = api(reviewer, f"proposals/{whole['id']}/edits/leave-out", {"edits": [whole["edits"][1]["id"]]}).json()
     assert push("dogs")["same_key"] == [rest["id"]]
-    assert rest["title"] == "Add 2 words to rules"
+    assert rest["title"] == "Add “Know ants”"
 
 
 def test_proposals_with_no_key_stand_side_by_side(push):

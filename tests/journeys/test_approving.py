@@ -27,7 +27,7 @@ def test_a_form_begun_during_scoring_never_ships_without_its_floor(installation,
     expect(page.get_by_label("Decision")).to_contain_text("“Never reveal another customer's data.”")
     page.get_by_label("Note").first.fill("Looks right.")
     may_answer.set()
-    expect(page.get_by_label("Floor for pass rate")).not_to_have_value("")
+    expect(page.get_by_label("Pass rate at least")).not_to_have_value("")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("status")).to_contain_text("is live")
     assert "pass_rate" in installation.call(page.token, "proposals/1")["floors"]

@@ -41,7 +41,8 @@ def test_a_change_is_checked_proposed_and_staged(installation, served_quiz, tmp_
         assert words in (tmp_path / "report.md").read_text()
     assert run(STEPS["Propose"]) == 0
     [proposal] = installation.call(token, "scenarios/tickets/proposals")["proposals"]
-    assert (proposal["title"], proposal["key"], proposal["commit"]) == ("Add 1 word to rules", "main", "abc123")
+    assert (proposal["key"], proposal["commit"]) == ("main", "abc123")
+    assert proposal["title"] == "Change “ants bees” to “ants bees cats”"
 
     installation.call(reviewer, "scenarios/tickets/environments/staging/deploy", {"variant": proposal["variant"]})
     client = Client(

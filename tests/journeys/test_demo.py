@@ -21,7 +21,7 @@ def test_the_demo_leads_a_newcomer_from_failures_to_an_open_fix(new_installation
     expect(page.get_by_text("Simulated.", exact=True)).to_be_visible()
     expect(page.get_by_text("Closed", exact=True)).to_be_visible()
     page.goto(re.search(r"next change, go to (\S+)", printed)[1])
-    expect(page.get_by_label("The failure that it fixes")).to_contain_text("that the search never read")
+    expect(page.get_by_label("Verdict")).to_contain_text("that the search never read")
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
     expect(page.locator("ins").last).to_contain_text("goes to")
 

@@ -41,7 +41,8 @@ def test_a_bad_canary_is_rolled_back_by_the_worker(installation, sign_up, tmp_pa
     proposal = installation.call(author, "scenarios/quiz/proposals", {"parameters": {"max_steps": 10}})
     page = sign_up("reviewer")
     page.goto(f"/proposals/{proposal['id']}/")
-    page.get_by_label("Traffic %").fill("20")
+    page.get_by_label("In stages").check()
+    page.get_by_label("Shares of sessions").fill("20")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("status")).to_contain_text("20% of sessions")
 
@@ -49,6 +50,6 @@ def test_a_bad_canary_is_rolled_back_by_the_worker(installation, sign_up, tmp_pa
         for number in range(500):
             variant = client.variant(f"ticket-{number}")
             variant.report(passed=variant.parameter("max_steps", 80) == 80 and number % 10 > 0)
-        expect(page.get_by_text("system rolled it back")).to_be_visible()
+        expect(page.get_by_text("The guard rolled it back")).to_be_visible()
         expect(page.get_by_text("It does worse than the variant that it replaced.")).to_be_visible()
         eventually(lambda: {client.variant(f"next-{number}").id for number in range(100)} == {"baseline-v0"})

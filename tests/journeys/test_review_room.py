@@ -54,7 +54,7 @@ def test_two_reviewers_comment_request_a_change_approve_and_audit(installation, 
     second.get_by_role("button", name="Send request").click()
     expect(second.locator("ins").first).to_contain_text("Be polite.")
     assert "Must it list every topic?" in served_quiz.reflections[-1]
-    expect(second.get_by_text("Projection:")).to_be_visible()
+    expect(second.get_by_label("Verdict")).to_contain_text("→")
     expect(second.get_by_text("0 of 2 approvals")).to_be_visible()
     expect(second.get_by_label("Reason to override")).to_have_count(0)
     second.get_by_role("button", name="Resolve").click()
@@ -106,7 +106,7 @@ def test_a_reviewer_settles_a_clash_and_overrides_old_evidence(installation, ser
     assert serious_findings(page) == []
     page.get_by_label("Keep live").check()
     page.get_by_role("button", name="Settle").click()
-    expect(page.get_by_text("Projection:")).to_be_visible()
+    expect(page.get_by_label("Verdict")).to_contain_text("→")
     expect(page.get_by_label("Reason to override")).to_have_count(0)
     apply("contains")
     page.reload()
@@ -136,6 +136,7 @@ def test_from_nothing_to_a_proposal_with_no_terminal(installation, served_quiz, 
     expect(page.get_by_text("16 train, 12 validation, 12 test")).to_be_visible()
     page.get_by_role("button", name="Start run").click()
     page.get_by_role("link", name="Review proposal").click()
+    page.get_by_text("Try an input of your own").click()
     page.get_by_label("Input", exact=True).fill("my own question on ants")
     page.get_by_role("button", name="Run both variants").click()
     page.wait_for_url("**/runs/*/")

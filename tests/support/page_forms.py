@@ -16,7 +16,7 @@ class _Fields(HTMLParser):
             self.forms.append(self.by_id[given["id"]] if "id" in given else {})
             if given.get("method") == "post":
                 self.posted_to[given.get("action", "")] = self.forms[-1]
-        elif tag == "input" and (given.get("type") != "checkbox" or "checked" in given):
+        elif tag == "input" and (given.get("type") not in ("checkbox", "radio") or "checked" in given):
             default = "on" if given.get("type") == "checkbox" else ""
             form = self.by_id[given["form"]] if "form" in given else self.forms[-1]
             form.setdefault(given["name"], []).append(given.get("value", default))

@@ -34,6 +34,10 @@ class State(StrEnum):
     BELOW_PROJECTION = "below_projection"
     REGRESSED = "regressed"
 
+    @property
+    def label(self) -> str:
+        return {State.COLLECTING: "too early to tell", State.BELOW_PROJECTION: "past its limit"}.get(self, self)
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -86,11 +90,11 @@ def _waiting(state: GuardState, found: list[Finding]) -> str:
     if _is_missing_sessions(state):
         return "Waiting for the canary, which reports far fewer sessions than its share. It may be crashing."
     if _lacks_a_control(state):
-        return "Waiting for the control, which is not reporting. The canary looks worse than earlier sessions."
+        return "Waiting for the old variant, which is not reporting. The canary looks worse than earlier sessions."
     if state.live_sessions < ENOUGH:
         return f"Waiting for {ENOUGH} finished sessions of the new variant: {state.live_sessions} so far."
     if state.share < 1 and state.control_sessions < ENOUGH:
-        return f"Waiting for {ENOUGH} finished sessions of the control: {state.control_sessions} so far."
+        return f"Waiting for {ENOUGH} finished sessions of the old variant: {state.control_sessions} so far."
     return (
         _waiting_for_errors(state)
         or _waiting_for_metrics(state)
@@ -128,13 +132,13 @@ def _waiting_for_metrics(state: GuardState) -> str:
         if _is_hidden(state, metric_state):
             return (
                 f"Waiting for the {metric.label}, which only {sessions:,} of {state.live_sessions:,} live sessions "
-                "reported. The control reports it far more often."
+                "reported. The old variant reports it far more often."
             )
     if not any(
         metric_state.floor is not None or metric_state.reference.moments.sessions >= ENOUGH
         for _, metric_state in checked
     ):
-        return f"Waiting for something to compare with: a floor, or {ENOUGH} measured sessions of the replaced variant."
+        return f"Waiting for something to compare with: a limit, or {ENOUGH} measured sessions of the replaced variant."
     return ""
 
 
@@ -147,7 +151,7 @@ def _waiting_for_evidence(state: GuardState, found: list[Finding]) -> str:
     )
     if not doubtful:
         return ""
-    return f"Waiting for more sessions: the live variant looks worse on {' and '.join(doubtful)}, but it may be chance."
+    return f"Waiting for more sessions: the new variant looks worse on {' and '.join(doubtful)}, but it may be chance."
 
 
 def _waiting_for_better_figures(state: GuardState) -> str:

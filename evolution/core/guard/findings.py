@@ -48,7 +48,7 @@ def findings(state: GuardState, *, control_is_overdue: bool) -> list[Finding]:
             found.append(_regression(state, metric, metric_state, canary=state.share < 1))
         if metric_state.below_projection and metric_state.floor is not None:
             floor = Estimate(metric_state.floor, None, None, 0)
-            name = f"its {'floor' if metric.higher_is_better else 'ceiling'} of {metric.shown(metric_state.floor)}"
+            name = f"its limit of {metric.shown(metric_state.floor)}"
             found.append(_finding(Alarm.BELOW_PROJECTION, metric, state, metric_state.below_projection, floor, name))
     return sorted(found, key=lambda finding: (not finding.alarms, finding.test != Alarm.REGRESSED))
 
@@ -57,7 +57,7 @@ def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *,
     concurrent = canary and metric_state.control.moments.sessions > 0
     earlier = metric_state.comparable if metric == Metric.ERROR_RATE else metric_state.reference
     moments = (metric_state.control if concurrent else earlier).moments
-    whose = "the control's" if concurrent else "the replaced variant's"
+    whose = "the old variant's" if concurrent else "the replaced variant's"
     is_of_errors = concurrent and state.rests_on_errors(metric, "control")
     name = f"{whose} {_summary(metric, moments, is_of_errors=is_of_errors)}" if moments.sessions else ""
     if not (concurrent or metric_state.regressed.alarms or moments.sessions >= ENOUGH):
@@ -73,7 +73,7 @@ def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *,
             estimate(metric, moments),
             "",
         )
-        return replace(unmoved, sentence=f"Reviewers accepted a higher {metric.label}, as far as its ceiling.")
+        return replace(unmoved, sentence=f"Reviewers accepted a higher {metric.label}, as far as its limit.")
     return _finding(Alarm.REGRESSED, metric, state, metric_state.regressed, estimate(metric, moments), name)
 
 

@@ -12,6 +12,8 @@ from evolution.core.tuning.values import Projections
 
 ALL_TRAFFIC = 100
 NOTABLE_RISE = 1.02
+# By the sessions in a week. The guard needs about 200 to call a rollout healthy, and a smaller share takes longer.
+STAGES_BY_TRAFFIC = {10_000: [10, 50, 100], 4_000: [25, 50, 100], 200: [50, 100], 0: [100]}
 
 Floors = dict[Metric, float]
 """The worst that each metric may be, which is a ceiling where lower is better."""
@@ -59,6 +61,12 @@ class Terms:
     def stored(cls, values: dict[str, Any]) -> Self:
         floors = {Metric(name): floor for name, floor in values["floors"].items()}
         return cls(values["traffic"], values["stages"], floors, values["margin"], values.get("within", 0))
+
+
+def staged_for(weekly_sessions: int) -> Terms:
+    """Starts with the smallest canary that this much traffic can judge, or with none."""
+    first, *later = next(stages for least, stages in STAGES_BY_TRAFFIC.items() if weekly_sessions >= least)
+    return Terms(first, [*later])
 
 
 def check_share(traffic: float) -> None:

@@ -17,6 +17,8 @@ TOKEN = re.compile(rf"[^\W{UNSPACED}]+(?:['’-][^\W{UNSPACED}]+)*|[^\S\n]+|.", 
 LINE = re.compile(r"[^\n]*\n|[^\n]+")
 WORD = re.compile(r"\w+")
 CONTEXT_LINES = 3
+# A paragraph is often one long line, so context is counted in lines or in sentences that would fill one.
+SHOWN_LINE = re.compile(rf"[^\n]{{80,}}?(?:[.!?] +|。)|{LINE.pattern}")
 # Aligning words takes time and memory in proportion to the product of the two lengths.
 MAX_ALIGNMENT = 400_000_000
 # A phrase that both texts hold is shown as kept only if it is this long, or longer than a change beside it.
@@ -109,7 +111,7 @@ def count_changed_words(old: str, new: str) -> tuple[int, int]:
 def fold(spans: list[Span]) -> list[Hunk]:
     hunks = [Hunk([])]
     for place, span in enumerate(spans):
-        lines = LINE.findall(span.text)
+        lines = SHOWN_LINE.findall(span.text)
         head = CONTEXT_LINES if place > 0 else 0
         tail = len(lines) - (CONTEXT_LINES if place < len(spans) - 1 else 0)
         if span.kind != "same" or tail - head <= CONTEXT_LINES:
@@ -117,7 +119,7 @@ def fold(spans: list[Span]) -> list[Hunk]:
             continue
         before, hidden, after = ("".join(part) for part in (lines[:head], lines[head:tail], lines[tail:]))
         hunks[-1].spans.append(Span("same", before))
-        hunks += [Hunk([Span("same", hidden)], folded_lines=tail - head), Hunk([Span("same", after)])]
+        hunks += [Hunk([Span("same", hidden)], folded_lines=len(LINE.findall(hidden))), Hunk([Span("same", after)])]
     return [hunk for hunk in hunks if any(span.text for span in hunk.spans)]
 
 

@@ -1,19 +1,63 @@
 """Titles that say what a proposal changes."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from textwrap import shorten
 
 from evolution.core.content import Content, ParameterValue
-from evolution.core.review.diffs import count_changed_words
+from evolution.core.review.diffs import aligned, count_changed_words
+from evolution.core.review.edit_lists import ContentEdit
 from evolution.core.settings.parameters import MODEL
 from evolution.core.text import as_text, counted
 
 LONGEST_TITLE = 200
 MOST_DESCRIBED, MOST_NAMED, LONGEST_VALUE = 2, 4, 40
+LONGEST_QUOTE, WORDS_AROUND = 64, 2
+# A title is shown to everyone, so it quotes nothing that may be a customer's number or address.
+PARTICULARS = re.compile(r"\d{4}|\S@\S|://")
+LIST_MARK = re.compile(r"^\s*(?:[-*+#>]+|\d+[.)])\s+")
+
+
+def quoting_title(edits: Sequence[ContentEdit]) -> str:
+    """Names a change by the words of its first edit that says something. It is empty if none can be quoted."""
+    quotable = [
+        each
+        for each in edits
+        if each.kind in ("text", "description") and not PARTICULARS.search(f"{each.old} {each.new}")
+    ]
+    # A heading says little, and what is added says more than what makes room for it.
+    quotable.sort(key=lambda each: (len(str(each.new).split()) < 3, each.action == "remove"))
+    if quotable:
+        title, others = _of_edit(quotable[0]), len(edits) - 1
+    elif examples := [each for each in edits if each.kind == "example"]:
+        alike = [each for each in examples if each.action == examples[0].action]
+        title, others = f"{alike[0].action.title()} {counted(len(alike), 'worked example')}", len(edits) - len(alike)
+    else:
+        return ""
+    return f"{title}, and {counted(others, 'more edit')}" if others else title
+
+
+def _of_edit(edit: ContentEdit) -> str:
+    old, new = (LIST_MARK.sub("", str(side)).split() for side in (edit.old, edit.new))
+    if edit.action != "change":
+        return f"{edit.action.title()} {_quoted(new if edit.action == 'add' else old)}"
+    # A long sentence is quoted from just before its first change.
+    is_long = max(len(" ".join(old)), len(" ".join(new))) > LONGEST_QUOTE
+    shared = aligned(old, new)[0][0].stop if old[:1] == new[:1] else 0
+    start = max(shared - WORDS_AROUND, 0) if is_long else 0
+    return f"Change {_quoted(old, start)} to {_quoted(new, start)}"
+
+
+def _quoted(words: list[str], start: int = 0) -> str:
+    text = " ".join(words[start:]).rstrip(".")
+    # Some languages have no spaces to cut at.
+    cut = shorten(text, LONGEST_QUOTE, placeholder="…") if " " in text[:LONGEST_QUOTE] else text[:LONGEST_QUOTE]
+    return f"“{'…' if start else ''}{cut}”"
 
 
 def default_title(before: Content, after: Content) -> str:
-    """Describes a change in one line. It quotes no component, since a title may be sent to outside services."""
+    """Describes a change without quoting a component, as a notice to an outside service must."""
     components = _changed(before.components, after.components)
     parameters = _changed(before.parameters, after.parameters)
     names = components + parameters

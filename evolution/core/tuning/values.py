@@ -38,6 +38,15 @@ class Basis(StrEnum):
     OFFLINE = "offline"
     MEASURED = "measured"
 
+    @property
+    def origin(self) -> str:
+        return {
+            Basis.PROVISIONAL: "by a rule of thumb",
+            Basis.ESTIMATED: "from similar variants",
+            Basis.OFFLINE: "from its scores",
+            Basis.MEASURED: "from its own traffic",
+        }[self]
+
 
 class Projection(BaseModel, frozen=True):
     """`n` counts the sessions behind the figure: problems if it is offline, and none if it is provisional."""

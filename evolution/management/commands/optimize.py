@@ -17,7 +17,7 @@ from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import evidence_for
-from evolution.queries.review.trades import trade_at_todays_traffic
+from evolution.queries.review.projections import Outlook
 from evolution.schemas.runs import plan_document, run_document
 from evolution.workflows.ratings.judges import prepare_judge
 from evolution.workflows.search.options import DEFAULT_WITHIN, SearchOptions
@@ -119,7 +119,7 @@ def _report(run: Run) -> list[str]:
     lines = [outcome.summary, f"Spent {calls} and {run.reflection_calls:,} reflections.{cost}"]
     simulated = " (simulated)" if run.settings.is_simulated else ""
     evidence = evidence_for(run.proposal) if run.proposal else []
-    if run.proposal and (trade := trade_at_todays_traffic(run.proposal, evidence)):
+    if run.proposal and (trade := Outlook(run.proposal).trade_at_todays_traffic):
         lines += [f"{trade.headline}{simulated}", *(f"  {each}" for each in trade.details)]
     if run.proposal and (fix := result_of_fix(run.proposal, evidence)):
         lines += [printable(f"{run.proposal.title}{simulated}"), *(f"  {each}" for each in fix.sentences)]

@@ -19,10 +19,10 @@ from evolution.models import Decision, Proposal, Purpose, Run
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.models.runs import UNFINISHED
 from evolution.queries.ratings.pairs import BlindReview, Sample
-from evolution.queries.review.cautions import MustPass, must_pass_results, scoring_run
+from evolution.queries.review.cautions import MustPass, cautions_about, must_pass_results, scoring_run
 from evolution.queries.review.copies import copied_traffic
-from evolution.queries.review.evidence import Comparison, evidence_for, evidence_splits, slices_in
-from evolution.queries.review.trades import margin_of
+from evolution.queries.review.evidence import Comparison, evidence_splits, slices_in
+from evolution.queries.review.projections import Outlook
 from evolution.queries.review.versions import earlier_versions
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.search.plans import current_setup
@@ -38,15 +38,8 @@ SETUP_PARTS = {
 }
 
 
-class Findings:
-    """What is known about a proposal. Each part is read once, however many checks and pages use it."""
-
-    def __init__(self, proposal: Proposal) -> None:
-        self.proposal = proposal
-
-    @cached_property
-    def evidence(self) -> list[Comparison]:
-        return evidence_for(self.proposal)
+class Findings(Outlook):
+    """Adds a proposal's concerns to its outlook."""
 
     @property
     def wait(self) -> str:
@@ -64,6 +57,10 @@ class Findings:
     @cached_property
     def must_pass(self) -> MustPass:
         return must_pass_results(self.proposal)
+
+    @cached_property
+    def cautions(self) -> list[Concern]:
+        return cautions_about(self.proposal.replaces, self.proposal.variant, self.evidence)
 
     @cached_property
     def blockers(self) -> list[Concern]:
@@ -87,10 +84,6 @@ class Findings:
     @cached_property
     def _earlier(self) -> list["Findings"]:
         return list(map(Findings, earlier_versions(self.proposal)))
-
-    @cached_property
-    def margin(self) -> float:
-        return margin_of(self.proposal, self.evidence) or 0
 
     @property
     def is_being_scored(self) -> bool:
@@ -146,7 +139,7 @@ def _too_few_rated(findings: Findings) -> Iterator[Concern]:
 
 def _under_minimum(findings: Findings) -> Iterator[Concern]:
     """Holds each scorer to the `min` that it has now. One blocker names them all, since an override goes by kind."""
-    scorers, run = findings.proposal.scenario.settings.evolution.evaluate.scorers, findings.proposal.evidence_run
+    scorers, run = findings.scenario.settings.evolution.evaluate.scorers, findings.proposal.evidence_run
     if run and not run.is_finished:
         return
     evidence = [] if findings.proposal.fix_run else findings.evidence
@@ -202,7 +195,7 @@ def _changes_since(proposal: Proposal, run: Run) -> Iterator[Concern]:
 
 def _other_request(findings: Findings) -> Iterator[Concern]:
     """Finds settings that an approval would serve too, though both sides of its evidence had them."""
-    scenario = findings.proposal.scenario
+    scenario = findings.scenario
     deployment = current_deployment(scenario)
     differences = deployment.differences_from(scenario.settings) if deployment.stored_request else []
     # An agent that is served no model has been calling one of its own choice.

@@ -15,11 +15,11 @@ from evolution.core.review.ablation import EditEffect, reach_of, verdict_on
 from evolution.core.review.edit_lists import ContentEdit, EditList, list_edits
 from evolution.core.settings.parameters import MODEL
 from evolution.core.spending import CostEstimate
-from evolution.core.statistics import PairedChange, paired_change
+from evolution.core.statistics import Estimate, PairedChange, paired_change
 from evolution.core.text import digest
 from evolution.models import Proposal, Purpose, Run, Scorecard, Setup, Variant
 from evolution.queries.estimates import Estimates
-from evolution.queries.review.blame import Source, sources_of
+from evolution.queries.review.blame import Failure, Source, sources_of
 from evolution.queries.search.archive import score_table
 from evolution.queries.search.plans import current_setup, plan_like
 from evolution.queries.search.seal import count_seen, held_back_ids
@@ -47,6 +47,15 @@ class Effect:
     @property
     def problems(self) -> int:
         return len(self.run.problems(self.split))
+
+    @property
+    def gain(self) -> Estimate | None:
+        """What the edit itself does to the score, so that one which harms has a negative figure."""
+        if self.result is None:
+            return None
+        change = self.result.change
+        value, low, high = (each and -each for each in (change.value, change.high, change.low))
+        return Estimate(value or 0, low, high, change.n)
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,16 @@ class EditReview:
         edits = self.listing.edits
         sources = sources_of(edits, before=self.proposal.replaces, after=self.proposal.variant)
         return [ShownEdit(edit, sources[edit.id], self.effects.get(edit.id), self.is_fixed(edit)) for edit in edits]
+
+    @property
+    def failure_modes(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (each.failure_mode for edit in self.shown for each in edit.sources))))
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        """Lists the failures that its edits were written for, once for each problem."""
+        found = (failure for edit in self.shown for source in edit.sources for failure in source.failures)
+        return list({failure.problem.pk: failure for failure in found}.values())
 
     def is_fixed(self, edit: ContentEdit) -> bool:
         return edit.kind != "parameter" and not self.scenario.settings.editable([edit.name])

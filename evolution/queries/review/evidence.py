@@ -66,11 +66,14 @@ class Comparison:
     sample_of: int | None = None
     """The size of the split, if the budget paid for only a sample of it."""
 
+    @property
+    def paired_scores(self) -> list[tuple[float, float]]:
+        """A problem with no score on one side is left out of both."""
+        return [pair.scores for pair in self.pairs if pair.scores]
+
     @cached_property
     def result(self) -> PairedChange | None:
-        """Computes the paired change in score. A problem with no score on one side is left out of both."""
-        scores = [pair.scores for pair in self.pairs if pair.scores]
-        return paired_change(*zip(*scores, strict=True)) if scores else None
+        return paired_change(*zip(*scores, strict=True)) if (scores := self.paired_scores) else None
 
     @cached_property
     def named(self) -> NamedScores:

@@ -86,7 +86,7 @@ class Report(Figures):
             State.IDLE: self.waiting or "No rollout is under way.",
             State.COLLECTING: self.waiting,
             State.HEALTHY: f"After {self.live_sessions:,} sessions{scored}, its figures are within their limits.",
-            State.BELOW_PROJECTION: "It does worse than was projected, though it may still beat what it replaced.",
+            State.BELOW_PROJECTION: "It does worse than its approval allows, though it may still beat the old variant.",
             State.REGRESSED: "It does worse than the variant that it replaced.",
         }[self.state]
 

@@ -7,7 +7,7 @@ from evolution.core.statistics import Estimate
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning import Projection
 from evolution.models import Deployment, Rollout
-from evolution.queries.review.projections import live_projection
+from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.guard import Report
 
 
@@ -41,7 +41,7 @@ class Record:
 
 
 def track_record(rollout: Rollout, current: Deployment) -> Record:
-    projection, sides = live_projection(rollout.proposal), Report.model_validate(rollout.report).metrics
+    projection, sides = Outlook(rollout.proposal).projection, Report.model_validate(rollout.report).metrics
     outcomes = [Realised(each, projection.get(each), sides[each].live if each in sides else None) for each in Metric]
     return Record(rollout, fate_of(rollout, current), [each for each in outcomes if each.projected or each.realised])
 

@@ -1,9 +1,8 @@
 """A search as people read it: what failed and how often, what was tried, and what that did."""
 
-import re
 from dataclasses import dataclass
 
-from evolution.core.review.titles import LONGEST_TITLE
+from evolution.core.review.titles import LONGEST_TITLE, PARTICULARS
 from evolution.core.search.edits import Edit, edits_of
 from evolution.core.search.state import DIAGNOSES, Move, Record, TriedEdit
 from evolution.core.text import counted
@@ -11,7 +10,6 @@ from evolution.models import Run, Step
 from evolution.queries.scenarios.lineage import steps_leading_to
 
 LONGEST_NAME = LONGEST_TITLE // 2
-PARTICULARS = re.compile(r"\d{4}|\S@\S|://")
 
 
 @dataclass(frozen=True)

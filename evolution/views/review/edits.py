@@ -21,8 +21,6 @@ from evolution.views.base import PageRequest, scenario_page, valid
 from evolution.workflows.review.revisions import leave_out_edits
 from evolution.workflows.search.measurements import measure_edits
 
-# A longer list starts folded, so that the scores stay near the diff.
-MOST_UNFOLDED = 8
 LONGEST_NOTE = 500
 
 
@@ -55,7 +53,7 @@ def edits_context(request: PageRequest, proposal: Proposal) -> dict[str, Any]:
         "names_components": len(proposal.variant.components) > 1,
         "unticked": unticked,
         "edit_note": request.GET.get("note", ""),
-        "is_unfolded": len(edits) <= MOST_UNFOLDED or "without" in request.GET,
+        "is_unfolded": "without" in request.GET or bool(latest and latest.is_active),
         "has_seen_problems": any(effect.seen for effect in effects),
     }
     if (

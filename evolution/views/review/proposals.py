@@ -18,6 +18,7 @@ from evolution.queries.ratings.draws import scenarios_to_rate
 from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approval_obstacle, approvers_of, revisable_components, void_approvals
 from evolution.queries.review.blockers import Findings
+from evolution.queries.review.conclusions import conclusion_of
 from evolution.queries.review.discussions import locks_of, series_of, test_exposures_of, threads_of
 from evolution.queries.review.standing import left_stale, standing_of
 from evolution.queries.rollouts.deployments import current_deployment
@@ -73,11 +74,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         return render(request, "proposals/_standing.html", {"proposal": proposal, "standing": standing})
     if wants_fragment(request, "edits"):
         return edits_once_measured(request, proposal)
-    evidence = findings.evidence
-    blind = _split_to_keep_blind(request, findings.blind)
-    context = {"proposal": proposal, "blind": findings.blind, **evidence_context(request, evidence, blind=blind)}
-    if wants_fragment(request, "evidence"):
-        return render(request, "proposals/_evidence.html", context | {"scenario": scenario})
+    evidence, fix = findings.evidence, result_of_fix(proposal, findings.evidence)
     series, decisions = series_of(proposal), list(proposal.decisions.all())
     return scenario_page(
         request,
@@ -85,7 +82,11 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         scenario,
         deployment=current_deployment(scenario),
         findings=findings,
-        fix=result_of_fix(proposal, evidence),
+        conclusion=conclusion_of(findings, fix),
+        trade=findings.trade_at_todays_traffic,
+        moves_address=_moves_address(proposal),
+        blind=findings.blind,
+        proposal=proposal,
         estimates=Estimates.like(proposal.fix_run, scenario),
         obstacle=approval_obstacle(request.user, proposal),
         approvers=approvers_of(proposal),
@@ -102,9 +103,14 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         events=scenario.events.filter(subject__in=list(map(str, series))).order_by("number"),
         **changes_context(request, proposal.replaces, proposal.variant, evidence),
         **edits_context(request, proposal),
-        **context,
-        **terms_context(proposal, evidence),
+        **evidence_context(request, evidence, blind=_split_to_keep_blind(request, findings.blind)),
+        **terms_context(findings),
     )
+
+
+def _moves_address(proposal: Proposal) -> bool:
+    models = (proposal.scenario.settings.task_model(each.content) for each in (proposal.replaces, proposal.variant))
+    return len({model.url for model in models if model}) > 1
 
 
 def _split_to_keep_blind(request: PageRequest, review: BlindReview) -> Split | None:

@@ -6,7 +6,7 @@ from evolution.core.statistics import Estimate
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning import Projection
 from evolution.models import Rollout
-from evolution.queries.review.projections import live_projection
+from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.guard import Figures, Report
 from evolution.views.plotting import Axis, Frame, Tick, polyline
 
@@ -40,7 +40,7 @@ def rollout_charts(rollout: Rollout, report: Report) -> list[Chart]:
     ids = list(checkpoints.values_list("pk", flat=True))
     drawn = checkpoints.filter(pk__in=ids[:: -(len(ids) // MOST_POINTS + 1)])
     course = [Figures.model_validate(figures) for figures in drawn.values_list("figures", flat=True)]
-    projection, floors = live_projection(rollout.proposal), rollout.terms.floors
+    projection, floors = Outlook(rollout.proposal).projection, rollout.terms.floors
     return [
         _chart(metric, course, report, projection.get(metric), floors.get(metric))
         for metric in Metric

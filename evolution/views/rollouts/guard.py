@@ -37,7 +37,11 @@ class UnmuteForm(forms.Form):
 
 def rollout_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    page = page_of(request, scenario.rollouts.select_related("variant", "control", "proposal"), size=20)
+    page = page_of(
+        request,
+        scenario.rollouts.select_related("variant", "control", "proposal__variant", "proposal__replaces"),
+        size=20,
+    )
     current = current_deployment(scenario)
     records = [track_record(rollout, current) for rollout in page]
     judged = [each for record in records for each in record.outcomes if each.within is not None]

@@ -22,9 +22,9 @@ from evolution.queries.ledger import spending_by_month
 from evolution.queries.people.access import readable, require, scenario_for, step_numbered
 from evolution.queries.review.changes import changes_between
 from evolution.queries.review.checks import CheckResult
-from evolution.queries.review.evidence import evidence_for, pairs_of
+from evolution.queries.review.evidence import pairs_of
 from evolution.queries.review.pair_texts import with_texts
-from evolution.queries.review.trades import trade_of
+from evolution.queries.review.projections import Outlook
 from evolution.queries.scenarios.scores import imported_means, pass_scores
 from evolution.queries.search.story import chapter_of
 from evolution.queries.search.tradeoffs import Tradeoffs, search_tradeoffs
@@ -187,7 +187,7 @@ def _saving(run: Run) -> Saving | None:
     """Returns the change in cost that its proposal shows, if it sought a saving or another model."""
     if run.proposal is None or (run.within is None and run.seed_variant_id is None):
         return None
-    trade = trade_of(run.proposal, evidence_for(run.proposal))
+    trade = Outlook(run.proposal).trade
     return trade.saving if trade else None
 
 

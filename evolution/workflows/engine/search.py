@@ -77,6 +77,13 @@ def _require_scores_in_range(run: Run) -> None:
         )
 
 
+def _why_proposed(run: Run) -> str:
+    """Quotes nothing, since a note is kept in the audit log and sent in notices."""
+    aim = "a fix" if run.fixes_id else "a better score" if run.within is None else "a cheaper variant"
+    tried = counted(run.steps.exclude(child=None).count(), "change")
+    return f"Run {run.pk} looked for {aim}. It tried {tried}, and this is its best result."
+
+
 def _conclude_search(run: Run) -> None:
     # A reviewer may have promoted or rolled back since the run began.
     live = live_variant(run.scenario)
@@ -86,6 +93,6 @@ def _conclude_search(run: Run) -> None:
         with suppress(OutOfBudget):
             require_final_passes(run, live)
         labels = Labels(strategy_for(run.search).title(run))
-        run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=f"Found by {run}", labels=labels)
+        run.proposal = open_proposal(SYSTEM, run.scenario, run.best, note=_why_proposed(run), labels=labels)
         attach_evidence(run, run.proposal)
     end_run(SYSTEM, run, Run.Status.SUCCEEDED)

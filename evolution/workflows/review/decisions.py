@@ -4,20 +4,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
 from evolution.core.audit import AuditAction
-from evolution.core.errors import Stale
-from evolution.core.guard.rollouts import FloorChanges, Terms, most_cautious, with_changes
+from evolution.core.errors import Invalid, Stale
+from evolution.core.guard.rollouts import ALL_TRAFFIC, FloorChanges, Terms, most_cautious, with_changes
 from evolution.core.roles import Permission
 from evolution.core.text import storable
 from evolution.models import Decision, Proposal, User
 from evolution.queries.people.access import require
 from evolution.queries.review.approvals import approvers_of, require_may_approve, require_open, terms_agreed
 from evolution.queries.review.blockers import MUST_PASS, Findings
-from evolution.queries.review.projections import floors_of, live_projection, stored_form
-from evolution.queries.review.trades import margin_of
+from evolution.queries.review.projections import stored_form
 from evolution.queries.rollouts.deployments import current_deployment, require_current
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.review.proposals import close_proposal
-from evolution.workflows.rollouts.deployments import checked_terms, promote
+from evolution.workflows.rollouts.deployments import promote
 from evolution.workflows.rollouts.environments import release_rejected
 from evolution.workflows.transactions import locked
 
@@ -44,11 +43,11 @@ def approve_proposal(
         require_may_approve(actor, proposal)
         seen = require_current(scenario, deployment)
         findings = Findings(proposal)
-        projection = live_projection(proposal, findings.evidence)
-        limits = with_changes(floors_of(proposal, projection), floors)
-        within = margin_of(proposal, findings.evidence) or 0
-        asked = Terms.asked(traffic=traffic, stages=stages, floors=limits, margin=margin, within=within)
-        terms = asdict(checked_terms(scenario, asked))
+        limits = with_changes(findings.floors, floors)
+        asked = Terms.asked(traffic=traffic, stages=stages, floors=limits, margin=margin, within=findings.margin)
+        if scenario.parent_id and asked.traffic < ALL_TRAFFIC:
+            raise Invalid("A rubric cannot be a canary, as scores are compared under one. Approve it for all traffic.")
+        terms = asdict(asked)
         override = _answer_for_blockers(actor, findings, storable(override).strip(), shown=blockers_shown)
         passed = {"blockers": [blocker.kind for blocker in findings.blockers]} | findings.blind.audited
         # Someone who has approved may do so again to finish, after the number needed was lowered.
@@ -62,7 +61,7 @@ def approve_proposal(
             after = {"approvers": approvers, "needed": needed, "terms": terms} | passed
             record_event(actor, AuditAction.PROPOSAL_APPROVAL_ADDED, proposal, reason=reason, after=after)
             return proposal
-        proposal.projection |= stored_form(projection)
+        proposal.projection |= stored_form(findings.projection)
         close_proposal(actor, proposal, Proposal.Status.APPROVED, reason=reason, details=passed)
         promote(actor, proposal, most_cautious(terms_agreed(proposal)), reason=reason)
     return proposal
@@ -92,7 +91,7 @@ def _answer_for_blockers(actor: User, findings: Findings, override: str, *, show
         # A page from before the scores were in has no floors to send.
         if set(shown) - {blocker.kind for blocker in blockers}:
             raise Stale(
-                "Its evidence has changed since you loaded the page, and its floors may have. Look at it again."
+                "Its evidence has changed since you loaded the page, and its limits may have. Look at it again."
             )
     if findings.must_pass.shortfall:
         after = asdict(findings.must_pass)

@@ -11,8 +11,9 @@ from evolution.core.audit import AuditAction
 from evolution.core.content import Content
 from evolution.core.errors import Forbidden, Invalid, NoChange, suggestion
 from evolution.core.problems import Split
+from evolution.core.review.edit_lists import list_edits
 from evolution.core.review.rebasing import Clash, Merged
-from evolution.core.review.titles import default_title
+from evolution.core.review.titles import default_title, quoting_title
 from evolution.core.roles import Permission
 from evolution.core.settings.notices import Occasion
 from evolution.core.text import storable, storable_json
@@ -120,12 +121,14 @@ def open_proposal(
         # A run that comes upon a merged variant settles nothing.
         earlier = variant.proposals.filter(replaces=live).first()
         clashes = earlier.clashes if earlier else []
+    kinds = scenario.settings.kinds_of(live.components | variant.components)
     proposal = scenario.proposals.create(
         variant=variant,
         replaces=live,
         author=author,
         coauthors=[name for name in dict.fromkeys(everyone.writers + everyone.coauthors) if name != author],
         note=storable(note).strip(),
+        quoting_title=quoting_title(list_edits(live.content, variant.content, kinds).edits),
         follows=follows,
         unsealed_by=everyone.unsealed_by,
         stored_clashes=[asdict(clash) for clash in clashes],

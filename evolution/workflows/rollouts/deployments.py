@@ -20,7 +20,7 @@ from evolution.core.text import storable
 from evolution.models import SYSTEM, Actor, Deployment, Proposal, Rollout, Scenario, Variant
 from evolution.models.deployments import ADAPTATIONS
 from evolution.queries.people.access import require
-from evolution.queries.review.projections import live_projection, measured_live
+from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.deployments import require_current, rollback_targets
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.failures.modes import follow_fixes
@@ -37,24 +37,18 @@ ACTIONS = {
 }
 
 
-def checked_terms(scenario: Scenario, terms: Terms) -> Terms:
-    if scenario.parent_id and terms.traffic < ALL_TRAFFIC:
-        raise Invalid("A rubric cannot be a canary, since scores are compared under one. Approve it for all traffic.")
-    return terms
-
-
 def promote(actor: Actor, proposal: Proposal, terms: Terms, *, reason: str) -> Deployment:
     """Begins the rollout of an approved proposal. Needs the scenario's lock."""
     now, scenario = timezone.now(), proposal.scenario
     scenario.rollouts.filter(ended_at=None).update(ended_at=now)
-    live = measured_live(scenario, proposal.replaces)
+    outlook = Outlook(proposal)
     rollout = scenario.rollouts.create(
         proposal=proposal,
         variant=proposal.variant,
         control=proposal.replaces,
         salt=secrets.token_hex(8),
         stored_terms=asdict(terms),
-        traded=traded_metrics(terms.floors, projection=live_projection(proposal), live=live),
+        traded=traded_metrics(terms.floors, projection=outlook.projection, live=outlook.live),
         due_at=now,
     )
     return _roll_out(actor, rollout, Deployment.Kind.PROMOTION, traffic=terms.traffic, reason=reason)

@@ -141,7 +141,7 @@ def _raise_alarms(rollout: Rollout, report: Report) -> None:
         reason = " ".join(finding.sentence for finding in report.alarms if finding.test == alarm)
         if reason and _is_news(rollout, alarm):
             record_event(SYSTEM, AuditAction(f"guard.{alarm}"), rollout, reason=reason, after=evidence)
-            title = f"{rollout.variant} {'has regressed' if alarm == Alarm.REGRESSED else 'is below its projection'}"
+            title = f"{rollout.variant} {'has regressed' if alarm == Alarm.REGRESSED else 'is past its limit'}"
             notify(scenario, Occasion.ALARM, title=title, text=reason, link=link)
         if reason and getattr(scenario.settings.guard, alarm) == "rollback":
             seen = current_deployment(scenario).number
@@ -162,7 +162,7 @@ def _widen_a_stage(rollout: Rollout, assessment: Assessment, report: Report) -> 
     stages = rollout.terms.stages_beyond(current.traffic)
     if stages and assessment.no_worse and assessment.share == current.traffic / ALL_TRAFFIC:
         reason = (
-            f"At {current.traffic:g}% it is shown to be within its margins of {rollout.control}, "
+            f"At {current.traffic:g}% it has proved no worse than {rollout.control}, "
             f"after {report.live_sessions:,} sessions against {report.control_sessions:,}."
         )
         widen(actor=SYSTEM, scenario=rollout.scenario, deployment=current.number, traffic=stages[0], reason=reason)

@@ -39,7 +39,7 @@ def canary(live, control, controls_each=1):
         (full([PASSED] * 50 + [UNSCORED] * 200), FLOOR, [], "none of the last 200"),
         (full([PASSED] * 100), {}, [], "something to compare with"),
         (full([{}] * 100), {}, [{}] * 100, "something to compare with"),
-        ([Observation("live", PASSED, 0.5)] * 100, FLOOR, [], "of the control: 0 so far"),
+        ([Observation("live", PASSED, 0.5)] * 100, FLOOR, [], "of the old variant: 0 so far"),
         (full([PASSED] * 30 + [FAILED] * 7), FLOOR, [], "looks worse on pass rate"),
     ],
 )
@@ -70,13 +70,13 @@ def test_regressed_outranks_and_comes_first_with_both_estimates():
     first, second = result.findings[:2]
     assert (result.state, first.test, second.test) == ("regressed", "regressed", "below_projection")
     assert (first.live.value, first.reference.value, first.sessions, second.reference.value) == (0, 0.9, 40, 0.8)
-    assert "clearly worse than the control's 90.0% over 40 sessions" in first.sentence
+    assert "clearly worse than the old variant's 90.0% over 40 sessions" in first.sentence
 
 
 def test_a_late_fall_is_explained_by_the_last_sessions():
     sentence = assessment(full([PASSED] * 1000 + [FAILED] * 25), FLOOR).findings[0].sentence
     assert sentence.startswith("Pass rate: 97.6% over 1,025 sessions, and 50.0% over the last 50.")
-    assert sentence.endswith("worse than its floor of 80.0%.")
+    assert sentence.endswith("worse than its limit of 80.0%.")
 
 
 def test_a_short_history_is_allowed_to_have_been_lucky():

@@ -120,10 +120,10 @@ def test_a_form_from_before_the_scores_is_refused_and_comes_back_with_their_floo
     page, action = proposal.get_absolute_url(), f"/proposals/{proposal.pk}/approve/"
     early = form_on(client.get(page), "/approve/") | {"override": "No time to wait.", "reason": "Looks right."}
     finish(proposal.evidence_run)
-    assert (early["pass_rate"], client.post(action, early).status_code) == ("", 409)
+    assert (early["pass_rate_percent"], client.post(action, early).status_code) == ("", 409)
 
     again = form_on(client.get(page), "/approve/")
-    assert (again["reason"], client.post(action, again).status_code) == ("Looks right.", 302)
+    assert client.post(action, again).status_code == 302
     assert "pass_rate" in scenario.rollouts.get().terms.floors
 
 

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from django.utils.html import strip_tags
+from django.utils.html import escape, strip_tags
 
 from evolution.core.roles import Role
 from evolution.models import SYSTEM, Membership, Run
@@ -62,10 +62,10 @@ def test_blockers_that_take_much_evidence_to_find_are_fetched_after_the_page(sce
     assert ("The model is down." in row, "hx-get" in row, "<html" in row) == (True, False, False)
 
 
-def test_a_title_counts_words_as_the_diff_does(scenario, pages, reviewer):
+def test_a_title_quotes_the_change_and_the_diff_counts_its_words(scenario, pages, reviewer):
     proposal = propose(scenario, "Answer the question.\n- Don't guess.\n- Be well-read.")
     page = pages(reviewer).get(proposal.get_absolute_url()).text
-    assert (proposal.title, "+4 \N{MINUS SIGN}0 words" in page) == ("Add 4 words to rules", True)
+    assert (proposal.title, "+4 \N{MINUS SIGN}0 words" in page) == ("Add “Don't guess”, and 1 more edit", True)
 
 
 def test_a_rewrite_that_was_not_scored_on_its_minibatch_is_given_no_score(apply, pages, reviewer):
@@ -93,12 +93,12 @@ def test_proposals_of_every_origin_are_named_for_what_they_change(apply, pages, 
         apply(components={"rules": "Answer the question now."}).proposal,
     ]
     assert [proposal.title for proposal in made] == [
-        "Add 3 words to rules",
+        "Add “Know about ants”",
         "Set max_steps to 120 and set max_llm_calls to 90",
-        "Remove 2 words from rules and set temperature to 0.5",
-        "Add 1 word to rules",
+        "Change “Answer the question” to “Answer”, and 1 more edit",
+        "Change “Answer the question” to “Answer the question now”",
     ]
-    assert all(proposal.title in pages(admin).get("/").text for proposal in made)
+    assert all(escape(proposal.title) in pages(admin).get("/").text for proposal in made)
 
 
 def test_a_stale_proposal_stays_in_its_authors_inbox_until_it_is_reapplied(scenario, pages, reviewer, admin):

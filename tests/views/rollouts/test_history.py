@@ -9,6 +9,7 @@ from django.utils import timezone
 from evolution.core.content import Content
 from evolution.models import SYSTEM
 from evolution.queries.rollouts.deployments import current_deployment
+from evolution.queries.rollouts.guard import NO_VERDICT
 from evolution.workflows.ratings.judges import prepare_judge
 from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.deployments import roll_back
@@ -110,12 +111,10 @@ def test_a_rollouts_history_has_the_mutes_that_covered_it(scenario, reviewer, pa
 
 def test_an_ended_rollout_is_not_collecting(scenario, reviewer, pages):
     rollout = approve(propose(scenario), reviewer).rollout
-    assert "Collecting" in pages(reviewer).get(rollout.get_absolute_url()).text
+    assert pages(reviewer).get(rollout.get_absolute_url()).context["report"].state == "collecting"
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="No.")
-    page = pages(reviewer).get(rollout.get_absolute_url()).text
-    assert "It ended before the guard reached a verdict." in page
-    assert "Collecting" not in page
-    assert "Waiting" not in page
+    report = pages(reviewer).get(rollout.get_absolute_url()).context["report"]
+    assert (report.state, report.headline) == ("idle", NO_VERDICT)
 
 
 def test_a_rubrics_rollout_waits_for_no_traffic(apply, quiz, reviewer, pages):

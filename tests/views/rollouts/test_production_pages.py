@@ -61,15 +61,3 @@ def test_an_upload_keeps_good_rows_and_lists_bad_ones(scenario, pages, reviewer)
     assertContains(page, "Stored 1 new trace")
     assertContains(page, "log.csv, line 3")
     assertContains(upload("log.pdf", b"%PDF"), "does not end in", status_code=422)
-
-
-def test_the_reviewer_sees_the_floors_and_can_change_them(scenario, pages, reviewer):
-    report(scenario, *sessions(60, 0.6, latency_ms=100))
-    proposal, client = start_cycle(actor=SYSTEM, scenario=scenario).proposal, pages(reviewer)
-    shown = re.search(r'name="pass_rate" value="(.*?)"', client.get(proposal.get_absolute_url()).text)[1]
-    assert abs(float(shown) - proposal.projection["pass_rate"]["low"]) < 1e-4
-
-    form = {"deployment": 1, "traffic": 10, "stages": "50%, 100%", "pass_rate": "0.55", "avg_latency_ms": ""}
-    client.post(f"{proposal.get_absolute_url()}approve/", form | {"retries": ""})
-    terms = proposal.rollout.terms
-    assert (terms.traffic, terms.stages, terms.floors) == (10, [50, 100], {"pass_rate": 0.55})

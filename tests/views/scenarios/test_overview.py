@@ -131,8 +131,8 @@ def test_what_the_guard_rolled_back_is_called_worse_and_what_serves_again_is_cal
     page = pages(reviewer).get(OVERVIEW)
     assert [each.fate for each in page.context["results"]] == ["rolled back", "live"]
     assert "−100.0 points Worse" in words(page)
-    record = words(pages(reviewer).get("/scenarios/quiz/rollouts/"))
-    assert (f"{broken} Rolled back" in record, f"{kept} Live" in record) == (True, True)
+    records = pages(reviewer).get("/scenarios/quiz/rollouts/").context["records"]
+    assert [(each.rollout.variant, each.fate) for each in records] == [(broken, "rolled back"), (kept, "live")]
     earlier = words(pages(reviewer).get(kept.rollouts.get().get_absolute_url()))
     assert ("took its place" in earlier, f"{kept} is live now" in earlier) == (False, True)
     assert f"{kept} is live Rolled back to {kept}" in words(pages(reviewer).get("/scenarios/"))
@@ -244,7 +244,7 @@ def test_the_list_and_prometheus_take_no_more_queries_for_more_scenarios(apply, 
                 texts[address] = words(client.get(address))
             counts[address].add(len(queries))
     assert [len(each) for each in counts.values()] == [1, 1]
-    assert re.search(rf"b baseline-v0 is live Canary Collecting .*{variant} at 20%.* 75.0%", texts["/scenarios/"])
+    assert re.search(rf"b baseline-v0 is live Canary Too early .*{variant} at 20%.* 75.0%", texts["/scenarios/"])
     rates = re.findall(r'pass_rate{scenario="b",source="reported",variant="(\S+)"} (\S+)', texts["/metrics"])
     assert rates == [("baseline-v0", "0.75"), (variant.name, "0.25")]
     assert 'gepa_guard_state{scenario="b",state="collecting"} 1.0' in texts["/metrics"]

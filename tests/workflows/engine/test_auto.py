@@ -94,7 +94,7 @@ def test_the_run_the_title_and_each_edit_name_the_failure_mode(auto, quiz, pages
 
 def test_a_title_quotes_no_particulars(auto, quiz):
     quiz.rewrite = lambda request: teaching("ants")(request).replace("Misses ants", "Misses ann@example.com")
-    assert search(auto({"max_reflection_calls": 1})).proposal.title == "Add 3 words to rules"
+    assert search(auto({"max_reflection_calls": 1})).proposal.title == "Add “Know about ants”"
 
 
 def test_edits_that_lose_together_are_tried_by_failure_mode(auto, quiz):

@@ -51,7 +51,7 @@ def test_a_canary_that_reports_after_the_control_is_judged_on_its_own_sessions(s
 def test_a_canary_that_reports_first_in_an_outage_waits_for_the_control(scenario, canary, later):
     at = timezone.now()
     serve(scenario, canary, 200, 0.3, at=at)
-    assert "Waiting for the control" in guard(scenario).waiting
+    assert "Waiting for the old variant" in guard(scenario).waiting
     serve(scenario, "baseline-v0", 200, 0.3, at=at)
     later(seconds=61)
     assert guard(scenario).state == "healthy"

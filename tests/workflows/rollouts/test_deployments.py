@@ -3,7 +3,7 @@ from gepa_web_client.deployment import read_deployment
 
 from evolution.core.errors import Invalid, Stale
 from evolution.models import SYSTEM
-from evolution.queries.review.projections import floors_of, live_projection
+from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.deployments import current_deployment, live_variant, variant_for
 from evolution.workflows.review.revisions import propose_again
 from evolution.workflows.rollouts.deployments import roll_back, widen
@@ -83,14 +83,14 @@ def test_a_widened_canary_is_rolled_back_to_its_control(scenario, reviewer):
 
 def test_the_offline_change_is_carried_to_the_live_baseline_and_frozen(scenario, reviewer):
     proposal = finish(propose(scenario, "Know about ants and bees.").evidence_run).proposal
-    assert floors_of(proposal, live_projection(proposal)) == {}
+    assert Outlook(proposal).floors == {}
     report(scenario, *sessions(200, 0.5, latency_ms=100))
 
-    figure = live_projection(proposal)["pass_rate"]
+    figure = Outlook(proposal).projection["pass_rate"]
     assert (figure.value, figure.basis) == (pytest.approx(0.5 + 2 / 6), "offline")
     approve(proposal, reviewer)
     report(scenario, *sessions(200, 0, variant="baseline"))
-    assert live_projection(proposal) == {"pass_rate": figure}
+    assert Outlook(proposal).projection == {"pass_rate": figure}
     assert proposal.rollout.terms.floors == {"pass_rate": pytest.approx(figure.low, rel=1e-3)}
 
 

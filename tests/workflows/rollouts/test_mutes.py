@@ -1,7 +1,7 @@
 import pytest
 
 from evolution.core.traffic.metrics import Metric
-from evolution.queries.review.projections import measured_live
+from evolution.queries.review.projections import live_traffic, measured
 from evolution.queries.rollouts.mutes import mutes_in_force
 from evolution.queries.traffic.tuning import plan_tuning
 from evolution.workflows.review.revisions import propose_again
@@ -62,7 +62,7 @@ def test_tuning_and_projections_leave_out_muted_sessions_and_say_so(scenario, re
     cycle = plan_tuning(scenario)
     assert (cycle.best, [each.pass_rate for each in cycle.variants]) == (variant.name, [0.8, 0.9])
     assert "Left out: 100 sessions that began while the guard was muted." in cycle.warnings
-    assert measured_live(scenario, variant)[Metric.PASS_RATE].value == 0.9
+    assert measured(live_traffic(scenario, variant))[Metric.PASS_RATE].value == 0.9
     assert figures(scenario, variant.name)[Metric.PASS_RATE] == 0.45
 
 

@@ -21,7 +21,6 @@ from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.problems import problems_for
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.edits import EditReview
-from evolution.queries.review.projections import live_projection
 from evolution.workflows.failures.diagnoses import start_diagnosis
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal
@@ -80,7 +79,7 @@ def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mo
     run = Run.objects.get(pk=json.loads(command("optimize", "quiz", "--fix", mode.pk, "--json"))["id"])
     findings = Findings(proposal := run.proposal)
     result = result_of_fix(proposal, findings.evidence)
-    assert (proposal.title, findings.blockers, live_projection(proposal)) == (f"Fix “{mode.name}”", [], {})
+    assert (proposal.title, findings.blockers, findings.projection) == (f"Fix “{mode.name}”", [], {})
     assert (result.rate.value, result.replayed, result.before, result.after, result.harmed) == (0.5, 6, 6, 0, 0)
     assert (result.is_clear, result.is_sealed) == (True, True)
     requests = "".join(Step.objects.values_list("request", flat=True))

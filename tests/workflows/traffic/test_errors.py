@@ -6,7 +6,7 @@ from evolution.core.traffic.metrics import Metric
 from evolution.core.traffic.periods import Period
 from evolution.models import Trace
 from evolution.queries.ratings.verdicts import customer_verdict
-from evolution.queries.review.projections import measured_live
+from evolution.queries.review.projections import live_traffic, measured
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.traffic.metrics import served_pass_rates
 from tests.support.scenarios import approve, propose
@@ -51,7 +51,7 @@ def test_errors_alone_make_no_pass_rate(apply, viewer, pages, api, kind):
     assert (found["pass_rate"], found["retries"], found["pass_rates"]["reported"]) == (None, None, None)
     assert found["error_rate"] == (0.4 if kind == "attempts" else 0.25)
     assert "Only errors have an outcome" in pages(viewer).get("/scenarios/quiz/traffic/").text
-    assert list(measured_live(scenario, live_variant(scenario))) == [Metric.ERROR_RATE]
+    assert list(measured(live_traffic(scenario, live_variant(scenario)))) == [Metric.ERROR_RATE]
     assert list(served_pass_rates([scenario])) == []
     report(scenario, *sessions(1, passed=False))
     assert figures(scenario)["pass_rate"] == 0
@@ -97,7 +97,7 @@ def test_the_pass_rate_does_not_depend_on_how_many_sessions_were_scored(apply, v
     rates = [
         found["pass_rate"],
         found["pass_rates"]["reported"]["value"],
-        measured_live(scenario, live_variant(scenario))[Metric.PASS_RATE].value,
+        measured(live_traffic(scenario, live_variant(scenario)))[Metric.PASS_RATE].value,
         trend_of(scenario, Period((hour - 1, hour + 1), 2)).pass_rate.value,
     ]
     assert rates == pytest.approx([0.72] * 4)

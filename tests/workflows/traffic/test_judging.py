@@ -9,7 +9,7 @@ from evolution.core.scorers import SCORERS
 from evolution.core.traffic.metrics import Metric
 from evolution.models import Judgement, Trace
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
-from evolution.queries.review.projections import live_projection, measured_live
+from evolution.queries.review.projections import Outlook, live_traffic, measured
 from evolution.queries.rollouts.sessions import history_of
 from evolution.queries.traffic.metrics import traffic_of
 from evolution.workflows.rollouts.guard import JUDGE_STOPPED, OUT_OF_MONEY
@@ -160,7 +160,7 @@ def test_a_change_of_rubric_does_not_tilt_the_pass_rate_towards_reported_outcome
         replies(scenario, complaints, passed=False, latency_ms=5)
         replies(scenario, replied, ["kind"], latency_ms=5)
         judge_all(scenario)
-        return measured_live(scenario, scenario.variants.get())
+        return measured(live_traffic(scenario, scenario.variants.get()))
 
     scenario = judged()
     assert serve(3, 9)[Metric.PASS_RATE].value == 0.75
@@ -188,7 +188,7 @@ def test_a_projection_passes_a_judged_output_where_traffic_does(apply, judged, q
     replies(scenario, 2, ["rude"])
     judge_all(scenario)
     proposal = finish(propose(scenario, "Know about ants, bees and cats.").evidence_run).proposal
-    assert live_projection(proposal)[Metric.PASS_RATE].value == 0.5
+    assert Outlook(proposal).projection[Metric.PASS_RATE].value == 0.5
 
 
 def test_a_rollout_is_not_healthy_once_the_judge_has_reached_its_daily_cap(judged, reviewer):
@@ -236,5 +236,5 @@ def test_a_change_in_score_is_projected_only_onto_outcomes_of_its_kind(
     replies(scenario, 40, passed=outcome)
     judge_all(scenario)
     proposal = finish(propose(scenario).evidence_run).proposal
-    assert Metric.PASS_RATE in measured_live(scenario, proposal.replaces)
-    assert (Metric.PASS_RATE in live_projection(proposal)) == is_projected
+    assert Metric.PASS_RATE in measured(live_traffic(scenario, proposal.replaces))
+    assert (Metric.PASS_RATE in Outlook(proposal).projection) == is_projected
