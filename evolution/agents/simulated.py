@@ -11,12 +11,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from evolution.agents import simulated_tickets as tickets
 from evolution.agents.chat import Message, Reply
 from evolution.agents.diagnosis_prompts import ONE_MODE
 from evolution.agents.session_diagnosis import GROUP, READ
-from evolution.agents.simulated_failures import group_findings, judge_fix, read_session, write_fix
 from evolution.agents.simulated_replies import simulated_reply, simulated_rule
-from evolution.agents.simulated_tickets import THINKING_TOKENS, diagnose, edits_for, route, thinks_first, topic_of
 from evolution.core.components import ComponentKind
 from evolution.core.inputs import words_of
 from evolution.core.replies import fenced
@@ -54,16 +53,16 @@ def reply_to(messages: list[Message], *, tools: list[dict[str, Any]] | None = No
         calls = _call(messages, tools)
         text = "" if calls else "Is there anything else that I can do?"
     elif request.startswith(READ[:40]):
-        text = read_session(request)
+        text = tickets.read_session(request)
     elif request.startswith(GROUP[:40]):
-        text = group_findings(request)
+        text = tickets.group_findings(request)
     elif any(rubric in prompt for rubric in RUBRICS.values()):
-        text = judge_fix(prompt, request)
+        text = tickets.judge_fix(prompt, request)
     elif len(messages) == 1 and "```" in request:
         text = _reflect(request)
     else:
-        text = simulated_reply(prompt, request) or route(prompt, request)
-    tokens = len(prompt + request + text) // 4 + THINKING_TOKENS * thinks_first(prompt)
+        text = simulated_reply(prompt, request) or tickets.route(prompt, request)
+    tokens = len(prompt + request + text) // 4 + tickets.THINKING_TOKENS * tickets.thinks_first(prompt)
     read = len(prompt + request) // 4
     message = {"tool_calls": calls} if calls else {}
     return Reply(text, tokens=tokens, input_tokens=read, latency_ms=SECONDS_PER_CALL * 1000, message=message)
@@ -90,16 +89,16 @@ def _reflect(request: str) -> str:
         return f"I added a line for what was asked.\n\n{rewritten(request, [AskedEdit(action='add', text=line)])}"
     misses = {int(number): (ticket, queue) for number, ticket, queue in CASE.findall(request)}
     if (part := PART.search(request)) and ONE_MODE[:40] in request:
-        return write_fix(request, quoted_text(request), component=part[1])
+        return tickets.write_fix(request, quoted_text(request), component=part[1])
     if part:
-        return diagnose(quoted_text(request), misses, component=part[1]).model_dump_json()
-    edits = edits_for(quoted_text(request), misses.values(), random.Random(request))
+        return tickets.diagnose(quoted_text(request), misses, component=part[1]).model_dump_json()
+    edits = tickets.edits_for(quoted_text(request), misses.values(), random.Random(request))
     return f"The misses follow the ticket's topic.\n\n{rewritten(request, edits)}"
 
 
 def _call(messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]:
     said = " ".join(words_of(each) for each in messages if each["role"] == "user")
-    if messages[-1]["role"] != "user" or not (topic := topic_of(said)):
+    if messages[-1]["role"] != "user" or not (topic := tickets.topic_of(said)):
         return []
     tool = next((each for each in tools if topic in each["function"].get("description", "").lower()), tools[0])
     arguments = {"order": order[0]} if (order := ORDER.search(said)) else {}
@@ -110,6 +109,7 @@ def _call(messages: list[Message], tools: list[dict[str, Any]]) -> list[Message]
 def _describe_tools(request: str, tools: list[dict[str, Any]]) -> str:
     functions = {tool["function"]["name"]: tool["function"] for tool in tools}
     for chat, name in MISSED_CALL.findall(request):
-        if name in functions and (topic := topic_of(chat)) and topic not in functions[name].get("description", ""):
-            functions[name]["description"] = f'{functions[name].get("description", "")} Use it for "{topic}".'
+        function, topic = functions.get(name), tickets.topic_of(chat)
+        if function and topic and topic not in (description := function.get("description", "")):
+            function["description"] = f'{description} Use it for "{topic}".'
     return f"I said which topics each tool is for.\n\n{fenced(json.dumps(tools))}"

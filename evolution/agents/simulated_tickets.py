@@ -1,15 +1,20 @@
-"""How the demo's simulated model routes a shop's support tickets, and how it edits the rules for that.
+"""How the demo's simulated model routes a shop's support tickets, finds the mistakes in that, and edits the rules.
 
 It guesses a queue from a ticket's topic, often not the way this shop works, and mostly obeys a line of its prompt that
 names the topic and a queue. Told to think step by step, it slips less often, and takes far longer.
+It judges a logged session by the queue that support moved the ticket to.
 """
 
+import json
 import random
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import mode
+from typing import Any
 
 from evolution.core.search.diagnosis import AskedEdit, Diagnosis, FailureMode
+from evolution.core.search.fixes import AVOIDS, RUBRICS, SOUND_REPLY
 
 GUESSES = {
     "invoice": "billing",
@@ -32,6 +37,21 @@ THINKING_TOKENS = 90
 MOST_MODES = 3
 # Edits that sound sensible and change nothing, for a search to turn down.
 FILLER = ["Read the whole ticket before you decide.", "When in doubt, think about who can fix the cause."]
+MESSAGE = re.compile(r"^## Message (\d+), (user|assistant)\n`{3,}\n(.*)", re.MULTILINE)
+MOVED = re.compile(r"The right queue is (\w+)\.")
+FINDING = re.compile(
+    r"^## Finding (\d+)\n`{3,}\n(?:A ticket about “(.+?)” went to \w+, and belongs in (\w+))?", re.MULTILINE
+)
+MODE = re.compile(r"([A-Z][a-z ]+) tickets miss the (\w+) queue")
+FAILED_CASE = re.compile(
+    rf"^## Case (\d+)\nInput: (.*)\n.*\nFeedback .*(?:{AVOIDS} \(0\)|made the mistake)", re.MULTILINE
+)
+SHOWN = re.compile(r"^(Input|Reply|Variable '\w+'):\n`{3,}\n(.*)", re.MULTILINE)
+STRAY: dict[str, Any] = {
+    "name": "Tickets go astray for no clear reason",
+    "test": "A ticket of a kind that is usually routed well is not.",
+    "fixable": "code",
+}
 
 
 def topic_of(text: str) -> str | None:
@@ -74,11 +94,7 @@ def diagnose(prompt: str, misses: Mapping[int, tuple[str, str]], *, component: s
         cases = {case: queue for case, (ticket, queue) in misses.items() if topic_of(ticket) == topic}
         queue = mode(cases.values()) if cases else usual_queue(prompt, topic)
         if queue != usual_queue(prompt, topic) and (edit := _rule_for(prompt, topic, queue)):
-            name, test = (
-                f"{topic.capitalize()} tickets miss the {queue} queue",
-                f"Such a ticket is not sent to {queue}.",
-            )
-            modes.append(FailureMode(name=name, test=test, cases=list(cases), component=component, edits=[edit]))
+            modes.append(FailureMode(**_named(topic, queue), cases=list(cases), component=component, edits=[edit]))
     return Diagnosis(failure_modes=sorted(modes, key=lambda each: -len(each.cases))[:MOST_MODES])
 
 
@@ -86,3 +102,44 @@ def _rule_for(prompt: str, topic: str, queue: str) -> AskedEdit | None:
     rule = f'- A ticket that mentions "{topic}" goes to {queue}.'
     old = next((line for line in prompt.splitlines() if f'"{topic}"' in line), "")
     return None if rule in prompt else AskedEdit(action="replace" if old else "add", quote=old, text=rule)
+
+
+def read_session(request: str) -> str:
+    said = {role: (int(number), words) for number, role, words in MESSAGE.findall(request)}
+    if not ((moved := MOVED.search(request)) and len(said) == 2):
+        return json.dumps({"findings": []})
+    (number, queue), topic = said["assistant"], topic_of(said["user"][1])
+    what = f"A ticket about “{topic}” went to {queue}, and belongs in {moved[1]}."
+    finding = {"what": what, "message": number, "quote": queue, "fault": "agent", "severity": "material"}
+    return json.dumps({"findings": [finding]})
+
+
+def group_findings(request: str) -> str:
+    groups = defaultdict(list)
+    for number, topic, queue in FINDING.findall(request):
+        groups[(topic, queue) if GUESSES.get(topic, queue) != queue else None].append(int(number))
+    modes = [(_named(*cause) if cause else STRAY) | {"findings": found} for cause, found in groups.items()]
+    return json.dumps({"failure_modes": modes})
+
+
+def _named(topic: str, queue: str) -> dict[str, Any]:
+    name = f"{topic.capitalize()} tickets miss the {queue} queue"
+    return {"name": name, "test": f"A ticket that mentions “{topic}” is sent to another queue than {queue}."}
+
+
+def judge_fix(rubric: str, material: str) -> str:
+    shown, mode = dict(SHOWN.findall(material)), MODE.search(material)
+    reply = shown.get("Reply")
+    if RUBRICS[AVOIDS] in rubric:
+        fails = mode is not None and mode[1].lower() == topic_of(shown.get("Input", "")) and reply != mode[2]
+        feedback = "It misses that queue again." if fails else "It does not make that mistake."
+    else:
+        fails = reply != shown.get(f"Variable '{SOUND_REPLY}'", reply)
+        feedback = "The logged queue was sound, and this is another." if fails else "It is no worse."
+    return json.dumps({"feedback": feedback, "score": int(not fails)})
+
+
+def write_fix(request: str, prompt: str, *, component: str) -> str:
+    mode = MODE.search(request)
+    misses = {int(number): (ticket, mode[2]) for number, ticket in FAILED_CASE.findall(request)} if mode else {}
+    return diagnose(prompt, misses, component=component).model_dump_json()

@@ -14,10 +14,10 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from evolution.agents.simulated import reply_to
-from evolution.agents.simulated_agent import attempt_task
+from evolution.agents.simulated_tickets import GUESSES, topic_of
 from evolution.core.content import Content
-from evolution.models import SYSTEM, Deployment, Scenario, Variant
-from evolution.queries.rollouts.deployments import current_deployment, variant_for
+from evolution.models import SYSTEM, Scenario, Variant
+from evolution.queries.rollouts.deployments import current_deployment
 from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.scenarios.apply import apply_file
 from evolution.workflows.traffic.traces import record_traces
@@ -31,10 +31,21 @@ HISTORY_SESSIONS = 600
 BURST_SESSIONS, BURST_TIME = 15, timedelta(minutes=5)
 TRICKLE_CHANCE = 0.1
 BUSIEST_HOUR = 14
+# Of the topics that have a house rule, only these come up in traffic. An ordinary topic has a weight of 1.
+MISROUTED_TOPICS = {"chargeback": 1.3, "password": 1, "customs": 0.5}
+MOST_ITERATIONS = 3
+TASKS = {
+    "bug fix": ["Fix the off-by-one error in the pager", "Stop the importer from dropping the last row"],
+    "feature": ["Add a CSV export to the orders page", "Let users rename a saved search"],
+}
+ISSUES = {
+    "hard": ["The tests fail.", "It ran out of steps before it finished.", "The patch does not apply."],
+    "judge": ["It changes more than was asked.", "It leaves an edge case open."],
+}
 
 
 class Traffic:
-    """Simulated sessions, each served by the variant that the live deployment gives it."""
+    """Simulated sessions, each served by a variant of the live deployment."""
 
     sessions_per_hour: float
 
@@ -53,7 +64,9 @@ class Traffic:
     def serve(self, times: Iterable[datetime]) -> None:
         deployment, reports = current_deployment(self.scenario), []
         for at in times:
-            session, variant = self._new_session(deployment)
+            # The side is drawn here, since a rollout's salt is random and would change the story.
+            variant = deployment.variant if self.rng.uniform(0, 100) < deployment.traffic else deployment.stable
+            session = self.rng.randbytes(6).hex()
             tags = {"session": session, "variant": variant.name, "deployment": deployment.number, "at": at}
             reports += [trace | tags for trace in self.traces_of(variant)]
         record_traces(actor=SYSTEM, scenario=self.scenario, reports=reports)
@@ -65,36 +78,49 @@ class Traffic:
         elif random.random() < (TRICKLE_CHANCE if deployment.rollout else self.rate_at(now) / 3600):
             self.serve([now])
 
-    def _new_session(self, deployment: Deployment) -> tuple[str, Variant]:
-        """Draws a side, and then an id that falls on it. A rollout's salt is random, and must not change the story."""
-        variant = deployment.variant if self.rng.uniform(0, 100) < deployment.traffic else deployment.stable
-        # A diagnosis draws sessions by their ids, so those must not change it either, outside a canary.
-        ids = random.Random(self.rng.random())
-        while variant_for(deployment, session := ids.randbytes(6).hex()) != variant:
-            pass
-        return session, variant
-
 
 class AgentTraffic(Traffic):
+    """A coding agent that retries a task. More steps make it better but slower, and too few make it fail."""
+
     sessions_per_hour = 12
 
     def traces_of(self, variant: Variant) -> list[dict[str, Any]]:
-        return attempt_task(variant.parameters, self.rng)
+        temperature, steps = float(variant.parameters["temperature"]), float(variant.parameters["max_steps"])
+        chance = (0.95 - 0.6 * (temperature - 0.4) ** 2) * (1 - math.exp(-((steps / 65) ** 1.5)))
+        usual_ms, rng = {"planning": 2000, "editing": 6000 + 50 * steps, "checking": 3000}, self.rng
+        segment = rng.choice(list(TASKS))
+        task, traces = {"segment": segment, "input": rng.choice(TASKS[segment])}, []
+        for iteration in range(1, MOST_ITERATIONS + 1):
+            passed, kind = rng.random() < chance, rng.choice(list(ISSUES))
+            attempt = {
+                "iteration": iteration,
+                "final": iteration == MOST_ITERATIONS,
+                "passed": passed,
+                "phases": {phase: round(usual * rng.lognormvariate(0, 0.4)) for phase, usual in usual_ms.items()},
+                "issues": {} if passed else {kind: [rng.choice(ISSUES[kind])]},
+                "output": "A patch that passes its checks." if passed else "A patch that does not pass.",
+            }
+            traces.append(task | attempt)
+            if passed:
+                break
+        return traces
 
 
 class TicketTraffic(Traffic):
     """Tickets like the training ones, routed by the simulated model with the variant's own prompt."""
 
-    sessions_per_hour = 24
+    sessions_per_hour = 12
 
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
         self.tickets = list(scenario.problems.filter(in_train=True).order_by("id").values_list("input", "expected"))
+        topics = ((topic_of(words) or "", queue) for words, queue in self.tickets)
+        self.weights = [MISROUTED_TOPICS.get(topic, GUESSES.get(topic, queue) == queue) for topic, queue in topics]
         self.model = scenario.settings.evolution.require_models().task
         self.share_timing_out = 0.0
 
     def traces_of(self, variant: Variant) -> list[dict[str, Any]]:
-        words, queue = self.rng.choice(self.tickets)
+        [(words, queue)] = self.rng.choices(self.tickets, self.weights)
         ticket = f"{words} Order A-{self.rng.randrange(10_000, 100_000)}."
         trace = {"input": ticket, "model": self.model.model}
         if self.rng.random() < self.share_timing_out:

@@ -3,9 +3,7 @@
 The model, the traffic, the people and the clock are simulated. Every score and verdict is the product's own.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
@@ -19,7 +17,6 @@ from evolution.core.roles import Role
 from evolution.formats.scenarios.scenario_file import ScenarioFile
 from evolution.management.demo_traffic import TicketTraffic
 from evolution.models import SYSTEM, AuditEvent, FailureMode, Proposal, Run, Scenario
-from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.failures.modes import Failures
 from evolution.queries.rollouts.deployments import current_deployment, live_variant
 from evolution.workflows.engine.driver import drive
@@ -39,9 +36,7 @@ WEEK = timedelta(days=7)
 CANARY_CHECKS = timedelta(hours=2)
 # Traffic waits this long after an event, so that it is never dated before a deployment that served it.
 PAUSE = timedelta(seconds=30)
-# The week's searches are short, so that the demo starts soon.
-SHORT_SEARCH = {"max_reflection_calls": 2, "concurrency": 64}
-SESSIONS_READ = 300
+SESSIONS_READ = 130
 LOG_IN_USE = (
     "This audit log is in use, so the demo adds no backdated reviews or rollouts to it. "
     "To see those, set GEPA_DATA_DIR to an empty folder."
@@ -63,50 +58,33 @@ def set_up_tickets(file: ScenarioFile, note: Callable[[str], None]) -> Scenario:
             traffic.serve(traffic.arrivals(began, now))
             return traffic.scenario
         note("Simulating a week in production.")
-        with _simulated_clock(began) as clock:
-            Week(_apply(with_search(file, **SHORT_SEARCH)), clock, note).play(until=now)
-        return _apply(file)
-
-
-def with_search(file: ScenarioFile, **options: object) -> ScenarioFile:
-    evolution = file.settings.evolution
-    evolution = evolution.model_copy(update={"gepa": evolution.gepa.model_copy(update=options)})
-    return replace(file, settings=file.settings.model_copy(update={"evolution": evolution}))
+        week = Week(began, note)
+        # History cannot be redated once it is written, so this process's clock is replaced. No server has started yet.
+        with mock.patch.object(timezone, "now", week.now):
+            return week.play(file, until=now)
 
 
 def _apply(file: ScenarioFile) -> Scenario:
     return apply_scenario(actor=SYSTEM, file=file, source="the demo").scenario
 
 
-class Clock:
-    """A clock that runs at the usual speed, from whatever time it was last set to."""
+class Week:
+    def __init__(self, began: datetime, note: Callable[[str], None]) -> None:
+        self.began, self.note = began, note
+        self.set_clock(began)
 
-    def __init__(self, at: datetime) -> None:
-        self.set(at)
-
-    def set(self, at: datetime) -> None:
+    def set_clock(self, at: datetime) -> None:
         self.last_set, self.lag = at, datetime.now(UTC) - at
 
     def now(self) -> datetime:
+        """The clock runs at the usual speed, from whatever time it was last set to."""
         return datetime.now(UTC) - self.lag
 
-
-@contextmanager
-def _simulated_clock(at: datetime) -> Iterator[Clock]:
-    """Replaces this process's clock, since history cannot be redated once it is written. No server has started yet."""
-    clock = Clock(at)
-    with mock.patch.object(timezone, "now", clock.now):
-        yield clock
-
-
-class Week:
-    def __init__(self, scenario: Scenario, clock: Clock, note: Callable[[str], None]) -> None:
-        self.scenario, self.clock, self.note = scenario, clock, note
-        self.began, self.traffic = clock.last_set, TicketTraffic(scenario)
-        self.author = add_user(name="simulated-author", role=Role.PROPOSER, scenario=scenario)
-        self.reviewer = add_user(name="simulated-reviewer", role=Role.REVIEWER, scenario=scenario)
-
-    def play(self, *, until: datetime) -> None:
+    def play(self, file: ScenarioFile, *, until: datetime) -> Scenario:
+        self.scenario = _apply(file)
+        self.traffic = TicketTraffic(self.scenario)
+        self.author = add_user(name="simulated-author", role=Role.PROPOSER, scenario=self.scenario)
+        self.reviewer = add_user(name="simulated-reviewer", role=Role.REVIEWER, scenario=self.scenario)
         self.go_to(day=2, hour=15)
         self.ship_a_fix()
         self.go_to(day=5, hour=10)
@@ -116,6 +94,7 @@ class Week:
         self.go_to(day=7, hour=17)
         self.find_and_fix()
         self.serve_until(until)
+        return self.scenario
 
     def ship_a_fix(self) -> None:
         proposal = self.find_and_fix()
@@ -149,9 +128,9 @@ class Week:
     def find_and_fix(self) -> Proposal:
         scenario = self.scenario
         self.finish(start_diagnosis(actor=SYSTEM, scenario=scenario, sessions=SESSIONS_READ, foreground=True))
-        for fix in shipped_fixes(scenario.rollouts.all()):
+        for fix in (failures := Failures(scenario)).fixes:
             self.tell(f"“{fix.mode.title}” is {fix.mode.status}. {fix}")
-        modes = [each.mode for each in Failures(scenario).modes if each.mode.status == FailureMode.Status.OPEN]
+        modes = [each.mode for each in failures.modes if each.mode.status == FailureMode.Status.OPEN]
         self.tell(f"A diagnosis leaves {len(modes)} failure modes open.")
         options = SearchOptions(fix=next(mode.pk for mode in modes if mode.fixable == FailureMode.Fixable.PROMPT))
         run = self.finish(start_search(actor=SYSTEM, scenario=scenario, options=options, foreground=True))
@@ -176,13 +155,13 @@ class Week:
         self.serve_until(self.began + timedelta(days=day - 1, hours=hour))
 
     def wait(self, *, minutes: int) -> None:
-        self.serve_until(self.clock.last_set + timedelta(minutes=minutes))
+        self.serve_until(self.last_set + timedelta(minutes=minutes))
 
     def serve_until(self, end: datetime) -> None:
-        while (since := self.clock.last_set) < end:
+        while (since := self.last_set) < end:
             before = current_deployment(self.scenario)
-            self.clock.set(min(since + CANARY_CHECKS, end) if before.is_canary else end)
-            self.traffic.serve(self.traffic.arrivals(since + PAUSE, self.clock.last_set))
+            self.set_clock(min(since + CANARY_CHECKS, end) if before.is_canary else end)
+            self.traffic.serve(self.traffic.arrivals(since + PAUSE, self.last_set))
             if before.rollout:
                 guard_rollout(before.rollout)
             if (after := current_deployment(self.scenario)) != before:

@@ -46,6 +46,7 @@ def test_the_week_tells_its_whole_story_once_and_leaves_a_clear_fix_to_review(fi
         assert result_of_fix(each, Findings(each).evidence).is_clear
     [fix] = shipped_fixes(scenario.rollouts.all())
     assert (fix.mode.status, fix.after.high < fix.before.low) == ("closed", True)
+    assert scenario.failure_modes.count() == 4
     assert not any(user.has_usable_password() for user in User.objects.all())
 
     times = list(AuditEvent.objects.order_by("number").values_list("at", flat=True))

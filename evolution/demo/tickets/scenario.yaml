@@ -12,3 +12,4 @@ evolution:
     reflection: {url: "simulated:tickets", model: simulated-reflector, price: {input: 2.5, output: 10}}
   gepa:
     max_metric_calls: 240
+    concurrency: 32

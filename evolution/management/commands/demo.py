@@ -17,7 +17,7 @@ from evolution.formats.scenarios.scenario_file import ScenarioFile, read_scenari
 from evolution.management.base import ProductCommand, printable
 from evolution.management.demo_ratings import set_up_replies
 from evolution.management.demo_traffic import AgentTraffic, TicketTraffic, send_traffic, set_up_agent
-from evolution.management.demo_week import set_up_tickets, with_search
+from evolution.management.demo_week import set_up_tickets
 from evolution.management.foreground import search_in_foreground
 from evolution.management.server import Server, add_server_arguments
 from evolution.models import SYSTEM, Proposal, Run, Scenario
@@ -112,5 +112,6 @@ def _with_real_model(file: ScenarioFile, **endpoint: Any) -> ScenarioFile:
         models = Models(task=Endpoint(**endpoint, temperature=0, max_tokens=2000))
     except ValidationError as error:
         raise CommandError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-    evolution = with_search(file, concurrency=4).settings.evolution.model_copy(update={"models": models})
-    return replace(file, name=f"{file.name}-real", settings=file.settings.model_copy(update={"evolution": evolution}))
+    own = file.settings.with_search(concurrency=4)
+    evolution = own.evolution.model_copy(update={"models": models})
+    return replace(file, name=f"{file.name}-real", settings=own.model_copy(update={"evolution": evolution}))

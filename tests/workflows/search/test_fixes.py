@@ -89,7 +89,8 @@ def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mo
 
 
 def test_a_mistake_that_no_replay_repeats_is_fixed_from_the_log_and_claims_no_gain(mode, monkeypatch):
-    monkeypatch.setattr(simulated, "route", lambda prompt, ticket: "trust" if "chargeback" in ticket else "billing")
+    routes = {True: "trust", False: "billing"}
+    monkeypatch.setattr("evolution.agents.simulated_tickets.route", lambda prompt, text: routes["chargeback" in text])
     run = finish(fix(mode))
     assert mode.occurrences.first().description in run.steps.first().request
     assert '"chargeback" goes to trust' in run.proposal.variant.components["rules"]
