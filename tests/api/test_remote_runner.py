@@ -313,6 +313,7 @@ def test_a_failure_mode_is_fixed_through_a_process_that_connects_later(remote, p
     laptop.serve(lambda call: {"answer": route(call["components"]["rules"], call["input"])})
 
     run = Run.objects.get(pk=started["id"])
+    assert "self_approval" in api(reviewer, f"runs/{run.pk}").json()["advice"][-1]
     assert "trust" in run.proposal.variant.components["rules"]
     assert api(reviewer, f"proposals/{run.proposal_id}").json()["blockers"] == []
 

@@ -10,7 +10,7 @@ from evolution.core.text import counted, shorten
 from evolution.models import Evaluation, Run, Step
 from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.rollouts.deployments import declined_ids
-from evolution.queries.search.remote import wait_for_a_process
+from evolution.queries.search.remote import process_owners, wait_for_a_process
 from evolution.workflows.engine.strategies import strategy_for
 
 ADVICE = {
@@ -70,7 +70,7 @@ def outcome_of(run: Run) -> Outcome:
     named = dict(counts[:MOST_NAMED])
     first = Evaluation.objects.select_related("problem", "variant").defer("transcript").in_bulk(named)
     failed = [FailedProblem(first[pk], times) for pk, times in named.items()]
-    return replace(outcome, failed=failed, failed_count=len(counts))
+    return replace(outcome, advice=outcome.advice + _to_approve(run), failed=failed, failed_count=len(counts))
 
 
 def delay_of(run: Run) -> str:
@@ -104,7 +104,7 @@ def _ending(run: Run) -> Outcome:
         return Outcome(f"It wrote {run.best} against {run.fixes}.", _to_waste_less(run))
     if run.proposal_id:
         merit = strategy_for(run.search).wording.merit if run.within is None else CHEAPER
-        advice = _to_waste_less(run) + _to_go_on(run) + _to_approve(run)
+        advice = _to_waste_less(run) + _to_go_on(run)
         return Outcome(f"It found {run.best}, which {merit}. {ended}", advice)
     if run.within is not None:
         summary = run.cause or f"It found nothing cheaper that stays within {run.within:g} of the live score."
@@ -128,10 +128,12 @@ def _to_go_on(run: Run) -> list[str]:
 
 
 def _to_approve(run: Run) -> list[str]:
-    if not (run.ran_by and run.proposal and run.proposal.is_open) or run.scenario.settings.review.self_approval:
+    is_found = run.kind == Run.Kind.REFLECT and run.proposal and run.proposal.is_open
+    owners = process_owners(run, run.start, run.best) if is_found else []
+    if not owners or run.scenario.settings.review.self_approval:
         return []
     return [
-        f"Its agent was run by {' and '.join(run.ran_by)}, so someone else must approve it. If you work alone, "
+        f"Its agent was run by {' and '.join(owners)}, so someone else must approve it. If you work alone, "
         'let authors approve in the review policy, or give review={"self_approval": True} to the SDK\'s create.'
     ]
 
