@@ -140,6 +140,7 @@ class ProblemCorrection(Body):
     reason: str
     input: Input | None = None
     expected: Any = None
+    variables: dict[str, Any] = {}
 
 
 @router.post("/problems/{int:id}/correct", response=ProblemDocument)
@@ -149,6 +150,7 @@ def correct(request: ApiRequest, id: int, body: ProblemCorrection) -> ProblemDoc
     example = Example(
         problem.input if body.input is None else as_text(body.input or ""),
         problem.expected if body.expected is None else as_text(body.expected),
+        storable_json(body.variables),
     )
     return _shown(request, correct_problem(actor=request.auth, problem=problem, example=example, reason=body.reason))
 

@@ -1,7 +1,10 @@
 """The errors that refuse a request. Each entry point turns them into a response in one place."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+from pydantic import ValidationError
 
 
 class Refusal(Exception):
@@ -60,3 +63,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."
+
+
+@contextmanager
+def as_invalid() -> Iterator[None]:
+    """Refuses values that a pydantic model does not take, in the words of its first fault."""
+    try:
+        yield
+    except ValidationError as error:
+        raise Invalid(error.errors()[0]["msg"].removeprefix("Value error, ")) from None

@@ -30,13 +30,13 @@ STOP_SECONDS = 5
 
 
 def add_server_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="The port to listen on.")
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="The port to listen on. 0 takes any free one.")
     parser.add_argument("--host", default="127.0.0.1", help="The address to listen on.")
 
 
 class Server:
     def __init__(self, *, host: str, port: int, log: Callable[[str], None]) -> None:
-        _require_free(host, port)
+        port = _free_port(host, port)
         self.host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.port, self.log = port, log
         self.stopping = Event()
@@ -144,12 +144,13 @@ class Server:
                 process.kill()
 
 
-def _require_free(host: str, port: int) -> None:
-    """Fails if the port is in use. Granian would silently share it with an earlier copy of itself."""
-    if not 0 < port < 2**16:
-        raise CommandError("A port is a number from 1 to 65535.")
+def _free_port(host: str, port: int) -> int:
+    """Returns the port, or any free one for 0. It fails if that is in use, which Granian would silently share."""
+    if not 0 <= port < 2**16:
+        raise CommandError("A port is a number from 0 to 65535.")
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            return int(probe.getsockname()[1])
     except OSError as error:
         raise CommandError(
             f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. Try another --port."

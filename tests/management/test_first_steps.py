@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from django.core.management import CommandError
 
+from evolution.management.server import Server
 from tests.support.quiz import problems
 from tests.support.scenarios import UNUSED_URL, propose
 
@@ -55,3 +56,15 @@ def test_evaluate_scores_a_variant_and_pays_once(scenario, command):
     assert (again["score"], first["metric_calls"], again["metric_calls"]) == (first["score"], 6, 0)
     with pytest.raises(CommandError, match="has no variant 'nope'"):
         command("evaluate", "quiz", "--variant", "nope")
+
+
+def test_init_names_a_row_with_no_answer_and_keeps_the_scorer(data, command):
+    Path("rows.csv").write_text("text,label\nOdd,\n" + "".join(f"Case {n},{'ab'[n % 2]}\n" for n in range(40)))
+    command("init", "rows.csv")
+    assert "evaluate: label" in Path("scenario.yaml").read_text()
+    with pytest.raises(CommandError, match=r"rows\.csv, line 2"):
+        command("apply", "scenario.yaml")
+
+
+def test_port_0_takes_a_free_one():
+    assert Server(host="127.0.0.1", port=0, log=print).port > 0

@@ -10,7 +10,6 @@ from evolution.core.errors import suggestion
 from evolution.core.patterns import why_invalid
 from evolution.core.problems import Example
 from evolution.core.scorers import labels, matching, numbers, rubrics, structures, tool_calls
-from evolution.core.scorers.answers import acceptable
 from evolution.core.scorers.base import Scorer, ScorerOptions
 from evolution.core.scorers.scales import Scale, scale_of
 from evolution.core.settings.base import check_hook_name
@@ -158,7 +157,8 @@ class Scoring(ScorerOptions):
         """Takes its labels from these expected answers, if it needs labels and names none."""
         if not self.lacks_labels:
             return self
-        return self.model_copy(update={"labels": sorted({each for answer in answers for each in acceptable(answer)})})
+        found = {each for answer in answers for each in labels.labels_in(answer)}
+        return self.model_copy(update={"labels": sorted(found)})
 
     def takes(self, option: str) -> bool:
         return self.scorer is not None and option in self.scorer.options

@@ -5,8 +5,6 @@ import unicodedata
 
 import regex
 
-from evolution.core.scorers.base import Grade
-
 MANY_MARKS = regex.compile(r"\p{M}{30}")
 # Chinese, Japanese, Thai and their like put no space between words, and Korean none before an ending.
 JOINING = r"[[\p{L}\p{N}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
@@ -33,6 +31,11 @@ def acceptable(expected: str) -> list[str]:
     return [item for item in listed(expected) or () if item] or [expected.strip()]
 
 
+def without_full_stop(label: str) -> str:
+    """Drops the full stop that someone typed after a label. That of "U.S." is a part of it."""
+    return regex.sub(r"\A([^.。]+)[.。]\Z", r"\1", label)
+
+
 def in_words(expected: str) -> str:
     return " or ".join(acceptable(expected))
 
@@ -50,7 +53,3 @@ def composed(text: str) -> str:
 def whole_word(text: str) -> str:
     """Writes a pattern for a text that is not part of a longer word or number."""
     return f"(?V1){WORD_START}{regex.escape(text)}{WORD_END}"
-
-
-def right(answer: str) -> Grade:
-    return Grade(1, f"Right. The answer is {answer}")

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from evolution.core.problems import Example
+from evolution.core.scorers.answers import without_full_stop
 from evolution.core.settings.base import Section
 
 
 class ScorerOptions(Section):
-    labels: list[Annotated[str, Field(min_length=1)]] = []
+    labels: list[Annotated[str, Field(min_length=1), AfterValidator(without_full_stop)]] = []
     """For `label`. By default the answers in the train and validation splits."""
     tolerance: Annotated[float, Field(ge=0)] = 0
     """For `number`: how far off a right answer may be."""
@@ -37,6 +38,10 @@ class Grade:
     cost: float | None = None
     scores: dict[str, float] = field(default_factory=dict)
     """Named scores beside the main one, such as that of each field."""
+
+
+def right(answer: str) -> Grade:
+    return Grade(1, f"Right. The answer is {answer}")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The `label` scorer, which finds the label that a reply gives as its answer."""
 
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
@@ -11,8 +12,16 @@ import regex
 
 from evolution.core.problems import Example
 from evolution.core.replies import after_reasoning, answer_field, correction_in, last_boxed, stated_answers, unfenced
-from evolution.core.scorers.answers import WORD_END, WORD_START, acceptable, composed, folded, in_words, right
-from evolution.core.scorers.base import Grade, ScorerOptions
+from evolution.core.scorers.answers import (
+    WORD_END,
+    WORD_START,
+    acceptable,
+    composed,
+    folded,
+    in_words,
+    without_full_stop,
+)
+from evolution.core.scorers.base import Grade, ScorerOptions, right
 
 # Of a longer reply, only this much of each end is searched for labels.
 READ_AT_EACH_END = 10_000
@@ -56,7 +65,7 @@ class Mention(NamedTuple):
 
 
 def label(example: Example, reply: str, options: ScorerOptions) -> Grade:
-    wanted, answer = acceptable(example.expected), in_words(example.expected)
+    wanted, answer = labels_in(example.expected), in_words(example.expected)
     known = _known(frozenset([*wanted, *options.labels]))
     given = known.given_by(reply)
     if not given:
@@ -69,19 +78,34 @@ def label(example: Example, reply: str, options: ScorerOptions) -> Grade:
 
 def check_label(expected: str, options: ScorerOptions) -> str | None:
     known = _known(frozenset(options.labels))
-    for answer in acceptable(expected):
+    for answer in labels_in(expected):
         if options.labels and known.key(answer) not in known.by_key:
             return f"Its expected answer {answer!r} is not one of the scorer's labels."
     return None
+
+
+def labels_in(expected: str) -> list[str]:
+    return list(map(without_full_stop, acceptable(expected)))
+
+
+def distinct_labels(answers: Iterable[str]) -> list[str]:
+    """Lists the labels that this scorer tells apart, each in its commonest spelling."""
+    spellings = Counter(composed(label) for answer in answers for label in labels_in(answer))
+    key = _key_for(spellings)
+    return sorted({key(label): label for label, _ in reversed(spellings.most_common())}.values())
+
+
+def _key_for(labels: Collection[str]) -> Callable[[str], str]:
+    """Where spelling tells two labels apart, as with 1.1 and 1.10, it has to be exact."""
+    return folded if len(set(map(_loose_key, labels))) < len(set(map(folded, labels))) else _loose_key
 
 
 class _Labels:
     """A set of labels, and the ways in which a reply may write them."""
 
     def __init__(self, labels: frozenset[str]) -> None:
-        # Where spelling tells two labels apart, as with 1.1 and 1.10, it has to be exact.
-        self.is_strict = len(set(map(_loose_key, labels))) < len(set(map(folded, labels)))
-        self.key = folded if self.is_strict else _loose_key
+        self.key = _key_for(labels)
+        self.is_strict = self.key is folded
         self.by_key = {self.key(each): each for each in sorted(labels) if self.key(each)}
         pattern = regex.escape if self.is_strict else _pattern
         # Longest first, so that "not spam" is found before "not".

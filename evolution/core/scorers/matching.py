@@ -7,8 +7,8 @@ import regex as unicode_regex
 from evolution.core import patterns
 from evolution.core.problems import Example
 from evolution.core.replies import CLOSING_TAG, after_reasoning
-from evolution.core.scorers.answers import acceptable, folded, in_words, right, whole_word
-from evolution.core.scorers.base import Grade, ScorerOptions
+from evolution.core.scorers.answers import acceptable, folded, in_words, whole_word
+from evolution.core.scorers.base import Grade, ScorerOptions, right
 
 
 def exact(example: Example, reply: str, options: ScorerOptions) -> Grade:

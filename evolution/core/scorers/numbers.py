@@ -6,8 +6,8 @@ from fractions import Fraction
 
 from evolution.core.problems import Example
 from evolution.core.replies import after_reasoning, answer_field, correction_in, last_boxed, stated_answers
-from evolution.core.scorers.answers import acceptable, right
-from evolution.core.scorers.base import Grade, ScorerOptions
+from evolution.core.scorers.answers import acceptable
+from evolution.core.scorers.base import Grade, ScorerOptions, right
 
 SPACES = " \u00a0\u2009\u202f"
 # After a letter, digit or bracket, a hyphen is no sign. Chinese and Japanese put no space before one.

@@ -8,8 +8,8 @@ from typing import Any
 
 from evolution.core.problems import Example
 from evolution.core.replies import after_reasoning, final_json, stated_answers, unfenced
-from evolution.core.scorers.answers import folded, right
-from evolution.core.scorers.base import Grade, ScorerOptions
+from evolution.core.scorers.answers import folded
+from evolution.core.scorers.base import Grade, ScorerOptions, right
 from evolution.core.text import as_text, shorten
 
 SEPARATOR = re.compile(r"[,;|\n、\uff0c]")

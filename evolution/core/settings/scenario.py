@@ -90,6 +90,8 @@ class Settings(Declared):
     """In a run's settings, the code that a remote process must have to take its calls."""
     input_columns: str | list[str] = "input"
     """The file's `columns.input`."""
+    answer_columns: str | list[str] = "expected"
+    """The file's `columns.expected`."""
     request_version: int = 1
     """It rises where an earlier one sent something else, such as a conversation as JSON, to keep their scores apart."""
     task_models: dict[str, Endpoint] = {}

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -13,10 +14,11 @@ from evolution.core.dialects import MessageReader
 from evolution.core.dialects.bodies import INSTRUCTION_KEYS
 from evolution.core.dialects.parts import to_tool_choice
 from evolution.core.errors import Invalid, suggestion
-from evolution.core.inputs import decoded
+from evolution.core.inputs import decoded, fields_of
 from evolution.core.problems import Example
 from evolution.core.scorers import Scoring, Scorings
 from evolution.core.settings.base import Section
+from evolution.core.templates import listed, value_of
 from evolution.core.text import as_text, counted, storable_json
 from evolution.core.variables import TOOL_OPTIONS
 from evolution.formats.files import UserFile
@@ -25,13 +27,14 @@ from evolution.formats.tabular import read_rows
 from evolution.formats.tabular.cells import TRUTHS
 from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
 
-WhyUnscorable = Callable[[Example], str | None]
-
-MOST_PROBLEMS = 200_000
+MOST_PROBLEMS, ROWS_NAMED = 200_000, 5
 LAST_TURN = (
     "Where a conversation ends with the assistant's turn, that turn is taken as the expected answer and is not sent. "
     "To send it, give the row another expected answer."
 )
+# The judge takes any answer, or none.
+NO_SCORER = Scoring(name="judge")
+LEFT_OUT = "This row is left out."
 RENAME_INPUT = "If that field goes by another name, give the name under evolution.columns."
 
 
@@ -42,6 +45,8 @@ class Columns(Section):
     """The column of inputs, or a list of columns."""
     expected: str | list[str] = "expected"
     """The column of expected answers, or a list of columns."""
+    sheet: str = ""
+    """In a workbook, the sheet to read. By default every sheet that has the column of inputs."""
 
     @model_validator(mode="after")
     def _each_column_has_one_use(self) -> Self:
@@ -67,26 +72,31 @@ class Reading:
     """How a scenario reads its rows."""
 
     columns: Columns
-    check: WhyUnscorable
-    """Says what else, if anything, is wrong with a problem."""
-    expects_numbers: bool = False
+    scoring: Scoring | Scorings = NO_SCORER
+    reader: MessageReader = field(default_factory=MessageReader)
     advice: str = RENAME_INPUT
-    needs_answers: bool = False
-    scorer: str = ""
+    variables_needed: Collection[str] = ()
+    """Those that the runner's messages take from each row."""
+    leaves_out: bool = False
+    """Rows that cannot be scored are left out and named, as long as most can."""
     notes: list[str] = field(default_factory=list)
     """Collects what was left out, or was not read as it is written."""
-    reader: MessageReader = field(default_factory=MessageReader)
 
-    @classmethod
-    def for_scorer(cls, columns: Columns, scoring: Scoring | Scorings) -> Self:
-        check, needs_answers = scoring.why_unscorable, not scoring.needs_no_answer
-        return cls(columns, check, scoring.expects_numbers, needs_answers=needs_answers, scorer=scoring.name)
+    @property
+    def needs_answers(self) -> bool:
+        return not self.scoring.needs_no_answer
+
+    def why_unusable(self, example: Example) -> str | None:
+        values = (fields_of(example.input) or {}) | example.extra if self.variables_needed else {}
+        if missing := [name for name in self.variables_needed if value_of(name, values) is None]:
+            return f"The runner's messages ask for {listed(missing)}, which this row does not have."
+        return self.scoring.why_unscorable(example)
 
 
 def read_examples(source: Path | IO[bytes], reading: Reading) -> list[Example]:
     """Reads a data set. It stops at the first bad row, since a search on part of the data would mislead."""
-    file = UserFile.of(source)
-    examples = to_examples(read_rows(file, KeyColumn(reading.columns.inputs, reading.advice)), reading)
+    file, columns = UserFile.of(source), reading.columns
+    examples = to_examples(read_rows(file, KeyColumn(columns.inputs, reading.advice, sheet=columns.sheet)), reading)
     if not examples:
         raise Invalid(f"{file.name}: The file holds no problems.")
     return examples
@@ -102,11 +112,9 @@ def to_examples(source: Iterable[Row | BadRow], reading: Reading) -> list[Exampl
     examples = [_to_example(row, reading) for row in rows]
     if reading.needs_answers:
         examples = _with_plain_answers(examples, rows, reading)
-    for row, example in zip(rows, examples, strict=True):
-        if complaint := reading.check(example):
-            others = f" Its other fields are: {', '.join(example.extra)}." if example.extra else ""
-            raise Invalid(f"{row.place}: {complaint}{'' if example.expected else others}")
-    if rows and rows[-1].from_table and reading.expects_numbers and SUMMARY_ROW.fullmatch(examples[-1].input.strip()):
+    is_summed = rows and rows[-1].from_table and SUMMARY_ROW.fullmatch(examples[-1].input.strip())
+    examples = _usable(examples, rows, reading)
+    if is_summed and reading.scoring.expects_numbers:
         raise Invalid(f"{rows[-1].place}: It looks like a spreadsheet's summary, and not a problem. Remove it.")
     if rows and reading.needs_answers and not any(example.expected for example in examples):
         # A scorer that takes a blank for "none" would otherwise accept a misspelt column.
@@ -114,6 +122,19 @@ def to_examples(source: Iterable[Row | BadRow], reading: Reading) -> list[Exampl
     reading.notes.extend(conventions.assertion_warnings(example.expected for example in examples))
     reading.notes.extend(reading.reader.warnings)
     return examples
+
+
+def _usable(examples: list[Example], rows: list[Row], reading: Reading) -> list[Example]:
+    faults = {index: cause for index, each in enumerate(examples) if (cause := reading.why_unusable(each))}
+    if faults and not (reading.leaves_out and len(faults) <= len(rows) / 2):
+        first = min(faults)
+        example = examples[first]
+        others = f" Its other fields are: {', '.join(example.extra)}." if example.extra and not example.expected else ""
+        raise Invalid(f"{rows[first].place}: {faults[first]}{others}")
+    reading.notes.extend(f"{rows[index].place}: {faults[index]} {LEFT_OUT}" for index in islice(faults, ROWS_NAMED))
+    if len(faults) > ROWS_NAMED:
+        reading.notes.append(f"Left out {counted(len(faults) - ROWS_NAMED, 'more row')} that cannot be scored.")
+    return [each for index, each in enumerate(examples) if index not in faults]
 
 
 def usable_rows(source: Iterable[Row | BadRow], notes: list[str]) -> list[Row]:
@@ -140,12 +161,12 @@ def _without_assertions(rows: list[Row], reading: Reading) -> list[Row]:
         answer = as_text(row.value.get(conventions.PROMPTFOO_ANSWER, "")) if isinstance(row.value, dict) else ""
         if (scorer := conventions.scorer_asserted(answer)) is None:
             kept.append(row)
-        elif scorer == reading.scorer or (scorer == "exact" and reading.scorer != "regex"):
+        elif scorer == reading.scoring.name or (scorer == "exact" and reading.scoring.name != "regex"):
             kept.append(
                 replace(row, value=row.value | {conventions.PROMPTFOO_ANSWER: answer.partition(":")[2].strip()})
             )
     if left_out := len(rows) - len(kept):
-        cause = f"a promptfoo assertion that the {reading.scorer} scorer cannot check. The judge or a hook can."
+        cause = f"a promptfoo assertion that the {reading.scoring.name} scorer cannot check. The judge or a hook can."
         if not kept:
             raise Invalid(f"{rows[0].place}: Every expected answer is {cause}")
         reading.notes.append(f"Left out {counted(left_out, 'row')} whose expected answer is {cause}")
@@ -182,7 +203,7 @@ def _to_example(row: Row, reading: Reading) -> Example:
     if expected is None and columns.expected == "expected" and reading.needs_answers:
         expected = next(filter(None, (_take(extra, name) for name in conventions.ANSWER_COLUMNS)), None)
         expected = _as_answer(expected, reading.reader)
-    if expected and reading.expects_numbers and row.from_table:
+    if expected and reading.scoring.expects_numbers and row.from_table:
         expected = _with_a_decimal_point(expected, row)
     return Example(given, expected or "", extra)
 
@@ -257,7 +278,7 @@ def _with_plain_answers(examples: list[Example], rows: list[Row], reading: Readi
         return examples
     texts = conventions.plain_answers([each.expected for each in examples], from_table=rows[0].from_table)
     plain = [replace(each, expected=text) for each, text in zip(examples, texts, strict=True)]
-    if any(each.expected and reading.check(each) for each in plain):
+    if any(each.expected and reading.why_unusable(each) for each in plain):
         return examples
     if count := sum(conventions.only_value(each.expected) == text for each, text in zip(examples, texts, strict=True)):
         reading.notes.append(f"In {counted(count, 'row')}, the answer is an object of one field, so its value is used.")

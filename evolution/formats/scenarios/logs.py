@@ -53,12 +53,12 @@ class Log:
     notes: list[str]
 
 
-def read_log(source: Path | IO[bytes], *, is_certain: bool = False) -> Log | None:
+def read_log(source: Path | IO[bytes], *, sheet: str = "", is_certain: bool = False) -> Log | None:
     """Reads a file as a log. Returns None if it looks like a data set, unless it `is_certain` to be a log."""
-    found = islice(read_rows(UserFile.of(source), AnyColumn(INPUTS)), ROWS_LOOKED_AT)
+    found = islice(read_rows(UserFile.of(source), AnyColumn(INPUTS, sheet=sheet)), ROWS_LOOKED_AT)
     rows = [Record(row.value) for row in found if isinstance(row, Row) and isinstance(row.value, dict)]
     chat = _conversation_column(rows)
-    if not (is_certain or _is_log(source, rows, chat)):
+    if not (is_certain or _is_log(source, sheet, rows, chat)):
         return None
     fields = {"transcript": chat if chat not in ("messages", "transcript", "input") else None}
     fields |= {"passed": _outcome_column(rows)} | {"output": _first_held(REPLIES, rows)}
@@ -79,7 +79,7 @@ def read_log(source: Path | IO[bytes], *, is_certain: bool = False) -> Log | Non
     return Log(block, sessions, max(reversed(prompts), key=prompts.__getitem__, default=""), tools, notes)
 
 
-def _is_log(source: Path | IO[bytes], rows: list[Record], chat: str | None) -> bool:
+def _is_log(source: Path | IO[bytes], sheet: str, rows: list[Record], chat: str | None) -> bool:
     chats = [turns for row in rows if chat and (turns := MessageReader().conversation(decoded(row.get(chat))))]
     is_whole = any({"system", "assistant"} <= {turn["role"] for turn in turns} for turns in chats)
     if _first_held([name for name in ANSWERS if name not in (*REPLIES, "tags", *(TOPICS if is_whole else ()))], rows):
@@ -94,7 +94,8 @@ def _is_log(source: Path | IO[bytes], rows: list[Record], chat: str | None) -> b
     if any("weight" in turn for turns in chats for turn in turns):
         return False
     # Bare conversations are a data set only if each ends in an answer that a rule could match.
-    return any(turns[-1]["role"] != "assistant" for turns in chats) or suggest(source).scorer in ("judge", "exact")
+    is_unanswered = any(turns[-1]["role"] != "assistant" for turns in chats)
+    return is_unanswered or suggest(source, sheet=sheet).scorer in ("judge", "exact")
 
 
 def _is_an_export(row: Record) -> bool:

@@ -14,14 +14,12 @@ from evolution.core.components import KINDS_BY_WORD, ComponentKind
 from evolution.core.content import MANIFEST_NAME, Content, check_component_name
 from evolution.core.dialects import MessageReader
 from evolution.core.errors import Invalid, suggestion
-from evolution.core.inputs import fields_of
 from evolution.core.problems import Example, Split, Splits
 from evolution.core.settings.editable import STRATEGY, keys_given
 from evolution.core.settings.evolution import NEW_STRATEGY, Evolution
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Declared, Settings
 from evolution.core.structured import check_structured
-from evolution.core.templates import listed, value_of
 from evolution.core.text import storable
 from evolution.core.variables import tools_in, variables_kept, variables_of, with_input_columns
 from evolution.formats.files import read_text
@@ -34,6 +32,7 @@ SCENARIO_NAME = re.compile(r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")
 NAME_RULE = "A name has up to 64 letters, digits, hyphens and underscores, and no spaces."
 AGENT_FOLDERS = (".pi", ".claude", ".agents")
 SPLIT_KEYS = {Split.TRAIN: "train", Split.VALIDATION: "tasks", Split.TEST: "test"}
+DATA_KEYS = (*SPLIT_KEYS.values(), "data")
 # A key that was expanded here would be stored, and the others are text and not settings.
 VERBATIM = frozenset({"api_key_env", "headers_env", "rubric", "pattern", "description", "redact"})
 
@@ -121,10 +120,10 @@ class ScenarioFile:
         return [*self.keys, *self.replaces]
 
 
-def read_scenario_file(path: Path) -> ScenarioFile:
+def read_scenario_file(path: Path, *, leaves_out: bool = False) -> ScenarioFile:
     document = YamlDocument(path)
     reef = adapt_reef_file(document, keys=_File.model_fields, evolution_keys=EVOLUTION_KEYS)
-    file = ScenarioReader(document, path.parent, reef).read()
+    file = ScenarioReader(document, path.parent, reef).read(leaves_out=leaves_out)
     return replace(file, settings=file.settings.model_copy(update={"folder": str(path.parent.resolve())}))
 
 
@@ -133,16 +132,9 @@ class ScenarioReader:
         self.document, self.folder, self.reef = document, folder, reef
         self.file = document.parse(_File, verbatim=VERBATIM)
         self.keys = keys_given(self.file)
-        self.fields_needed, self.variables = set[str](), set[str]()
         self.notes = list(self.reef.notes)
 
-    def check(self, example: Example) -> str | None:
-        values = (fields_of(example.input) or {}) | example.extra if self.fields_needed else {}
-        if missing := [name for name in self.fields_needed if value_of(name, values) is None]:
-            return f"The runner's messages ask for {listed(missing)}, which this row does not have."
-        return self.file.evolution.evaluate.why_unscorable(example)
-
-    def read(self) -> ScenarioFile:
+    def read(self, *, leaves_out: bool = False) -> ScenarioFile:
         components = self.components()
         if not (components or self.file.parameters):
             raise self.document.error((), "A scenario needs components, parameters or both.")
@@ -152,9 +144,13 @@ class ScenarioReader:
         with self.at("components"):
             check_structured(components, settings.kinds_of(components))
         provided = {*components, *variables_of(settings, content, Example(""))}
-        self.fields_needed = self.file.evolution.runner.variables - provided
-        self.variables = variables_kept(settings, content)
-        splits, unsplit = {split: self.examples(key) for split, key in SPLIT_KEYS.items()}, self.examples("data")
+        evolution, kept = self.file.evolution, variables_kept(settings, content)
+        needed = evolution.runner.variables - provided
+        reading = Reading(
+            evolution.columns, evolution.evaluate, variables_needed=needed, leaves_out=leaves_out, notes=self.notes
+        )
+        *given, unsplit = (self.examples(key, replace(reading, reader=MessageReader(kept))) for key in DATA_KEYS)
+        splits = dict(zip(SPLIT_KEYS, given, strict=True))
         if any(tools_in(each.extra) for each in chain(unsplit, *splits.values())):
             # Earlier versions did not send a problem's tools, so their scores must not be reused.
             settings = settings.model_copy(update={"request_version": 3})
@@ -238,13 +234,10 @@ class ScenarioReader:
                 if "{text}" not in prompt or "{examples}" not in prompt:
                     raise Invalid(f"{prompt_file} must hold both {{text}} and {{examples}}.")
             values["evolution"]["gepa"]["reflection_prompt"] = prompt
-        return Settings(**values)
+        return Settings(**values, answer_columns=self.file.evolution.columns.expected)
 
-    def examples(self, key: str) -> list[Example]:
-        evolution = self.file.evolution
-        source = getattr(evolution, key) or []
-        reading = replace(Reading.for_scorer(evolution.columns, evolution.evaluate), check=self.check, notes=self.notes)
-        reading = replace(reading, reader=MessageReader(self.variables))
+    def examples(self, key: str, reading: Reading) -> list[Example]:
+        source = getattr(self.file.evolution, key) or []
         if isinstance(source, list):
             return to_examples(self.rows(key, source), reading)
         with self.at("evolution", key):

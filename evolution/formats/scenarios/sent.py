@@ -14,12 +14,17 @@ from evolution.core.settings import editable
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import storable, storable_json
 from evolution.formats.scenarios.reef import Adapted
-from evolution.formats.scenarios.scenario_file import EVOLUTION_KEYS, SPLIT_KEYS, ScenarioFile, ScenarioReader
+from evolution.formats.scenarios.scenario_file import (
+    DATA_KEYS,
+    EVOLUTION_KEYS,
+    SPLIT_KEYS,
+    ScenarioFile,
+    ScenarioReader,
+)
 from evolution.formats.scenarios.yaml_document import Document, Keys, YamlDocument
 from evolution.formats.tabular.rows import Row
 
 RUNNERS = ("chat", "remote")
-DATA_KEYS = (*SPLIT_KEYS.values(), "data")
 FILE_NAME = re.compile(r"[\w.~/\\:-]*\.(txt|md|json|ya?ml|j2|prompt)|[.~]*(/[\w.-]+){2,}")
 RUN_IT_YOURSELF = "Use `runner: remote`, which runs and scores in your own process"
 OPERATORS_KEYS = {
@@ -94,8 +99,8 @@ class SentReader(ScenarioReader):
         super().__init__(document, Path(), Adapted())
         self.refuse_operators_keys()
 
-    def read(self) -> ScenarioFile:
-        file = super().read()
+    def read(self, *, leaves_out: bool = False) -> ScenarioFile:
+        file = super().read(leaves_out=leaves_out)
         try:
             file.settings.require_prices()
         except Invalid as error:

@@ -1,7 +1,9 @@
 """Looks at a data file, and suggests its columns, a scorer and a first prompt. People see and can change each guess."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,14 +14,15 @@ from evolution.core.dialects import is_messages
 from evolution.core.errors import Invalid
 from evolution.core.inputs import decoded, prompt_in, turns_of
 from evolution.core.problems import Example, Split, assign_splits
-from evolution.core.scorers import Scoring
-from evolution.core.scorers.answers import acceptable
+from evolution.core.scorers import SCORERS
+from evolution.core.scorers.answers import acceptable, composed, folded
+from evolution.core.scorers.labels import distinct_labels
 from evolution.core.text import as_text, counted
 from evolution.core.variables import TOOL_RESULTS
-from evolution.formats.files import OtherKindOfFile, UserFile
+from evolution.formats.files import OtherKindOfFile, Unreadable, UserFile
 from evolution.formats.scenarios import conventions
 from evolution.formats.scenarios.datasets import Columns, Reading, to_examples, usable_rows
-from evolution.formats.tabular import read_rows
+from evolution.formats.tabular import read_rows, sheets_of
 from evolution.formats.tabular.rows import HEADER_WITHIN_ROWS, KeyColumn, Row, column_key
 
 # Each list has the likeliest name first.
@@ -50,10 +53,11 @@ BOOKKEEPING = re.compile(
 )
 # A row that was cut at the wrong delimiter still holds the right one.
 COLUMN_NAME = re.compile(r"[^;\t|]{0,100}")
-PLAIN_NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d.,/ ]*%?\s*|.*####[^#\n]+\s*", re.DOTALL)
+PLAIN_NUMBER = re.compile(r"\s*[-+]?[$€£]?\d[\d.,/ \xa0\u202f]*%?\s*|.*####[^#\n]+\s*", re.DOTALL)
 
 PLAIN_PROMPT = "Help the user with their request."
-ROWS_LOOKED_AT = 1000
+CHECK_COLUMNS = "Check the columns' names."
+ROWS_LOOKED_AT, SHEETS_LOOKED_AT = 1000, 20
 MOST_LABELS, MOST_WORDS_IN_A_SHORT_ANSWER = 200, 6
 
 
@@ -64,7 +68,7 @@ class Suggestion:
     why: str
     """What it is about the answers that suits the scorer."""
     examples: list[Example]
-    notes: list[str]
+    """The rows as they are written, which no scorer has checked."""
 
 
 class AnyColumn(KeyColumn):
@@ -85,28 +89,35 @@ class AnyColumn(KeyColumn):
         return OtherKindOfFile(file.name, "It needs a header that names its columns, and rows below that.")
 
 
-def suggest(source: Path | IO[bytes], columns: Columns | None = None) -> Suggestion:
+def likeliest_sheet(file: UserFile) -> str:
+    """Picks the longest of a workbook's sheets that has a column of answers, or none if they are all one table."""
+    if len(sheets := sheets_of(file)) < 2:
+        return ""
+    tables = {}
+    for sheet in sheets[:SHEETS_LOOKED_AT]:
+        with suppress(Unreadable):
+            if rows := usable_rows(islice(read_rows(file, AnyColumn(INPUTS, sheet=sheet)), ROWS_LOOKED_AT), []):
+                tables[sheet] = frozenset(map(column_key, rows[0].value)), len(rows)
+    if len(tables) == len(sheets) and len({names for names, _ in tables.values()}) == 1:
+        return ""
+    return max(tables, key=lambda each: (bool(_first_named(ANSWERS, tables[each][0])), tables[each][1]), default="")
+
+
+def suggest(source: Path | IO[bytes], columns: Columns | None = None, *, sheet: str = "") -> Suggestion:
     """Suggests how to read and score a file. Given `columns`, it suggests only the scorer."""
-    file, notes = UserFile.of(source), list[str]()
-    key = KeyColumn(columns.inputs, "Check the columns' names.") if columns else AnyColumn(INPUTS)
-    rows = usable_rows(read_rows(file, key), notes)
-    if not rows:
+    file = UserFile.of(source)
+    key = KeyColumn(columns.inputs, CHECK_COLUMNS, sheet=sheet) if columns else AnyColumn(INPUTS, sheet=sheet)
+    if not (rows := usable_rows(read_rows(file, key), [])):
         raise Invalid(f"{file.name}: The file holds no problems.")
-    columns = columns or _columns_of(rows[:ROWS_LOOKED_AT])
-    as_written = to_examples(rows, Reading(columns, lambda _example: None))
-    answers = [each.expected for each in as_written]
+    columns = (columns or _columns_of(rows[:ROWS_LOOKED_AT])).model_copy(update={"sheet": sheet})
+    examples = to_examples(rows, Reading(columns, advice=CHECK_COLUMNS))
+    answers = [each.expected for each in examples]
     if conventions.is_langfuse_item(rows[0].value if isinstance(rows[0].value, dict) else {}):
         answers = conventions.plain_answers(answers, from_table=rows[0].from_table)
-    # The judge comes last and takes any answer, so an error that is left by then is the file's own.
-    *others, last = _scorers_for(answers, columns)
-    for scorer, why in others:
-        reading = Reading.for_scorer(columns, Scoring(name=scorer))
-        try:
-            return Suggestion(columns, scorer, why, to_examples(rows, reading), notes + reading.notes)
-        except Invalid as error:
-            notes.append(f"The {scorer} scorer would suit this file, but for one of its rows. {error}")
-    reading = Reading.for_scorer(columns, Scoring(name=last[0]))
-    return Suggestion(columns, *last, to_examples(rows, reading), notes + reading.notes)
+    scorer, why = _scorer_for(answers, columns)
+    if scorer != "judge" and not SCORERS[scorer].allows_blank and fmean(not each.strip() for each in answers) > 0.5:
+        scorer, why = "judge", "most rows have no expected answer"
+    return Suggestion(columns, scorer, why, examples)
 
 
 def _columns_of(rows: list[Row]) -> Columns:
@@ -141,51 +152,59 @@ def _one_or_list(names: list[str]) -> str | list[str]:
     return names[0] if len(names) == 1 else names
 
 
-def _scorers_for(answers: list[str], columns: Columns) -> list[tuple[str, str]]:
-    """Lists the scorers that suit these answers, the best first, each with the reason."""
+def _nearly_all(truths: Iterable[object]) -> bool:
+    """Allows one exception in ten rows or more, and one in twenty of many."""
+    counts = Counter(map(bool, truths))
+    return counts[False] <= max(counts.total() // 20, counts.total() >= 10)
+
+
+def _scorer_for(answers: list[str], columns: Columns) -> tuple[str, str]:
+    """Returns the scorer that suits these answers, with the reason. A few odd ones do not change it."""
     if not (given := [answer for answer in answers if answer.strip()]):
-        return [("judge", "there are no expected answers")]
-    judge = ("judge", "no rule could match these answers")
+        return "judge", "there are no expected answers"
     if columns.expected == conventions.PROMPTFOO_ANSWER and any(map(conventions.ASSERTION.match, given)):
         scorer, *others = {conventions.scorer_asserted(answer) for answer in given} - {None}
-        return [(scorer, "the answers are promptfoo's assertions of that"), judge] if scorer and not others else [judge]
+        if scorer and not others:
+            return scorer, "the answers are promptfoo's assertions of that"
+        return "judge", "no rule could match these answers"
     values = [conventions.decoded(answer) for answer in given]
     objects = [value for value in values if isinstance(value, dict)]
     calls = [*objects, *(item for value in values if isinstance(value, list) for item in value)]
-    if calls and all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls):
-        return [("tool_call", "the answers are tool calls"), judge]
-    if all(isinstance(value, dict) for value in values):
-        return [("json", "each answer has named fields"), judge]
-    if all(isinstance(value, list) for value in values) and not _first_named(ANY_OF, columns.answers):
-        is_flat = not any(isinstance(item, dict | list) for value in values for item in value)
-        return [("set", "each answer is a list of items") if is_flat else ("json", "each answer is JSON"), judge]
+    is_calls = calls and all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls)
+    if is_calls and _nearly_all(isinstance(value, dict | list) for value in values):
+        return "tool_call", "the answers are tool calls"
+    if _nearly_all(isinstance(value, dict) for value in values):
+        return "json", "each answer has named fields"
+    if _nearly_all(isinstance(value, list) for value in values) and not _first_named(ANY_OF, columns.answers):
+        is_flat = not any(isinstance(item, dict | list) for item in calls)
+        return ("set", "each answer is a list of items") if is_flat else ("json", "each answer is JSON")
     texts = [text for answer in given for text in acceptable(answer)]
-    if all(map(PLAIN_NUMBER.fullmatch, texts)):
-        return [("number", "each answer is a number, or ends in one after ####"), judge]
-    if fmean(len(text.split()) for text in texts or [""]) > MOST_WORDS_IN_A_SHORT_ANSWER:
-        return [("judge", "the answers are too long to match word for word")]
-    labels = {text.strip().casefold() for text in texts}
-    if 1 < len(labels) <= min(MOST_LABELS, len(given) / 2) and len(texts) == len(given):
-        return [("label", f"the answers are {counted(len(labels), 'label')} that repeat"), judge]
-    return [("exact", "the answers are short texts"), judge]
+    if _nearly_all(map(PLAIN_NUMBER.fullmatch, texts)):
+        return "number", "each answer is a number, or ends in one after ####"
+    if is_calls or fmean(len(text.split()) for text in texts) > MOST_WORDS_IN_A_SHORT_ANSWER:
+        return "judge", "the answers are too long to match word for word"
+    if 1 < len(labels := distinct_labels(given)) <= min(MOST_LABELS, len(given) / 2) and len(texts) == len(given):
+        return "label", f"the answers are {counted(len(labels), 'label')} that repeat"
+    return "exact", "the answers are short texts"
 
 
-def first_prompt(suggestion: Suggestion) -> str:
+def first_prompt(scorer: str, examples: list[Example]) -> str:
     """Returns the system prompt that all rows share, or else one that says what form the answer takes.
 
     That draws on no row that will be dealt into the test.
     """
-    prompt, *others = {prompt_in(turns_of(each.input) or [])[0] for each in suggestion.examples}
-    if prompt and not others and len(suggestion.examples) > 1:
+    prompt, *others = {prompt_in(turns_of(each.input) or [])[0] for each in examples}
+    if prompt and not others and len(examples) > 1:
         return prompt
-    splits = assign_splits(suggestion.examples, seed=0, earlier={})
+    splits = assign_splits(examples, seed=0, earlier={})
     answers = [each.expected for each in (*splits[Split.TRAIN], *splits[Split.VALIDATION]) if each.expected.strip()]
     values = [conventions.decoded(answer) for answer in answers]
-    match suggestion.scorer:
+    match scorer:
         case "label":
-            return f"Reply with the one label that fits best: {', '.join(sorted(set(map(str.strip, answers))))}."
+            return f"Reply with the one label that fits best: {', '.join(distinct_labels(answers))}."
         case "set":
-            items = sorted({as_text(item) for value in values for item in value})
+            listed = (composed(as_text(item)) for value in values if isinstance(value, list) for item in value)
+            items = sorted({folded(item): item for item in listed}.values())
             choices = f" Choose from: {', '.join(items)}." if len(items) <= MOST_LABELS else ""
             return f"Reply with a JSON list of all that apply, which may be empty.{choices}"
         case "json" if names := dict.fromkeys(name for each in values if isinstance(each, dict) for name in each):

@@ -23,3 +23,12 @@ def read_rows(file: UserFile, key: KeyColumn) -> Iterator[Row | BadRow]:
 
             return read_workbook(file, key)
     raise OtherKindOfFile(file.name, "Its name does not end in .jsonl, .json, .csv, .tsv or .xlsx.")
+
+
+def sheets_of(file: UserFile) -> list[str]:
+    """Names a workbook's visible sheets. Any other file has none."""
+    if file.suffix != ".xlsx":
+        return []
+    from evolution.formats.tabular.workbook_rows import sheet_titles
+
+    return sheet_titles(file)

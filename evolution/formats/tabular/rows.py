@@ -60,9 +60,9 @@ def _column_key(name: str) -> str:
 class KeyColumn:
     """The column that every row must have, which identifies the header and rows among other content."""
 
-    def __init__(self, paths: Iterable[str], advice: str = "") -> None:
-        """`advice` is for someone whose file lacks it."""
-        self.paths, self.advice = list(paths), advice
+    def __init__(self, paths: Iterable[str], advice: str = "", *, sheet: str = "") -> None:
+        """`advice` is for someone whose file lacks it. With a `sheet`, a workbook's other sheets are not read."""
+        self.paths, self.advice, self.sheet = list(paths), advice, sheet
         self.keys = {column_key(name) for path in self.paths for name in (path, path.partition(".")[0])}
 
     def is_named(self, name: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime, time
 from itertools import islice
 from typing import IO, Any
@@ -11,6 +11,8 @@ from typing import IO, Any
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
+from evolution.core.errors import suggestion
+from evolution.core.text import storable
 from evolution.formats.files import Unreadable, UserFile
 from evolution.formats.tabular.rows import Header, KeyColumn, Row
 
@@ -19,12 +21,27 @@ MAX_SHARED_MEGABYTES, MAX_MEGABYTES = 100, 1000
 
 
 def read_workbook(file: UserFile, key: KeyColumn) -> Iterator[Row]:
-    """Reads every visible sheet that has the header."""
+    """Reads every visible sheet that has the header, or the one that the key names."""
+    with _visible_sheets(file) as sheets:
+        wanted = [sheet for sheet in sheets if key.sheet.casefold() in ("", sheet.title.casefold())]
+        if key.sheet and not wanted:
+            advice = suggestion(key.sheet, (sheet.title for sheet in sheets))
+            raise Unreadable(file.name, f"It has no sheet {key.sheet!r}. {advice}")
+        yield from _rows_of_sheets(file, wanted, key)
+
+
+def sheet_titles(file: UserFile) -> list[str]:
+    with _visible_sheets(file) as sheets:
+        return [storable(sheet.title) for sheet in sheets]
+
+
+@contextmanager
+def _visible_sheets(file: UserFile) -> Iterator[list[Any]]:
     with file.binary() as stream:
         try:
             _check_size(file, stream)
             with closing(load_workbook(stream, read_only=True, data_only=True, keep_links=False)) as workbook:
-                yield from _rows_of_sheets(file, workbook.worksheets, key)
+                yield [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
         except Unreadable:
             raise
         except Exception:
@@ -45,8 +62,7 @@ def _check_size(file: UserFile, stream: IO[bytes]) -> None:
 
 
 def _rows_of_sheets(file: UserFile, sheets: list[Any], key: KeyColumn) -> Iterator[Row]:
-    visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
-    tables = [(sheet, found) for sheet in visible if (found := key.find_header(_texts(sheet)))]
+    tables = [(sheet, found) for sheet in sheets if (found := key.find_header(_texts(sheet)))]
     if not tables:
         raise key.no_header(file)
     for sheet, (index, names) in tables:

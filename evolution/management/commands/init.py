@@ -1,5 +1,4 @@
 import os
-import re
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Mapping
 from io import StringIO
@@ -7,18 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from django.utils.text import slugify
-from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from evolution.core.errors import Invalid
+from evolution.core.errors import Invalid, as_invalid
 from evolution.core.problems import Example
 from evolution.core.requests import request_warnings
+from evolution.core.scorers import Scoring
 from evolution.core.settings.models import Endpoint
 from evolution.core.text import counted
-from evolution.formats.files import read_text
+from evolution.formats.files import UserFile, read_text
+from evolution.formats.scenarios.datasets import LEFT_OUT, Reading, read_examples
 from evolution.formats.scenarios.logs import NO_PROMPT, Log, read_log
 from evolution.formats.scenarios.scenario_file import NAME_RULE, SCENARIO_NAME, ScenarioFile, read_scenario_file
-from evolution.formats.scenarios.suggestions import PLAIN_PROMPT, Suggestion, first_prompt, suggest
+from evolution.formats.scenarios.suggestions import PLAIN_PROMPT, Suggestion, first_prompt, likeliest_sheet, suggest
 from evolution.management.base import ProductCommand
 from evolution.workflows.search.plans import shown_request
 
@@ -33,6 +33,7 @@ class Command(ProductCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("data", type=Path, help="A CSV, TSV, JSONL, JSON or .xlsx file.")
         parser.add_argument("--prompt", type=Path, metavar="FILE", help="By default prompt.txt, written if missing.")
+        parser.add_argument("--sheet", help="Of a workbook. By default the longest that has a column of answers.")
         parser.add_argument("--name", help="Of the scenario. By default it is the data file's.")
         parser.add_argument("--model-url", metavar="URL", help="An OpenAI-compatible address.")
         parser.add_argument("--model", metavar="NAME", help="That model's name.")
@@ -49,12 +50,13 @@ class Command(ProductCommand):
         model = _endpoint(options["model_url"], options["model"], options["api_key_env"])
         if prompt:
             read_text(prompt)
-        is_log = options["log"]
-        if log := None if is_log is False else read_log(data, is_certain=bool(is_log)):
+        is_log, sheet = options["log"], options["sheet"] or likeliest_sheet(UserFile.of(data))
+        if log := None if is_log is False else read_log(data, sheet=sheet, is_certain=bool(is_log)):
             written = self.from_log(name, data, prompt, log, model)
             following = f"diagnose {name}"
         else:
-            written = self.from_data_set(name, data, prompt, model, takes_examples=not options["no_examples"])
+            found = suggest(data, sheet=sheet)
+            written = self.from_data_set(name, data, prompt, found, model, takes_examples=not options["no_examples"])
             following = f"optimize {name}"
         self.say(f"Wrote {', '.join(map(str, written))}. Change any choice that is wrong, then run:")
         self.say(f"  gepa-web apply {SCENARIO_FILE}\n  gepa-web {following}")
@@ -79,30 +81,41 @@ class Command(ProductCommand):
         return written
 
     def from_data_set(
-        self, name: str, data: Path, prompt: Path | None, model: Endpoint | None, *, takes_examples: bool
+        self,
+        name: str,
+        data: Path,
+        prompt: Path | None,
+        found: Suggestion,
+        model: Endpoint | None,
+        *,
+        takes_examples: bool,
     ) -> list[Path]:
-        found = suggest(data)
+        columns = found.columns.model_dump(exclude=None if found.columns.sheet else {"sheet"})
         # An example's answer is sent as text, so it cannot show a tool call.
         takes_examples &= found.scorer != "tool_call"
         components = {"rules": prompt or PROMPT_FILE} | ({"examples": EXAMPLES_FILE} if takes_examples else {})
-        evolution = {"data": data.as_posix(), "columns": found.columns.model_dump(), "evaluate": found.scorer}
+        evolution = {"data": data.as_posix(), "columns": columns, "evaluate": found.scorer}
         files = {SCENARIO_FILE: _scenario_text(name, components, {}, evolution, model)}
-        files |= {} if prompt else {PROMPT_FILE: f"{first_prompt(found)}\n"}
+        examples = read_examples(data, Reading(found.columns, Scoring(name=found.scorer), leaves_out=True))
+        files |= {} if prompt else {PROMPT_FILE: f"{first_prompt(found.scorer, examples)}\n"}
         files |= {EXAMPLES_FILE: ""} if takes_examples else {}
         written, file = _write(files)
         self.describe(data, components, found)
         self.say(f"\nThe first request:\n{shown_request(file.settings, file.content, file.unsplit[0])}\n")
-        self.warn([*found.notes, *request_warnings(file.settings, file.content, file.unsplit), *_too_few(file.unsplit)])
+        self.warn([*file.notes, *request_warnings(file.settings, file.content, file.unsplit), *_too_few(file.unsplit)])
+        if any(note.endswith(LEFT_OUT) for note in file.notes):
+            self.warn([f"Mend or delete such rows in {data} first, since `apply` stops at one."])
         return written
 
     def describe(self, data: Path, components: dict[str, Path], found: Suggestion) -> None:
         answers = ", ".join(found.columns.answers)
+        sheet = found.columns.sheet and f", on the sheet {found.columns.sheet}. --sheet takes another."
         if not any(each.expected for each in found.examples):
             answers = "none"
         elif found.columns.input == "messages" and answers == "expected":
             answers = "the last assistant turn, which is never sent"
         facts = {
-            "Data": f"{counted(len(found.examples), 'row')} in {data}",
+            "Data": f"{counted(len(found.examples), 'row')} in {data}{sheet}",
             "Input": ", ".join(found.columns.inputs),
             "Expected": answers,
             "Scorer": f"{found.scorer}, because {found.why}",
@@ -123,7 +136,7 @@ def _write(files: dict[Path, str]) -> tuple[list[Path], ScenarioFile]:
     try:
         for path in new:
             path.write_text(files[path], encoding="utf-8")
-        return new, read_scenario_file(SCENARIO_FILE)
+        return new, read_scenario_file(SCENARIO_FILE, leaves_out=True)
     except (Invalid, OSError):
         for path in new:
             path.unlink(missing_ok=True)
@@ -139,10 +152,8 @@ def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> En
         return None
     if not (url and model):
         raise Invalid("Give both --model-url and --model.")
-    try:
+    with as_invalid():
         return Endpoint(url=url, model=model, api_key_env=api_key_env)
-    except ValidationError as error:
-        raise Invalid(re.sub(r"^Value error, ", "", error.errors()[0]["msg"])) from None
 
 
 def _scenario_text(

@@ -24,12 +24,12 @@ class NeededVariables:
     """Every problem has these. Only its authors know whether a team's own agent reads them."""
 
     def missing_from(self, example: Example) -> set[str]:
-        return self._unfilled(self.required, example)
+        return self.unfilled(self.required, example)
 
     def doubtful_in(self, example: Example) -> set[str]:
-        return self._unfilled(self.customary, example)
+        return self.unfilled(self.customary, example)
 
-    def _unfilled(self, names: Iterable[str], example: Example) -> set[str]:
+    def unfilled(self, names: Iterable[str], example: Example) -> set[str]:
         given = variables_of(self.settings, self.content, example) if names else {}
         return {name for name in names if not any(is_named(each, [name]) for each in given)}
 

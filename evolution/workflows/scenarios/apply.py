@@ -23,7 +23,6 @@ from evolution.core.seen import Seen, require_unchanged
 from evolution.core.settings.editable import STRATEGY
 from evolution.core.settings.scenario import Review, Settings
 from evolution.core.structured import why_malformed
-from evolution.core.variables import with_input_columns
 from evolution.formats.scenarios.scenario_file import ScenarioFile, read_scenario_file
 from evolution.models import Actor, Deployment, Proposal, Scenario, User, Variant
 from evolution.queries.people.access import require, require_may_create, require_unarchived
@@ -240,7 +239,7 @@ def create_scenario(
     file = ScenarioFile(
         name=name,
         content=content,
-        settings=with_input_columns(settings, settings.input_columns, content),
+        settings=settings,
         splits={split: [] for split in Split},
         unsplit=examples,
         error=lambda _keys, cause: Invalid(str(cause)),

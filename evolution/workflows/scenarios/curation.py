@@ -72,13 +72,13 @@ def _fresh(stock: Stock, examples: Iterable[Example], split: Split | None, *, re
 
 
 def correct_problem(*, actor: Actor, problem: Problem, example: Example, reason: str) -> Problem:
-    """Replaces a problem with a corrected copy, so that the old one's scores stay valid."""
+    """Replaces a problem with a corrected copy, so that the old one's scores stay valid. Other variables stay too."""
     scenario = problem.scenario
     require(actor, Permission.CURATE, scenario)
     with locked(scenario, problem):
         _require_in_use(problem)
         reason = require_reason(reason)
-        example = Example(storable(example.input), storable(example.expected), problem.extra)
+        example = Example(storable(example.input), storable(example.expected), problem.extra | example.extra)
         if example.digest == problem.digest:
             raise Invalid("Nothing was changed.")
         if example.key_with(scenario.keyed_by) != problem.key:

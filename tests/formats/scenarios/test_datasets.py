@@ -18,7 +18,7 @@ CELLS = st.text(st.sampled_from("ab0 7,;\t|\"'\n=é日{"), min_size=1).filter(st
 def read(name, text, **options):
     file = io.BytesIO(text.encode())
     file.name = name
-    return read_examples(file, Reading(Columns(), lambda example: None, **options))
+    return read_examples(file, Reading(Columns(), **options))
 
 
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=5), st.sampled_from(",;\t"), st.booleans(), st.booleans())
@@ -32,19 +32,19 @@ def test_any_rows_read_alike_however_they_were_saved(rows, delimiter, on_windows
 
 
 def test_answers_with_decimal_commas_are_the_same_numbers():
-    examples = read("rows.csv", "input;expected\na;3,5\nb;1,250\nc;1.200,5\nd;7\n", expects_numbers=True)
+    examples = read("rows.csv", "input;expected\na;3,5\nb;1,250\nc;1.200,5\nd;7\n", scoring=Scoring(name="number"))
     assert [example.expected for example in examples] == ["3.5", "1.250", "1200.5", "7"]
 
 
 def test_an_answer_that_could_be_either_is_named():
     with pytest.raises(Invalid, match="line 2: 1,250 can be read in two ways"):
-        read("rows.csv", "input;expected\na;1,250\n", expects_numbers=True)
+        read("rows.csv", "input;expected\na;1,250\n", scoring=Scoring(name="number"))
 
 
 @pytest.mark.parametrize("row", ["b,(0.75)", "b,0.75-", "b,#DIV/0!", "Total,12"])
 def test_what_a_spreadsheet_adds_is_not_taken_for_an_answer(tmp_path, row):
     (tmp_path / "rows.csv").write_text(f"input,expected\na,12\n{row}\n")
-    reading = Reading(Columns(), Scoring(name="number").why_unscorable, expects_numbers=True)
+    reading = Reading(Columns(), Scoring(name="number"))
     with pytest.raises(Invalid, match="line 3"):
         read_examples(tmp_path / "rows.csv", reading)
 
@@ -52,7 +52,7 @@ def test_what_a_spreadsheet_adds_is_not_taken_for_an_answer(tmp_path, row):
 def scored(name, text, scorer="exact", **columns):
     file = io.BytesIO((text if isinstance(text, str) else "\n".join(map(json.dumps, text))).encode())
     file.name = name
-    reading = Reading.for_scorer(Columns(**columns), Scoring(name=scorer))
+    reading = Reading(Columns(**columns), Scoring(name=scorer))
     return read_examples(file, reading), reading.notes
 
 

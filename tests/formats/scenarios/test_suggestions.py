@@ -3,6 +3,9 @@ import io
 import pytest
 
 from evolution.core.errors import Invalid
+from evolution.core.problems import Example
+from evolution.core.scorers import Scoring
+from evolution.core.scorers.labels import label
 from evolution.formats.scenarios.suggestions import first_prompt, suggest
 
 CHAT = '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}'
@@ -28,6 +31,9 @@ def suggested(name, text):
         ("a.csv", "context,question,answer,note\nc,q,a,n\n", (["context", "question"], "answer", "exact")),
         ("a.csv", "day,people,message\nMonday,2,Hi\n", ("message", "expected", "judge")),
         ("a.csv", "```csv\ntext,answer\na,b\n```\n", ("text", "answer", "exact")),
+        ("a.csv", "question;answer\na;1\xa0000,5\n", ("question", "answer", "number")),
+        ("a.csv", "question,answer\na,n/a\n" + "b,1\n" * 11, ("question", "answer", "number")),
+        ("a.csv", "question,answer\na,1\nb,\nc,\n", ("question", "answer", "judge")),
         ("a.csv", "question\nWhy?\n", ("question", "expected", "judge")),
         ("a.jsonl", '{"question": "q", "answer": "9 * 2 = 18\\n#### 18"}', ("question", "answer", "number")),
         ("a.json", '[{"text": "a", "intents": ["x", "y"]}, {"text": "b"}]', ("text", "intents", "set")),
@@ -47,4 +53,15 @@ def test_a_file_with_no_rows_is_refused():
 def test_the_prompt_that_all_fine_tuning_lines_share_is_the_first(tmp_path):
     line = '{"system": "Add.", "messages": [{"role": "user", "content": "N+0"}, {"role": "assistant", "content": "N"}]}'
     (path := tmp_path / "chats.jsonl").write_text("\n".join(line.replace("N", number) for number in "123"))
-    assert first_prompt(suggest(path)) == "Add."
+    assert first_prompt("number", suggest(path).examples) == "Add."
+
+
+def test_a_label_counts_once_however_it_is_written(tmp_path):
+    spellings = ["Café", "Café", "Café", "Cafe\u0301", "café.", "U.S.", "U.S.", "U.S."]
+    rows = [f"Case {number},{label}" for number, label in enumerate(spellings * 5)]
+    (path := tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
+    found = suggest(path)
+    assert "2 labels" in found.why
+    assert first_prompt(found.scorer, found.examples).endswith(": Café, U.S..")
+    scoring = Scoring(name="label").with_labels(spellings)
+    assert {label(Example("", each), "Café", scoring).score for each in spellings[:5]} == {1}

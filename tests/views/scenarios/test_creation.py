@@ -1,10 +1,15 @@
+import io
 import json
 
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from openpyxl import Workbook
 from pytest_django.asserts import assertContains
 
 from evolution.models import Scenario
+from tests.support.page_forms import form_on
 
+PREVIEW = {"HX-Request": "true", "HX-Target": "reading"}
 ROWS = b"asked,message,day,people\n,For two,,two\nday,Monday,Monday,\n,We are 9,,9\n"
 
 
@@ -14,19 +19,99 @@ def post(client, rows=ROWS, *, headers=None, **changes):
     return client.post("/new-scenario/", form | changes, headers=headers, follow=True)
 
 
-def test_choosing_a_file_suggests_how_to_read_it_and_keeps_only_what_was_typed(pages, reviewer, named_models):
-    earlier = {"suggested_for": "old.csv", "input_column": "text", "suggested_input_column": "text"}
-    page = post(pages(reviewer), headers={"HX-Request": "true", "HX-Target": "reading"}, scorer="judge", **earlier)
-    for text in ('value="asked, message"', 'value="day, people"', '"judge" selected', "For two", "variable {tone}"):
-        assertContains(page, text)
+def notes_on(page):
+    return " ".join(map(str, page.context["messages"]))
+
+
+def workbook(**sheets):
+    book, saved = Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(saved)
+    return SimpleUploadedFile("book.xlsx", saved.getvalue())
+
+
+def test_choosing_a_file_shows_how_it_would_be_read(pages, reviewer, named_models):
+    start = post(pages(reviewer), headers=PREVIEW, scorer="judge").context["start"]
+    assert (start.columns.input, start.columns.expected) == (["asked", "message"], ["day", "people"])
+    assert (start.settings.evolution.evaluate.name, "For two" in start.request) == ("judge", True)
+    assert any("{tone}" in warning for warning in start.warnings)
     assert not Scenario.objects.exists()
 
 
-def test_blank_columns_take_the_suggestions_and_the_plan_shows_a_request(pages, reviewer, named_models):
-    page = post(pages(reviewer))
-    for text in ("The json scorer is suggested", "exactly as it will be sent", "message:", "variable {tone}"):
-        assertContains(page, text)
-    assert Scenario.objects.get().settings.input_columns == ["asked", "message"]
+def test_what_is_left_blank_is_taken_from_the_file(pages, reviewer, named_models):
+    post(pages(reviewer), prompt="")
+    scenario = Scenario.objects.get()
+    assert (scenario.settings.input_columns, scenario.settings.evolution.evaluate.name) == (
+        ["asked", "message"],
+        "json",
+    )
+    assert "day, people" in scenario.variants.get().components["rules"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "odd", "scorer"),
+    [(lambda n: "ab"[n % 2], "", "label"), (str, "", "number"), (str, "unsure", "number")],
+)
+def test_one_odd_answer_is_named_and_does_not_choose_the_scorer(answer, odd, scorer, pages, reviewer, named_models):
+    lines = ["text,answer", *(f"Case {n},{odd if n == 15 else answer(n)}" for n in range(241))]
+    page = post(pages(reviewer), "\n".join(lines).encode())
+    scenario = Scenario.objects.get()
+    assert (scenario.settings.evolution.evaluate.name, scenario.problems.count()) == (scorer, 240)
+    assert "rows.csv, line 17" in notes_on(page)
+
+
+@pytest.mark.parametrize(("sheet", "problems"), [("", 5), ("May", 4), ("Gone", 5), ("Other", 3)])
+def test_a_workbooks_sheet_is_guessed_and_can_be_chosen(sheet, problems, pages, reviewer, named_models):
+    file = workbook(
+        Notes=[["Who", "Who"], ["Ann", "Bob"]],
+        Staff=[["Name", "Desk"], *([f"Name {n}", n] for n in range(20))],
+        May=[["text", "label"], *([f"May {n}", "a"] for n in range(4))],
+        June=[["text", "label"], *([f"June {n}", "b"] for n in range(5))],
+        Other=[["question", "answer"], *([f"Why {n}?", n] for n in range(3))],
+    )
+    offered = post(pages(reviewer), headers=PREVIEW, file=file, sheet=sheet).context["form"].sheets
+    assert offered == ["Notes", "Staff", "May", "June", "Other"]
+    file.seek(0)
+    post(pages(reviewer), file=file, sheet=sheet)
+    assert Scenario.objects.get().problems.count() == problems
+
+
+def test_an_upload_starts_from_the_columns_that_made_the_scenario(pages, reviewer, named_models):
+    post(client := pages(reviewer))
+    address, rows = "/scenarios/made/problems/upload/", [["asked", "message", "day", "people"], ["", "Six", "", 6]]
+    fields = form_on(client.get(address))
+    assert (fields["input_column"], fields["expected_column"]) == ("asked, message", "day, people")
+    assert client.post(address, fields | {"file": workbook(A=rows), "sheet": "B"}).status_code == 422
+    client.post(address, fields | {"file": workbook(A=[*rows, ["", "Ten", "", 10]], B=rows), "sheet": "b"})
+    assert Scenario.objects.get().problems.count() == 4
+
+
+def test_adding_and_correcting_have_a_field_for_each_column_and_variable(pages, reviewer, named_models):
+    post(client := pages(reviewer))
+    given = {"input:message": "Six", "expected:people": "6", "variable:tone": "warm"}
+    fields = form_on(client.get("/scenarios/made/problems/new/"))
+    assert fields.keys() >= given.keys()
+    page = client.post("/scenarios/made/problems/new/", fields | given, follow=True)
+    added = page.context["problem"]
+    assert (added.input, added.extra) == ('{"asked": "", "message": "Six"}', {"tone": "warm"})
+    assert added.expected == '{"day": "", "people": "6"}'
+
+    change = {"variable:tone": "cool", "reason": "Wrong tone."}
+    corrected = client.post(added.get_absolute_url(), form_on(page) | change, follow=True).context["problem"]
+    assert (corrected.corrects, corrected.extra) == (added, {"tone": "cool"})
+    assert (corrected.input, corrected.expected) == (added.input, added.expected)
+
+
+def test_a_correction_keeps_what_it_does_not_change_as_it_was(apply, admin, pages):
+    row = {"input": "Who?", "expected": "Ann", "user": {"plan": "gold"}, "tries": 3, "code": "007", "note": "a\r\nb"}
+    problem = apply(evolution={"train": [row]}).scenario.problems.get(input="Who?")
+    fields = form_on(pages(admin).get(problem.get_absolute_url()))
+    pages(admin).post(problem.get_absolute_url(), fields | {"variable:tries": "4", "reason": "One more."})
+    assert problem.corrections.get().extra == problem.extra | {"tries": 4}
 
 
 def test_an_upload_keeps_a_field_that_the_scenarios_messages_use(apply, admin, pages):
@@ -43,7 +128,7 @@ def test_an_upload_keeps_a_field_that_the_scenarios_messages_use(apply, admin, p
 def test_a_log_needs_no_prompt_columns_or_answers(pages, reviewer, named_models):
     turns = [("system", "Be brief."), ("user", "Where is it?"), ("assistant", "Lost.")]
     line = json.dumps({"id": 1, "thumb": False, "messages": [{"role": r, "content": text} for r, text in turns]})
-    for headers in ({"HX-Request": "true", "HX-Target": "reading"}, None):
+    for headers in (PREVIEW, None):
         log = SimpleUploadedFile("log.jsonl", line.encode())
         assertContains(post(pages(reviewer), headers=headers, file=log, prompt=""), "Be brief." if headers else "1 new")
     scenario = Scenario.objects.get()
