@@ -17,8 +17,7 @@ from typing import Any
 LIBRARIES = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).parent.resolve()]
 PLAIN = (str, bytes, int, float, complex, range, PurePath, type(None))
 DEEPEST = 30
-# A file's time comes from a clock that may lag a little.
-IMPORTED_AT = time.time() - 1
+IMPORTED_AT = time.time()
 
 # For each version that was in use when a runner stopped: what its code and data had become by then.
 _versions_by_end_state: dict[str, str] = {}

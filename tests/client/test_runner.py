@@ -1,5 +1,6 @@
 import asyncio
 import importlib
+import os
 import subprocess
 import sys
 import time
@@ -194,6 +195,14 @@ def test_a_module_that_was_edited_and_not_reloaded_does_not_pass_for_the_new_cod
     path.write_text("def run(variant, task): return 'new'")
     stale = Version(module.run).text
     assert Version(importlib.reload(module).run).text != stale
+
+
+def test_processes_agree_on_a_version_however_lately_its_file_was_saved(tmp_path):
+    (path := tmp_path / "saved.py").write_text("def run(variant, task): return 'yes'")
+    code = "import saved; from gepa_web_client.versions import Version; print(Version(saved.run).text)"
+    fresh = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    os.utime(path, (0, 0))
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == fresh
 
 
 def test_a_frames_missing_cells_are_left_empty():
