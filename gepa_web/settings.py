@@ -73,7 +73,6 @@ TEMPLATES = [
         "APP_DIRS": True,
         "OPTIONS": {
             "builtins": [
-                "evolution.templatetags.advice",
                 "evolution.templatetags.figures",
                 "evolution.templatetags.forms",
                 "evolution.templatetags.parts",

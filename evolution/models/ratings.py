@@ -105,3 +105,7 @@ class Draw(models.Model):
         output = self.trace or self.evaluation
         assert output is not None
         return output
+
+    @property
+    def rating(self) -> Rating | None:
+        return self.output.ratings.filter(rater=self.rater).first() if self.answer == self.Answer.RATED else None

@@ -1,17 +1,22 @@
-"""Shows texts of any length in a page of bounded size.
+"""Shows texts of any length in a page of bounded size, and links those that name settings.
 
 A text that is cut links to the same page with `?whole=KEY`, which shows that one text in full. So the whole text
 is under the same permissions, test seal and erasure as its excerpt, with no route of its own.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from django import template
 from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 
 from evolution.core.inputs import fields_of, readable, turns_of, words_of
+from evolution.core.settings.editable import ALTERNATIVES, BUDGET, KEYS, MONTHLY_BUDGET, REFLECTION, TASK
 from evolution.core.text import as_text, counted, digest
 
 register = template.Library()
@@ -19,6 +24,18 @@ register = template.Library()
 # Each text gets the first number of characters, or only the second once the page has spent its allowance.
 LONG_EXCERPT, SHORT_EXCERPT, PAGE_ALLOWANCE = 20_000, 1_000, 300_000
 TURNS_IN_BRIEF, MOST_PARTS = 3, 20
+
+KEYS_BY_WORDS = {
+    **{key.removeprefix("evolution.gepa."): key for key in KEYS if re.fullmatch(r"evolution\.gepa\.\w+_\w+", key)},
+    TASK: TASK,
+    ALTERNATIVES: ALTERNATIVES,
+    "models.alternatives": ALTERNATIVES,
+    MONTHLY_BUDGET: MONTHLY_BUDGET,
+    "models.yaml": TASK,
+    "reflection model": REFLECTION,
+    "stronger model": REFLECTION,
+}
+WORDS = re.compile(rf"\b({'|'.join(map(re.escape, KEYS_BY_WORDS))})\b")
 
 
 @dataclass
@@ -92,3 +109,16 @@ def _parts(text: str, limit: int | None, *, most_turns: int, is_shared: bool = F
 
 def _cut(text: str, limit: int | None) -> str:
     return f"{text[: limit - 1]}…" if limit and len(text) > limit else text
+
+
+@register.simple_tag(takes_context=True)
+def with_setting_links(context: template.Context, text: str, budget: str = "") -> SafeString:
+    """Links the settings that a text names to their fields. `budget` is a better place to raise `max_metric_calls`."""
+    page = reverse("settings", args=[context["scenario"].name])
+
+    def shown(part: str) -> str:
+        if (key := KEYS_BY_WORDS.get(part)) is None:
+            return part
+        return format_html('<a href="{}">{}</a>', budget if budget and key == BUDGET else f"{page}#{key}", part)
+
+    return format_html_join("", "{}", ((shown(part),) for part in WORDS.split(text)))

@@ -1,5 +1,5 @@
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -115,3 +115,15 @@ def values_seen(request: HttpRequest) -> Seen | None:
 def came_from(request: HttpRequest, otherwise: str) -> str:
     address = request.headers.get("Referer", "")
     return address if url_has_allowed_host_and_scheme(address, request.get_host()) else otherwise
+
+
+def upload_page(request: PageRequest, template: str, scenario: Scenario, store: Callable[..., object]) -> HttpResponse:
+    """Shows a form for files, and on a POST what `store` made of them."""
+    if request.method != "POST":
+        return scenario_page(request, template, scenario)
+    try:
+        if not (files := request.FILES.getlist("files")):
+            raise Invalid("Choose a file.")
+        return scenario_page(request, template, scenario, imported=store(sources=files))
+    except Invalid as refusal:
+        return scenario_page(request, template, scenario, error=str(refusal), status=refusal.status)

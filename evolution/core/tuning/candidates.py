@@ -6,10 +6,9 @@ from functools import cached_property
 from evolution.core.content import Content
 from evolution.core.settings.tuning import Rule
 from evolution.core.statistics import Z
-from evolution.core.tuning.evidence import Evidence
-from evolution.core.tuning.names import change_in_words, child_id
+from evolution.core.tuning.moves import change_in_words, child_id
 from evolution.core.tuning.projections import Forecast, from_offline
-from evolution.core.tuning.ranking import NEGLIGIBLE, signed
+from evolution.core.tuning.ranking import NEGLIGIBLE, Evidence, signed
 from evolution.core.tuning.values import KnownVariant, Point, Projections
 
 REACH = 1.5  # How far a step may go, in widths of the values that were fitted.

@@ -1,16 +1,22 @@
-"""How one parameter may change. The arithmetic is decimal, so that 0.2 - 0.05 is 0.15."""
+"""How one parameter may change, and what the result is called. Arithmetic is decimal, so 0.2 - 0.05 is 0.15."""
 
 import math
+import re
+from collections.abc import Container
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import chain, count
 
 from evolution.core.content import Content, ParameterValue
 from evolution.core.settings.parameters import Parameter, is_number
+from evolution.core.text import digest
 
 Values = dict[str, ParameterValue]
 
 # Repeated scaling would otherwise add digits for ever.
 SIGNIFICANT = Context(prec=12, rounding=ROUND_HALF_UP)
+LONGEST = 96  # Leaves room within 100 characters for a number that sets it apart.
+UNSAFE = re.compile(r"[^A-Za-z0-9._-]+")
 
 
 @dataclass(frozen=True)
@@ -113,3 +119,34 @@ def _nearest_allowed(parameter: Parameter, number: Decimal) -> float:
     if parameter.max is not None:
         number = min(number, _decimal(parameter.max))
     return int(number.to_integral_value(ROUND_HALF_UP)) if parameter.is_whole else float(SIGNIFICANT.plus(number))
+
+
+def child_id(parent: str, mark: str, value: ParameterValue, taken: Container[str]) -> str:
+    """Builds a child's id from its parent's id and its move. If that is too long, a digest replaces the middle."""
+    parent = _safe(parent)
+    move = _safe(mark)[:20] + ("" if is_number(value) else "-") + _safe(spelled(value))[-30:]
+    name = f"{parent}-{move}"
+    if len(name) > LONGEST:
+        root = "-".join(parent.split("-")[:2])[:30]
+        name = f"{root}-{digest(parent)[:6]}-{move}"
+    return next(each for each in chain([name], (f"{name}_{number}" for number in count(2))) if each not in taken)
+
+
+def change_in_words(before: Content, after: Content) -> str:
+    old, new = before.parameters, after.parameters
+    changes = [
+        f"{name} {spelled(old.get(name, 'unset'))} → {spelled(new.get(name, 'unset'))}"
+        for name in new | old
+        if old.get(name) != new.get(name)
+    ]
+    return ", ".join(changes if before.components == after.components else [*changes, "edited text"])
+
+
+def spelled(value: ParameterValue) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str) else f"{Decimal(str(value)).normalize():f}"
+
+
+def _safe(text: str) -> str:
+    return UNSAFE.sub("_", text)

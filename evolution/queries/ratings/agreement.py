@@ -1,28 +1,30 @@
-"""How far each of a scenario's scorers agrees with people."""
+"""How far each of a scenario's scorers agrees with people, and the outputs on which it does not."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from evolution.core.errors import Refusal
+from evolution.core.inputs import fields_of
 from evolution.core.ratings.agreement import Agreement, Compared, ScorerAgreement, among_people, with_people
 from evolution.core.ratings.judges import (
     TRAFFIC_JUDGE,
     Judge,
     judge_named,
-    judges_of,
     pass_mark,
     scorer_standard,
     traffic_standard,
 )
 from evolution.core.scorers import Scoring
-from evolution.models import Evaluation, Judgement, Proposal, Scenario, Setup, Trace
-from evolution.queries.ratings.judges import outputs_fitted_to, scenario_of_judge, tested_verdicts
+from evolution.models import Evaluation, Judgement, Problem, Proposal, Rating, Scenario, Setup, Trace
+from evolution.models.ratings import Output
+from evolution.queries.ratings.judges import outputs_fitted_to, problems_judging, scenario_of_judge, tested_verdicts
+from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_problems
 from evolution.queries.ratings.settled import OutputId, RatedOutput, random_sample
 from evolution.queries.ratings.verdicts import REPORTED
 from evolution.queries.search.plans import current_setup
@@ -35,13 +37,12 @@ class Omission(StrEnum):
     OUTDATED = "outdated"
     FITTED = "fitted"
 
-    @property
-    def explanation(self) -> str:
-        return {
-            Omission.TIED: "on which the raters tied",
-            Omission.OUTDATED: "scored only under an earlier rubric, model or version",
-            Omission.FITTED: "whose input the rubric was evolved on",
-        }[self]
+
+OMISSION_WORDS = {
+    Omission.TIED: "on which the raters tied",
+    Omission.OUTDATED: "scored only under an earlier rubric, model or version",
+    Omission.FITTED: "whose input the rubric was evolved on",
+}
 
 
 class Given(NamedTuple):
@@ -82,7 +83,7 @@ class ScorerRow:
 
     @property
     def omissions(self) -> list[tuple[int, str]]:
-        return [(number, cause.explanation) for cause, number in self.left_out.items()]
+        return [(number, OMISSION_WORDS[cause]) for cause, number in self.left_out.items()]
 
 
 class Agreements:
@@ -114,7 +115,7 @@ class Agreements:
         return self.scenario.ratings.filter(is_random=False).count()
 
     def of_scorer(self, scoring: Scoring) -> ScorerRow:
-        judge = next((each for each in judges_of(self.settings) if each.name == scoring.title), None)
+        judge = judge_named(self.settings, scoring.title)
         mark, verdicts = pass_mark(self.settings, scoring), self._on_evaluations(scoring)
         if judge and judge.is_on_traffic:
             counts = f"The judge's verdicts on evaluations, which pass at {mark:g}, and on traces"
@@ -210,3 +211,58 @@ class Agreements:
     def _drawn(self, link: str) -> QuerySet[Any, Any]:
         ratings: QuerySet[Any] = self.scenario.ratings.filter(is_random=True)
         return ratings.values(link)
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    ratings: list[Rating]
+    given: Given
+    reason: str
+    is_sealed: bool
+    """Its input is a test problem, so a page shows its texts only to someone who opens it."""
+
+    @property
+    def output(self) -> Output:
+        return self.ratings[0].output
+
+    @property
+    def input(self) -> str:
+        return self.output.input if isinstance(self.output, Trace) else self.output.problem.input
+
+    @property
+    def link(self) -> str:
+        return (self.output.session if isinstance(self.output, Trace) else self.output).get_absolute_url()
+
+
+def with_texts(scenario: Scenario, found: Sequence[tuple[OutputId, Given]]) -> list[Disagreement]:
+    ratings = defaultdict(list)
+    for rating in scenario.ratings.filter(_of(found), is_random=True).select_related(*WITH_OUTPUT):
+        ratings[OutputId(rating.trace_id, rating.evaluation_id)].append(rating)
+    keys = [each.input_key for group in ratings.values() for each in group]
+    sealed = set(sealed_problems(scenario, keys).values_list("input_key", flat=True))
+    judgements = Judgement.objects.in_bulk([given.judgement for _, given in found if given.judgement])
+    evaluations = Evaluation.objects.defer("transcript").in_bulk([it.evaluation for _, it in found if it.evaluation])
+
+    def reason(key: OutputId, given: Given) -> str:
+        if given.judgement:
+            return judgements[given.judgement].feedback
+        # In the judge's own scenario, its verdict is the output.
+        if given.evaluation and given.evaluation != key.evaluation:
+            return str((fields_of(evaluations[given.evaluation].output) or {}).get("feedback", ""))
+        return ratings[key][0].output.feedback
+
+    return [
+        Disagreement(ratings[key], given, reason(key, given), is_sealed=ratings[key][0].input_key in sealed)
+        for key, given in found
+        if ratings[key]
+    ]
+
+
+def judges_test_problems(found: Sequence[tuple[OutputId, Given]]) -> list[Problem]:
+    """Lists the test problems of judges' scenarios that were made from these outputs."""
+    return list(Problem.objects.filter(in_test=True, pk__in=problems_judging(_of(found))))
+
+
+def _of(found: Sequence[tuple[OutputId, Given]]) -> Q:
+    traces, evaluations = ([key[side] for key, _ in found if key[side]] for side in (0, 1))
+    return Q(trace__in=traces) | Q(evaluation__in=evaluations)

@@ -1,6 +1,7 @@
 """Which output a rater gets next, and how far the rating has come."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -11,7 +12,6 @@ from django.db.models import Count, Exists, Q, QuerySet, Subquery
 from django.db.models.expressions import OuterRef
 from django.utils import timezone
 
-from evolution.core.ratings.sampling import probe
 from evolution.core.roles import Role
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import Evaluation, Rating, Reading, Scenario, Trace, User
@@ -21,6 +21,8 @@ from evolution.queries.ratings.agreement import Agreements
 HELD_FOR = timedelta(hours=1)
 OVERLAP_EVERY = 10
 ROUND = 20
+PROBES = 500
+ROUNDS = 8
 
 
 class Source(StrEnum):
@@ -134,10 +136,6 @@ class Sample:
     def drawn(self) -> int:
         return self.rated + self.skipped
 
-    @property
-    def skipped_percent(self) -> float:
-        return 100 * self.skipped / (self.drawn or 1)
-
 
 def sample_of(scenario: Scenario) -> Sample:
     ratings = scenario.ratings.filter(is_random=True)
@@ -153,19 +151,10 @@ class Progress:
     rated: int
     skipped: int
     """Of any day, that nobody has rated since."""
-    round: int = ROUND
 
     @property
     def goal(self) -> int:
-        return self.rated - self.in_round + self.round
-
-    @property
-    def in_round(self) -> int:
-        return self.round if self.has_finished_round else self.rated % self.round
-
-    @property
-    def has_finished_round(self) -> bool:
-        return self.rated > 0 and self.rated % self.round == 0
+        return max(math.ceil(self.rated / ROUND), 1) * ROUND
 
 
 def progress_of(scenario: Scenario, source: Source, rater: str) -> Progress:
@@ -177,3 +166,14 @@ def progress_of(scenario: Scenario, source: Source, rater: str) -> Progress:
 def own_draws(draws: QuerySet[Draw], scenario: Scenario, source: Source, rater: str) -> QuerySet[Draw]:
     """Narrows draws to this rater's whose output can still be shown."""
     return draws.filter(Exists(outputs_in(scenario, source).filter(pk=OuterRef(source.link))), rater=rater)
+
+
+def probe(ids: range, eligible_among: Callable[[Sequence[int]], Sequence[int]], rng: Random) -> int | None:
+    """Tries random ids until some are eligible, and returns one. Returns None if they are too rare to hit.
+
+    Taking the next eligible row after a random id would be quicker, and would favour rows that follow a gap.
+    """
+    for _ in range(ROUNDS if len(ids) > PROBES else 1):
+        if found := eligible_among(rng.sample(ids, min(PROBES, len(ids)))):
+            return rng.choice(sorted(found))
+    return None

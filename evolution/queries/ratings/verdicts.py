@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from evolution.core.ratings.judges import TRAFFIC_JUDGE, overall_pass_mark, traffic_judge, traffic_standard
 from evolution.core.settings.scenario import Settings
-from evolution.models import Evaluation, Judgement, Trace
+from evolution.models import Evaluation, Trace
 
 REPORTED = "reported"
 
@@ -39,16 +39,11 @@ def customer_verdict(output: Trace | Evaluation) -> Grading | None:
     return Grading(REPORTED, output.passed, output.score, output.feedback)
 
 
-def judgement_of(trace: Trace, standard: str) -> Judgement | None:
-    """Returns the judge's verdict on a trace under this standard."""
-    given = (each for each in trace.judgements.all() if each.passed is not None)
-    return next((each for each in given if each.standard == standard), None)
-
-
 def _judged(trace: Trace, settings: Settings) -> Grading | None:
-    judge = traffic_judge(settings)
-    name, judgement = judge.name if judge else TRAFFIC_JUDGE, judgement_of(trace, traffic_standard(settings))
-    if judgement is None:
-        name += " (earlier rubric)" if judge else ""
-        judgement = next((each for each in reversed(trace.judgements.all()) if each.passed is not None), None)
-    return Grading(name, bool(judgement.passed), judgement.score, judgement.feedback) if judgement else None
+    """Prefers the verdict under today's rubric. For many traces, use `prefetch_related("judgements")`."""
+    judge, standard = traffic_judge(settings), traffic_standard(settings)
+    if not (given := [each for each in trace.judgements.all() if each.passed is not None]):
+        return None
+    shown = next((each for each in given if each.standard == standard), given[-1])
+    name = judge.name + " (earlier rubric)" * (shown.standard != standard) if judge else TRAFFIC_JUDGE
+    return Grading(name, bool(shown.passed), shown.score, shown.feedback)

@@ -8,7 +8,7 @@ from django.db.models import Q
 from evolution.models import Proposal, Purpose, Run
 from evolution.queries.review.authorship import proposals_alike
 from evolution.queries.review.discussions import series_of
-from evolution.queries.search.seeds import undeployed_seeds
+from evolution.queries.scenarios.lineage import undeployed_seeds
 
 GIVE_EVIDENCE = Q(kind__in=[Run.Kind.REFLECT, Run.Kind.TUNE, Run.Kind.IMPORT]) | Q(purpose=Purpose.EVIDENCE)
 

@@ -1,10 +1,11 @@
-"""Where a variant came from."""
+"""Where a variant came from, and what was built on it."""
 
 from collections import defaultdict
+from collections.abc import Set
 
 from django.db.models import QuerySet
 
-from evolution.models import Lineage, Scenario, Step, Variant
+from evolution.models import Lineage, Proposal, Scenario, Step, Variant
 
 
 def steps_leading_to(variant: Variant, *, since: Variant | None = None) -> list[Step]:
@@ -43,13 +44,40 @@ def parent_ids(scenario: Scenario) -> defaultdict[int, list[int]]:
 
 
 def descends_from(variant: Variant, ancestor: Variant) -> bool:
-    parents, found, waiting = parent_ids(variant.scenario), set[int](), {variant.pk}
-    while waiting := waiting - found:
+    return ancestor.pk in _ancestry(parent_ids(variant.scenario), variant.pk)
+
+
+def _ancestry(parents: defaultdict[int, list[int]], variant: int, *, short_of: Set[int] = frozenset()) -> set[int]:
+    """Returns the ids of a variant and its ancestors, going no further than `short_of`."""
+    found, waiting = set[int](), {variant}
+    while waiting := waiting - found - short_of:
         found |= waiting
         waiting = {parent for each in waiting for parent in parents[each]}
-    return ancestor.pk in found
+    return found
 
 
 def _links() -> QuerySet[Lineage]:
     """Leaves out any stored link to the baseline, as `Variant.parents` does."""
     return Lineage.objects.exclude(child__origin=Variant.Origin.BASELINE)
+
+
+def family_of(seed: Variant) -> set[int]:
+    """Returns the ids of a seed and of everything that was built on it."""
+    parents, family = parent_ids(seed.scenario), {seed.pk}
+    while children := {child for child, own in parents.items() if family.intersection(own)} - family:
+        family |= children
+    return family
+
+
+def undeployed_seeds(proposal: Proposal) -> list[int]:
+    """Lists the seeds, and their sources, that a proposal's variant was built on and that have never served.
+
+    One may be rejected while the search runs, and its children still carry its change.
+    """
+    scenario = proposal.scenario
+    seeds = scenario.runs.exclude(seed_variant=None).values_list("seed_variant", flat=True)
+    if not seeds:
+        return []
+    parents, served = parent_ids(scenario), set(scenario.deployments.values_list("variant", flat=True))
+    ancestors = _ancestry(parents, proposal.variant_id, short_of=served)
+    return [each for seed in ancestors.intersection(seeds) for each in (seed, *parents[seed]) if each not in served]

@@ -16,8 +16,8 @@ from evolution.core.search.race import divide_validation
 from evolution.models import Evaluation, Purpose, Run, Scenario, Scorecard, Step, Variant
 from evolution.queries.review.discussions import locked_passages
 from evolution.queries.rollouts.deployments import declined_ids, only_checked_ids
+from evolution.queries.scenarios.lineage import family_of
 from evolution.queries.search.seal import held_back_ids
-from evolution.queries.search.seeds import family_of
 
 RUNS_RECALLED = 20
 # A longer list takes more time to put into a query than it saves.

@@ -16,13 +16,7 @@ from evolution.models import Rating, Scenario
 from evolution.models.ratings import Draw
 from evolution.queries.people.access import NOT_FOUND, require, scenario_for
 from evolution.queries.ratings.draws import Source, progress_of, sources_of
-from evolution.queries.ratings.outputs import (
-    WITH_OUTPUT,
-    example_behind,
-    exchange_of,
-    pass_mark,
-    sealed_behind,
-)
+from evolution.queries.ratings.outputs import WITH_OUTPUT, example_behind, exchange_of, pass_mark, sealed_behind
 from evolution.queries.ratings.verdicts import customer_verdict, scorer_verdict
 from evolution.views.base import PageRequest, TextArea, scenario_page, valid
 from evolution.workflows.ratings.corrections import make_problem
@@ -67,7 +61,7 @@ def _last_answer(scenario: Scenario, rater: str) -> dict[str, Any]:
     answered = scenario.draws.filter(rater=rater).exclude(answer="").select_related(*WITH_OUTPUT)
     if (last := answered.order_by("changed_at").last()) is None:
         return {}
-    rating = last.output.ratings.filter(rater=rater).first() if last.answer == Draw.Answer.RATED else None
+    rating = last.rating
     if not (rating and rating.is_revealed):
         return {"last": last, "last_rating": rating}
     verdicts = {"scorer": scorer_verdict(last.output, scenario.settings), "customer": customer_verdict(last.output)}

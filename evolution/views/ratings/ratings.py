@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from django import forms
 from django.contrib import messages
@@ -22,7 +23,7 @@ from evolution.queries.ratings.draws import sample_of
 from evolution.queries.ratings.listing import RatingFilter, is_kept_blind, pair_ratings, problems_made_of
 from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_problems
 from evolution.schemas.ratings import pair_rating_document, rating_document
-from evolution.views.base import PageRequest, came_from, page_of, scenario_page, valid
+from evolution.views.base import PageRequest, came_from, page_of, scenario_page, upload_page, valid
 from evolution.views.ratings.rating import SCORES, VerdictForm, offer_problem
 from evolution.workflows.ratings.corrections import make_problem
 from evolution.workflows.ratings.imports import import_ratings
@@ -114,17 +115,8 @@ def export(request: PageRequest, name: str) -> StreamingHttpResponse:
 @require_http_methods(["GET", "POST"])
 def upload(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.RATE)
-    if request.method != "POST":
-        return scenario_page(request, "ratings/upload.html", scenario)
-    try:
-        if not (files := request.FILES.getlist("files")):
-            raise Invalid("Choose a file.")
-        imported = import_ratings(
-            actor=request.user, scenario=scenario, sources=files, is_random="random" in request.POST
-        )
-    except Invalid as refusal:
-        return scenario_page(request, "ratings/upload.html", scenario, error=str(refusal), status=refusal.status)
-    return scenario_page(request, "ratings/upload.html", scenario, imported=imported)
+    store = partial(import_ratings, actor=request.user, scenario=scenario, is_random="random" in request.POST)
+    return upload_page(request, "ratings/upload.html", scenario, store)
 
 
 @require_POST

@@ -8,8 +8,7 @@ from django.views.decorators.http import require_POST
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.queries.people.access import scenario_for
-from evolution.queries.ratings.agreement import Agreements
-from evolution.queries.ratings.disagreements import judges_test_problems, with_texts
+from evolution.queries.ratings.agreement import Agreements, judges_test_problems, with_texts
 from evolution.queries.ratings.draws import sample_of
 from evolution.views.base import PageRequest, page_of, scenario_page
 from evolution.workflows.ratings.judges import start_judge_search

@@ -28,8 +28,7 @@ from evolution.queries.traffic.trends import Reading, Trend, leading_variant, pa
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment
 from evolution.views.plotting import Frame
 from evolution.views.traffic.charts import line_chart, sparkline
-from evolution.views.traffic.periods import PeriodForm
-from evolution.views.traffic.timeline import TimeAxis, events_in
+from evolution.views.traffic.timeline import PeriodForm
 from evolution.workflows.search.continuous import round_obstacle
 
 FRAME = Frame(width=400, height=146, left=60, top=20, below=20)
@@ -99,7 +98,7 @@ def _performance(request: PageRequest, scenario: Scenario, deployment: Deploymen
     """Gives the figures of what is live now, over charts of all that was served."""
     periods = PeriodForm(scenario, request.GET.dict())
     period, live = periods.chosen, deployment.stable.name
-    rows, time = rows_by_variant(scenario, period), TimeAxis(period, FRAME, events_in(scenario, period), periods.now)
+    rows, time = rows_by_variant(scenario, period), periods.time_axis(FRAME)
     stored = () if live in rows else scenario.variants.values_list("name", flat=True)
     leader = leading_variant(rows, live=live, stored=stored)
     earlier = rows_by_variant(scenario, period.earlier) if periods.earlier_name else {}

@@ -18,9 +18,8 @@ from evolution.queries.traffic.trends import Trend, rows_by_variant
 from evolution.views.base import PageRequest, page_of, scenario_page
 from evolution.views.plotting import Frame
 from evolution.views.traffic.charts import MARKERS, TITLES, line_chart, table_of
-from evolution.views.traffic.periods import PeriodForm
 from evolution.views.traffic.sessions import TrafficFilter
-from evolution.views.traffic.timeline import TimeAxis, events_in
+from evolution.views.traffic.timeline import PeriodForm
 
 FRAME = Frame(height=190, left=66, top=22, below=22)
 VARIANTS_ON_A_PAGE = 20
@@ -70,8 +69,7 @@ def _by_variant(
         names.append(f"({len(others)} other variants)")
         rows[names[-1]] = list(chain.from_iterable(rows[each] for each in others))
     trends = {each: Trend.of(rows[each], period) for each in names}
-    is_production = labels.get("environment", PRODUCTION) == PRODUCTION
-    time = TimeAxis(period, FRAME, events_in(scenario, period) if is_production else [], periods.now)
+    time = periods.time_axis(FRAME)
     is_judged = any(Measure.JUDGED in each.whole.figures for each in trends.values())
     measures = [Measure.REPORTED, *[Measure.JUDGED] * is_judged, Measure.LATENCY, Measure.COST]
     return {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime, time, timedelta
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -15,7 +16,6 @@ from django.urls import reverse
 from django.utils.timezone import make_aware
 from django.views.decorators.http import require_http_methods
 
-from evolution.core.errors import Invalid
 from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.core.traffic.metrics import MAIN_METRICS
@@ -35,6 +35,7 @@ from evolution.views.base import (
     refusals_on,
     scenario_page,
     status_of,
+    upload_page,
     valid,
     values_seen,
 )
@@ -228,12 +229,5 @@ def erase(request: PageRequest, pk: int) -> HttpResponse:
 
 def upload(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.REPORT)
-    if request.method != "POST":
-        return scenario_page(request, "traffic/upload.html", scenario)
-    try:
-        if not (files := request.FILES.getlist("files")):
-            raise Invalid("Choose a file.")
-        imported = import_traces(actor=request.user, scenario=scenario, sources=files)
-    except Invalid as refusal:
-        return scenario_page(request, "traffic/upload.html", scenario, error=str(refusal), status=refusal.status)
-    return scenario_page(request, "traffic/upload.html", scenario, imported=imported)
+    store = partial(import_traces, actor=request.user, scenario=scenario)
+    return upload_page(request, "traffic/upload.html", scenario, store)

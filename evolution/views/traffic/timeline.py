@@ -1,23 +1,85 @@
-"""The time axis of the traffic charts, with the deployments, rollbacks and mutes that are marked on it."""
+"""The period that a page of traffic shows, and its time axis with the deployments, rollbacks and mutes on it."""
 
 import math
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
+from typing import Any
 
+from django import forms
+from django.db.models import Max, Min
 from django.utils import timezone
 from django.utils.dateformat import format as formatted
 
 from evolution.core.text import counted
-from evolution.core.traffic.hours import EPOCH, HOUR, start_of
+from evolution.core.traffic.hours import EPOCH, HOUR, hour_of, start_of
 from evolution.core.traffic.periods import DAY, Period
+from evolution.core.traffic.traces import PRODUCTION, YEARS
 from evolution.models import Deployment, Scenario
 from evolution.views.plotting import Axis, Frame, Tick
 
+LENGTHS = {"24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "90d": 90 * DAY}
+LABELS = {"24h": "24 hours", "7d": "7 days", "30d": "30 days", "90d": "90 days", "all": "All"}
+USUAL = "7d"
 MOST_TICKS, MOST_NAMED = 5, 3
 # Marks of one kind that are closer than this, in SVG units, are drawn as one.
 CLOSEST = 9
 MOMENT = "M j, H:i"
+
+
+class PeriodForm(forms.Form):
+    """A named period, or dates. With neither, it is the last week, or all time if that week had no traffic."""
+
+    period = forms.ChoiceField(choices=LABELS, required=False, widget=forms.HiddenInput)
+    since = forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"}))
+    until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
+
+    def __init__(self, scenario: Scenario, data: dict[str, str], *, environment: str = PRODUCTION) -> None:
+        super().__init__(data, label_suffix="")
+        self.scenario, self.environment = scenario, environment
+        self.now, self.zone = timezone.now(), timezone.get_current_timezone()
+        seen = scenario.totals.filter(environment=environment).aggregate(first=Min("first_at"), last=Max("last_at"))
+        self.first_at: datetime = min(seen["first"] or self.now, self.now)
+        self.last_at: datetime = seen["last"] or self.now
+
+    def clean(self) -> dict[str, Any]:
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        if any(day and day.year not in YEARS for day in (since, until)):
+            raise forms.ValidationError(f"Give dates from the years {YEARS[0]} to {YEARS[-1]}.")
+        if since and since > (until or timezone.localdate(self.now)):
+            raise forms.ValidationError("The period would end before it begins.")
+        return self.cleaned_data
+
+    @cached_property
+    def name(self) -> str:
+        """The named period that is shown. Blank for dates."""
+        given = self.cleaned_data if self.is_valid() else {}
+        if given.get("since") or given.get("until"):
+            return ""
+        return given.get("period") or (USUAL if self.last_at >= self._latest(USUAL).start else "all")
+
+    @cached_property
+    def chosen(self) -> Period:
+        if self.name in LENGTHS:
+            return self._latest(self.name)
+        given = {} if self.name else self.cleaned_data
+        last: date = given.get("until") or timezone.localdate(self.now)
+        # The hour in which traffic began may have started on the day before.
+        first = given.get("since") or min(start_of(hour_of(self.first_at)).astimezone(self.zone).date(), last)
+        return Period.of_days(first, last, zone=self.zone)
+
+    @property
+    def earlier_name(self) -> str:
+        """Names the period to compare with. It is blank if traffic began later than that period did."""
+        is_whole = self.name in LENGTHS and self.first_at <= self.chosen.earlier.start
+        return f"the {LABELS[self.name]} before" if is_whole else ""
+
+    def time_axis(self, frame: Frame) -> "TimeAxis":
+        events = _events_in(self.scenario, self.chosen) if self.environment == PRODUCTION else []
+        return TimeAxis(self.chosen, frame, events, self.now)
+
+    def _latest(self, name: str) -> Period:
+        return Period.latest(LENGTHS[name], now=self.now, zone=self.zone)
 
 
 @dataclass(frozen=True)
@@ -40,7 +102,7 @@ class Mark:
     title: str
 
 
-def events_in(scenario: Scenario, period: Period) -> list[Event]:
+def _events_in(scenario: Scenario, period: Period) -> list[Event]:
     deployments = scenario.deployments.filter(created_at__gte=period.start, created_at__lt=period.end, number__gt=1)
     events = [
         Event("rollback", at, at, f"rolled back to {variant}")

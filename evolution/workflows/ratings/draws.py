@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from evolution.core.errors import Stale
 from evolution.models import Actor, Rating, Scenario
-from evolution.models.ratings import NO_TEXTS, Draw, Output, link_to
+from evolution.models.ratings import NO_TEXTS, Draw, link_to
 from evolution.queries.ratings.draws import Source, choose_output, own_draws, unrated_skips
 from evolution.queries.ratings.outputs import WITH_OUTPUT, has_lost_texts
 from evolution.workflows.ratings.ratings import delete_rating, read_opinion, require_rater, store_rating
@@ -61,7 +61,7 @@ def skip_draw(*, actor: Actor, draw: Draw, comment: str = "", expected: str = ""
 def undo_draw(*, actor: Actor, draw: Draw) -> None:
     """Withdraws a verdict or a skip, and puts the output before its rater again with what they had typed."""
     with locked(_require_own(actor, draw), draw):
-        rating = _rating_by(draw.rater, draw.output) if draw.answer == Draw.Answer.RATED else None
+        rating = draw.rating
         if rating and rating.is_revealed:
             raise Stale("You have seen the scorer's verdict since, so this rating can be changed but not undone.")
         if has_lost_texts(draw.output):
@@ -77,10 +77,6 @@ def reopen_skip(*, actor: Actor, scenario: Scenario, source: Source) -> None:
     require_rater(actor, scenario)
     if draw := own_draws(unrated_skips(scenario), scenario, source, actor.username).order_by("changed_at").first():
         undo_draw(actor=actor, draw=draw)
-
-
-def _rating_by(rater: str, output: Output) -> Rating | None:
-    return output.ratings.filter(rater=rater).first()
 
 
 def _answer(draw: Draw, answer: str, comment: str = "", expected: str = "") -> None:

@@ -49,7 +49,10 @@ def prepare_judge(*, actor: Actor, scenario: Scenario, name: str | None = None) 
             return Prepared(own, [])
         intake = take_in_ratings(actor, own)
         _require_enough(intake)
-    return Prepared(own, list(filter(None, [intake.note, _doubt_about(intake)])))
+    warnings = [intake.note] if intake.note else []
+    if (rated := len(intake.cases)) < ADVISED:
+        warnings.append(f"With {rated} rated outputs, the test can show only a large gain. Rate {ADVISED} or more.")
+    return Prepared(own, warnings)
 
 
 def start_judge_search(*, actor: Actor, scenario: Scenario, name: str | None = None) -> tuple[Run, list[str]]:
@@ -89,12 +92,6 @@ def _require_enough(intake: Intake) -> None:
                 f"People {verdict}ed every rated output, so the best rubric would {verdict} everything. "
                 "Rate some of the other kind first."
             )
-
-
-def _doubt_about(intake: Intake) -> str:
-    if len(intake.cases) >= ADVISED:
-        return ""
-    return f"With {len(intake.cases)} rated outputs, the test can show only a large gain. {ADVISED} or more is better."
 
 
 def with_live_rubrics(scenario: Scenario, settings: Settings) -> Settings:

@@ -1,14 +1,17 @@
 """Records which inputs a search may learn from, and which it holds back. Each function needs the scenario's lock."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from django.utils import timezone
 
+from evolution.agents.reflection_prompts import Case
 from evolution.core.problems import Example
-from evolution.models import Problem, Scenario, SearchedInput
+from evolution.models import Problem, Rating, Run, Scenario, SearchedInput, Step
 from evolution.models.bulk import insert_rows, update_rows
 from evolution.models.problems import KEY
+from evolution.queries.ratings.feedback import RatedCases, with_ratings
+from evolution.queries.ratings.outputs import example_behind
 from evolution.queries.scenarios.problems import changed_keys
 
 
@@ -64,3 +67,17 @@ def _among(scenario: Scenario, keys: set[int]) -> Iterable[tuple[int, bool]]:
     """Yields known inputs, each with whether it is held back. Many keys are quicker to match here than in SQL."""
     inputs = scenario.searched_inputs.filter(key__in=keys) if len(keys) < 1000 else scenario.searched_inputs.all()
     return ((key, seen_at is None) for key, seen_at in inputs.values_list("key", "seen_at"))
+
+
+def show_ratings(run: Run, step: Step, cases: Sequence[Case]) -> RatedCases:
+    """Adds ratings to a step's cases. An input that is shown can never be sealed."""
+    rated = with_ratings(run, step, cases)
+    if rated.ratings:
+        step.ratings.add(*rated.ratings)
+        step.sources.add(*(each.trace_id for each in rated.ratings if each.trace_id))
+        record_seen(run.scenario, map(_key_of, rated.ratings))
+    return rated
+
+
+def _key_of(rating: Rating) -> int:
+    return rating.evaluation.problem.key if rating.evaluation else example_behind(rating.scenario, rating.output).key

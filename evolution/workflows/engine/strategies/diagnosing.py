@@ -39,8 +39,8 @@ from evolution.workflows.engine.strategies.steps import (
     show_rejections,
     take_served_traces,
 )
-from evolution.workflows.ratings.feedback import show_ratings
 from evolution.workflows.search.doubts import record_doubts
+from evolution.workflows.search.seal import show_ratings
 
 # A survey stops at this many failures, or at one for every `CALLS_FOR_A_FAILURE` of the budget if that is more.
 ENOUGH_FAILURES, CALLS_FOR_A_FAILURE = 12, 20

@@ -19,10 +19,9 @@ from evolution.queries.search.archive import counted_scores, evaluations_of, las
 from evolution.queries.search.reflection import rejected_changes, rewrite_target
 from evolution.queries.search.replay import example_of, served_case, served_score, unused_traces
 from evolution.workflows.engine.passes import require_pass
-from evolution.workflows.ratings.feedback import show_ratings
 from evolution.workflows.scenarios.problems import store_problem
 from evolution.workflows.scenarios.variants import store_variant
-from evolution.workflows.search.seal import record_seen
+from evolution.workflows.search.seal import record_seen, show_ratings
 
 
 def take_served_traces(run: Run, step: Step, traces: Sequence[Trace]) -> None:

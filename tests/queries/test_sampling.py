@@ -1,7 +1,7 @@
 from collections import Counter
 from random import Random
 
-from evolution.core.ratings.sampling import probe
+from evolution.queries.ratings.draws import probe
 
 
 def test_a_row_after_a_long_gap_is_no_likelier_than_its_neighbours():
