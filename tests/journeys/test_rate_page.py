@@ -1,4 +1,4 @@
-"""A rater at the keyboard."""
+"""A rater at the keyboard, and then on a phone."""
 
 import pytest
 from playwright.sync_api import expect
@@ -8,7 +8,7 @@ from tests.support.scenarios import write_scenario
 pytestmark = pytest.mark.slow
 
 
-def test_a_rater_needs_only_keys(installation, sign_up, tmp_path):
+def test_a_rater_needs_only_keys_and_no_tab_scrolls_sideways_on_a_phone(installation, sign_up, tmp_path):
     installation.run("apply", write_scenario(tmp_path))
     (traces := tmp_path / "traces.csv").write_text("session,input,output\na,Hi,Hello\nb,Bye,So long\n")
     installation.run("import_traces", "quiz", traces)
@@ -34,3 +34,10 @@ def test_a_rater_needs_only_keys(installation, sign_up, tmp_path):
         (0, "puffs", True),
         (0.5, "", True),
     ]
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto("/scenarios/quiz/")
+    for tab in ("Failures", "Proposals", "Runs", "Traffic", "Data", "Settings", "Overview"):
+        page.get_by_role("navigation", name="Scenario").get_by_role("link", name=tab).click()
+        expect(page.locator(".tabs [aria-current]")).to_have_text(tab)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, tab

@@ -99,7 +99,7 @@ def _performance(request: PageRequest, scenario: Scenario, deployment: Deploymen
     periods = PeriodForm(scenario, request.GET.dict())
     period, live = periods.chosen, deployment.stable.name
     rows, time = rows_by_variant(scenario, period), periods.time_axis(FRAME)
-    stored = () if live in rows else scenario.variants.values_list("name", flat=True)
+    stored = () if live in rows else set(scenario.variants.values_list("name", flat=True))
     leader = leading_variant(rows, live=live, stored=stored)
     earlier = rows_by_variant(scenario, period.earlier) if periods.earlier_name else {}
     own, before = Trend.of(rows.get(leader, []), period), Reading.of(earlier.get(leader, [])).figures

@@ -99,7 +99,9 @@ def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend]) ->
     values += [] if not is_count and measure.metric.is_rate else [0]
     y = Axis.round(values, time.frame.bottom, time.frame.top, whole=is_count)
 
-    def point(label: str, bucket: int, figure: Estimate) -> Point:
+    def point(label: str, bucket: int, figure: Estimate | None) -> Point | None:
+        if figure is None:
+            return None
         if is_count:
             is_hollow, reading = time.is_filling(bucket), counted(figure.n, "session")
         else:
@@ -109,7 +111,7 @@ def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend]) ->
         return Point(x, value, low, high, is_hollow, f"{label}, from {time.labels[bucket]}: {reading}")
 
     lines = [
-        Line(style, [figure and point(label, bucket, figure) for bucket, figure in enumerate(own[: len(time.labels)])])
+        Line(style, [point(label, bucket, figure) for bucket, figure in enumerate(own[: len(time.labels)])])
         for style, (label, own) in enumerate(series.items())
         if any(own)
     ]
