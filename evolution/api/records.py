@@ -7,11 +7,13 @@ from ninja import Query, Router
 from pydantic import BaseModel
 
 from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
+from evolution.api.definitions import SentFile
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Split
 from evolution.core.roles import Permission
 from evolution.core.text import as_text, storable_json
 from evolution.core.traffic.traces import PRODUCTION
+from evolution.formats.scenarios.sent import upload
 from evolution.models import Problem, Rating
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.rollouts.deployments import variant_statuses
@@ -20,7 +22,7 @@ from evolution.queries.scenarios.problems import doubt_about, open_doubts
 from evolution.schemas.records import DoubtDocument, ProblemDocument, doubt_document, problem_document
 from evolution.schemas.variants import ListedVariant, listed_variant
 from evolution.workflows.ratings.corrections import make_problem
-from evolution.workflows.scenarios.batches import Additions, add_batch
+from evolution.workflows.scenarios.batches import Additions, Upload, add_batch, add_file
 from evolution.workflows.scenarios.curation import (
     correct_problem,
     plan_conversion,
@@ -79,6 +81,19 @@ def add_problems(request: ApiRequest, name: str, body: NewProblems) -> Additions
     """Adds problems. One whose input is in use is skipped, so a request may be sent again."""
     rows = [(each.example, each.split) for each in body.problems]
     return add_batch(actor=request.auth, scenario=scenario_for(request.auth, name), rows=rows, revive=body.revive)
+
+
+class DataFile(SentFile):
+    columns: dict[str, str | list[str]] = {}
+    """Its `input`, `expected` and `sheet`, where they are not the scenario's own."""
+    split: Split | None = None
+
+
+@router.post("/scenarios/{name}/problems/file", response=Upload)
+def add_problem_file(request: ApiRequest, name: str, body: DataFile) -> Upload:
+    """Adds the rows of a CSV, JSONL, JSON or .xlsx file, as the Upload page does. It may be sent again."""
+    scenario, file = scenario_for(request.auth, name), upload(body.name, body.content)
+    return add_file(actor=request.auth, scenario=scenario, file=file, columns=body.columns, split=body.split)
 
 
 class FromTraces(Body):

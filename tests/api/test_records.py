@@ -1,3 +1,5 @@
+from base64 import b64encode
+
 from evolution.models import Doubt, Rating, TestExposure
 from tests.support.scenarios import propose, search
 
@@ -30,6 +32,19 @@ def test_every_problem_sent_is_added_or_accounted_for(scenario, api, reviewer):
     refused = api(reviewer, PROBLEMS, {"problems": [{"input": "fine", "expected": "a"}, {"input": " "}]})
     assert refused.json()["detail"].startswith("problems[1]")
     assert scenario.problems.count() == 26
+
+
+def test_a_data_file_is_added_once_and_a_bad_one_adds_nothing(scenario, api, reviewer):
+    def send(content, **more):
+        body = {"name": "more.csv", "content": b64encode(content).decode(), "split": "train"} | more
+        return api(reviewer, "scenarios/quiz/problems/file", body)
+
+    rows, before = "Question;expected\nOn émus;emus\nOn owls;owls\n".encode("utf-8-sig"), scenario.problems.count()
+    for columns in ({}, {"inputs": "Question"}):
+        assert send(rows, columns=columns).status_code == 422
+    assert [send(rows, columns={"input": "Question"}).json()["added"] for _ in range(2)] == [2, 0]
+    assert scenario.problems.count() == before + 2
+    assert scenario.problems.get(input="On émus").in_train
 
 
 def test_a_problem_is_marked_corrected_retired_and_revived(scenario, api, reviewer, proposer, outsider):

@@ -78,7 +78,7 @@ RULES = {
         POST api:widen_canary, POST api:mute, POST api:unmute, POST api:start, POST api:pause, POST api:resume,
         GET /make_problems,
         POST api:cancel, POST /make_problems, POST settle, POST api:settle, POST api:score, POST /rescore,
-        POST api:rescore, POST rating_to_problem, POST api:add_problems,
+        POST api:rescore, POST rating_to_problem, POST api:add_problems, POST api:add_problem_file,
         POST /deploy_environment, POST api:deploy_environment,
         GET /diagnose, POST /diagnose, POST confirm_mode, POST dismiss_mode, POST rename_mode, POST merge_mode,
         POST api:diagnose, POST api:confirm_failure_mode, POST api:dismiss_failure_mode,

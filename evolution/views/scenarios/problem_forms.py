@@ -8,17 +8,13 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from evolution.core.content import Content
-from evolution.core.dialects import MessageReader
-from evolution.core.errors import Invalid, as_invalid
+from evolution.core.errors import Invalid
 from evolution.core.inputs import fields_of
 from evolution.core.problems import Example, Split
 from evolution.core.settings.scenario import Settings
 from evolution.core.templates import variables_in
 from evolution.core.text import as_text, storable_json
-from evolution.core.variables import templates_of, variables_kept, variables_wanted
-from evolution.formats.scenarios.datasets import Columns, Reading, read_examples
-from evolution.formats.scenarios.suggestions import CHECK_COLUMNS
+from evolution.core.variables import templates_of, variables_wanted
 from evolution.models import Scenario
 from evolution.queries.traffic.variables import needed_variables
 from evolution.views.base import TextArea
@@ -133,20 +129,11 @@ class UploadForm(forms.Form):
     split = SPLIT
 
     def __init__(self, data: QueryDict | None, files: Any, settings: Settings) -> None:
-        self.settings = settings
         columns = {"input_column": settings.input_columns, "expected_column": settings.answer_columns}
         initial = {name: ColumnNames.typed(names) for name, names in columns.items()}
         super().__init__(data, files, initial=initial, label_suffix="")
 
-    def examples(self, content: Content) -> tuple[list[Example], list[str]]:
-        """Reads the file. Also returns what was left out, or was not read as it is written."""
-        given, settings = self.cleaned_data, self.settings
-        with as_invalid():
-            columns = Columns(
-                input=given["input_column"] or settings.input_columns,
-                expected=given["expected_column"] or settings.answer_columns,
-                sheet=given["sheet"],
-            )
-        reader = MessageReader(variables_kept(settings, content))
-        reading = Reading(columns, settings.evolution.evaluate, reader, CHECK_COLUMNS)
-        return read_examples(given["file"], reading), reading.notes
+    @property
+    def columns(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        return {"input": given["input_column"], "expected": given["expected_column"], "sheet": given["sheet"]}

@@ -10,18 +10,17 @@ from django.utils.text import slugify
 from django.views.decorators.http import require_POST
 
 from evolution.core.errors import Invalid
-from evolution.core.problems import Example, Source, Split, conflict_warnings
-from evolution.core.requests import request_warnings
+from evolution.core.problems import Example, Source
 from evolution.core.roles import Permission
-from evolution.core.text import counted, storable
+from evolution.core.text import storable
 from evolution.models import Problem, Scenario
 from evolution.models.problems import RETIRED
 from evolution.queries.people.access import readable, require, scenario_for
-from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.problems import open_doubts
 from evolution.views.base import PageRequest, page_of, refusals_on, scenario_page, status_of
 from evolution.views.scenarios.problem_forms import SPLIT_CHOICES as SPLIT_CHOICES
 from evolution.views.scenarios.problem_forms import CorrectionForm, NewProblemForm, UploadForm
+from evolution.workflows.scenarios.batches import add_file
 from evolution.workflows.scenarios.curation import add_problems, correct_problem, retire_problem, set_must_pass
 from evolution.workflows.scenarios.problems import record_test_exposure
 
@@ -103,30 +102,13 @@ def upload_problems(request: PageRequest, name: str) -> HttpResponse:
     form = UploadForm(request.POST or None, request.FILES or None, scenario.settings)
     if form.is_valid():
         with refusals_on(form):
-            examples, notes = form.examples(live_variant(scenario).content)
-            added = add_problems(
-                actor=request.user, scenario=scenario, examples=examples, split=form.cleaned_data["split"]
-            )
-            messages.success(request, _upload_report(scenario, examples, added, form.cleaned_data["split"]))
-            notes += conflict_warnings(
-                [Example(each.input, each.expected, each.extra) for each in added], scenario.keyed_by
-            )
-            for warning in notes + request_warnings(scenario.settings, live_variant(scenario).content, examples):
+            given = {name: form.cleaned_data[name] for name in ("file", "split")}
+            upload = add_file(actor=request.user, scenario=scenario, columns=form.columns, **given)
+            messages.success(request, upload.summary)
+            for warning in upload.warnings:
                 messages.warning(request, warning)
             return redirect("problems", name)
     return scenario_page(request, "problems/new.html", scenario, status=status_of(form), form=form)
-
-
-def _upload_report(scenario: Scenario, examples: list[Example], added: list[Problem], split: Split | None) -> str:
-    kept = {(problem.key, problem.expected.strip()) for problem in added}
-    covered = sum((each.key_with(scenario.keyed_by), each.expected.strip()) in kept for each in examples)
-    report = f"Added {counted(len(added), 'problem')}."
-    if covered > len(added):
-        report += f" {covered - len(added):,} repeated the input and answer of another row."
-    if others := len(examples) - covered:
-        sealing = ", or was seen by a search" if split == Split.TEST else ""
-        report += f" {others:,} had an input that is in use, or was retired or corrected{sealing}."
-    return report
 
 
 @require_POST

@@ -1,13 +1,19 @@
-"""Adds a batch of problems in which each names its own split, and accounts for every one."""
+"""Adds a batch of problems, from a request or a data file, and accounts for every one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import IO, Any
 
-from evolution.core.errors import Invalid, TooLarge
+from evolution.core.dialects import MessageReader
+from evolution.core.errors import Invalid, TooLarge, as_invalid
 from evolution.core.problems import Example, Split, conflict_warnings
 from evolution.core.requests import request_warnings
 from evolution.core.roles import Permission
-from evolution.models import Actor, Scenario
+from evolution.core.text import counted
+from evolution.core.variables import variables_kept
+from evolution.formats.scenarios.datasets import Columns, Reading, read_examples
+from evolution.formats.scenarios.suggestions import CHECK_COLUMNS
+from evolution.models import Actor, Problem, Scenario
 from evolution.queries.people.access import require
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.problems import Stock, stock_of
@@ -73,3 +79,40 @@ def _why_skipped(stock: Stock, example: Example, new_keys: set[int]) -> str:
     if stock.was_retired(example):
         return "This problem was retired, corrected or erased."
     return "A search has seen this input, so it cannot be a test problem."
+
+
+@dataclass(frozen=True)
+class Upload:
+    added: int
+    summary: str
+    warnings: list[str]
+
+
+def add_file(
+    *, actor: Actor, scenario: Scenario, file: IO[bytes], columns: Mapping[str, Any], split: Split | None
+) -> Upload:
+    """Adds a data file's rows. Any of its `columns` that is blank or left out is the scenario's own."""
+    require(actor, Permission.CURATE, scenario)
+    settings, content = scenario.settings, live_variant(scenario).content
+    own = {"input": settings.input_columns, "expected": settings.answer_columns}
+    with as_invalid():
+        named = Columns.model_validate(own | {part: names for part, names in columns.items() if names})
+    reader = MessageReader(variables_kept(settings, content))
+    reading = Reading(named, settings.evolution.evaluate, reader, CHECK_COLUMNS)
+    examples = read_examples(file, reading)
+    added = add_problems(actor=actor, scenario=scenario, examples=examples, split=split)
+    conflicts = conflict_warnings([Example(each.input, each.expected, each.extra) for each in added], scenario.keyed_by)
+    warnings = reading.notes + conflicts + request_warnings(settings, content, examples)
+    return Upload(len(added), _upload_report(scenario, examples, added, split), warnings)
+
+
+def _upload_report(scenario: Scenario, examples: list[Example], added: list[Problem], split: Split | None) -> str:
+    kept = {(problem.key, problem.expected.strip()) for problem in added}
+    covered = sum((each.key_with(scenario.keyed_by), each.expected.strip()) in kept for each in examples)
+    report = f"Added {counted(len(added), 'problem')}."
+    if covered > len(added):
+        report += f" {covered - len(added):,} repeated the input and answer of another row."
+    if others := len(examples) - covered:
+        sealing = ", or was seen by a search" if split == Split.TEST else ""
+        report += f" {others:,} had an input that is in use, or was retired or corrected{sealing}."
+    return report
