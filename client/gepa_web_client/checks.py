@@ -1,6 +1,7 @@
 """Has the server score a change, waits for its verdict, and reports it as plain text or as Markdown."""
 
 import re
+import sys
 import time
 from typing import Any
 
@@ -24,7 +25,10 @@ def run_check(server: Server, sources: list[str], settings: list[str], terms: di
     deadline = time.monotonic() + timeout
     for _ in range(ATTEMPTS):
         changes = gather_changes(server, sources, settings)
-        check = _wait(server, server.call("POST", "checks", changes.body | terms, keys=KEYS), deadline)
+        started = server.call("POST", "checks", changes.body | terms, keys=KEYS)
+        if estimate := started.get("estimate"):
+            print(f"Check {started['id']}: {estimate['text']}", file=sys.stderr, flush=True)
+        check = _wait(server, started, deadline)
         if check["live"] != changes.live.id or check["outdated"]:
             continue
         if changes.warning and check["run"] is None:

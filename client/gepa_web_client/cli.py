@@ -118,6 +118,8 @@ def _propose(server: Server, options: Namespace) -> str:
     lines = [f"Proposal {proposal['id']}, for {proposal['variant']}, is {proposal['status']}: {link}"]
     if title := proposal.get("title"):
         lines.append(f"Its title is {PlainText().quote(title)}.")
+    if estimate := proposal.get("estimate"):
+        lines.append(f"Scoring it: {estimate['text']}")
     if coauthors := proposal.get("coauthors"):
         lines.append(f"Its authors are {', '.join([proposal['author'], *coauthors])}.")
     if names := dict.fromkeys(clash["name"] for clash in proposal.get("clashes", [])):

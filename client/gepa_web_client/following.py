@@ -49,6 +49,8 @@ class Progress:
 def follow(run: Run, progress: Progress, runner: Runner | None = None, *, timeout: float | None = None) -> Run:
     """Returns the run once it is no longer active. Ctrl-C pauses it."""
     began = fetched_at = asked_at = time.monotonic()
+    if estimate := run.document.get("estimate"):
+        progress.note(f"Run {run.id}: {estimate['text']}")
     try:
         while run.is_active:
             if timeout is not None and time.monotonic() - began > timeout:

@@ -1,10 +1,12 @@
 """Money: what a call to a model cost, what work would cost, and what a month's budget leaves."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 from typing import Self
+
+from pydantic import BaseModel, computed_field
 
 from evolution.core.text import counted
 
@@ -60,8 +62,7 @@ class MonthlyBudget:
         return f"This month's budget of {limit} is used up. Work waits for {renewal}, or a higher budget.monthly."
 
 
-@dataclass(frozen=True)
-class CostEstimate:
+class CostEstimate(BaseModel, frozen=True):
     """What some work would cost if none of its scores were stored."""
 
     calls: int
@@ -74,19 +75,21 @@ class CostEstimate:
     budget_left: float | None
 
     def __add__(self, other: Self) -> Self:
-        return replace(
-            self,
-            calls=self.calls + other.calls,
-            reflections=self.reflections + other.reflections,
-            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
-            is_guess=self.is_guess or other.is_guess,
-        )
+        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+        work = {"calls": self.calls + other.calls, "reflections": self.reflections + other.reflections}
+        return self.model_copy(update=work | {"cost": cost, "is_guess": self.is_guess or other.is_guess})
 
     @property
     def amount(self) -> str:
         if self.cost is None:
             return "an unknown cost"
         return f"{'very roughly' if self.is_guess else 'about'} {money(self.cost, self.currency)}"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def text(self) -> str:
+        """The same in words, for a client to show."""
+        return str(self)
 
     def __str__(self) -> str:
         if not (self.calls or self.reflections):

@@ -1,12 +1,11 @@
 """What work would cost in money, worked out without calling a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from django.db.models import Avg, Count, F, Q, Sum
+from django.db.models import Avg, Count, F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
 from evolution.core.content import Content
@@ -25,6 +24,7 @@ EVALUATIONS_READ, SESSIONS_MEASURED = 100, 20
 # Guesses in tokens, for a model that the scenario has not called yet.
 REPLY, JUDGES_INSTRUCTIONS, REFLECTIONS_REPLY, READINGS_REPLY = 200, 400, 1500, 800
 MOST_CASES_REFLECTED_ON, USUAL_REFLECTIONS = 100, 10
+MEAN_COST = Sum("cost") / Sum(F("calls") - F("failed_calls"))
 
 
 class Rate(NamedTuple):
@@ -66,14 +66,14 @@ class Estimates:
     def of(self, calls: int, *, reflections: int = 0) -> CostEstimate:
         """Estimates this many metric calls, each with its judges, and reflections."""
         judges = sum(each.uses_judge for each in self.settings.evolution.evaluate.scorers)
-        return self._estimate(calls, reflections, {Role.AGENT: calls, Role.JUDGE: calls * judges})
+        return self._estimate(
+            calls, reflections, self._rates(agent=calls, judge=calls * judges, reflection=reflections)
+        )
 
     def of_search(self, calls: int, *, test_calls: int, reflections: int) -> CostEstimate:
-        estimate, cap = (
-            self.of(calls + test_calls + self._problems["must_pass"], reflections=reflections),
-            self.search.max_cost,
-        )
-        return replace(estimate, cost=min(estimate.cost, cap)) if estimate.cost and cap else estimate
+        estimate = self.of(calls + test_calls + self._problems["must_pass"], reflections=reflections)
+        cap = self.search.max_cost
+        return estimate.model_copy(update={"cost": min(estimate.cost, cap)}) if estimate.cost and cap else estimate
 
     def of_the_rest(self, run: Run) -> CostEstimate:
         """Estimates the calls that an unfinished run may still make."""
@@ -89,13 +89,15 @@ class Estimates:
         return self.of_search(run.calls_left, test_calls=max(test_calls, 0), reflections=max(reflections, 0))
 
     def of_diagnosis(self, sessions: Sequence[Session]) -> CostEstimate:
-        """Estimates a reading of each session, from the length of some of them, and one call to group the mistakes."""
-        price, calls = self.settings.evolution.require_models().for_reflection.price, len(sessions) + bool(sessions)
-        some = sessions[:: len(sessions) // SESSIONS_MEASURED + 1] if price else []
-        lengths = [len(session_brief(each, live=self.variant).request()) for each in some]
-        read = round(fmean(lengths or [0]) / CHARACTERS_IN_A_TOKEN)
-        cost = calls * price.of(read=read, written=READINGS_REPLY) if price else None
-        return replace(self.of(0), calls=calls, cost=cost, is_guess=True)
+        """Estimates a reading of each session, from earlier readings or else from their length, and one grouping."""
+        model, calls = self.settings.evolution.require_models().for_reflection, len(sessions) + bool(sessions)
+        earlier = self._answered.filter(purpose=Purpose.DIAGNOSIS, model=model.model).aggregate(mean=MEAN_COST)["mean"]
+        rate = Rate(earlier)
+        if model.price and not earlier:
+            some = sessions[:: len(sessions) // SESSIONS_MEASURED + 1]
+            length = fmean([len(session_brief(each, live=self.variant).request()) for each in some] or [0])
+            rate = Rate(model.price.of(read=round(length / CHARACTERS_IN_A_TOKEN), written=READINGS_REPLY), True)
+        return self._estimate(calls, 0, [(rate, calls)])
 
     @cached_property
     def budget(self) -> MonthlyBudget | None:
@@ -121,7 +123,7 @@ class Estimates:
     def judge_search(self) -> CostEstimate:
         calls = self.search.max_metric_calls
         reflections = min(self.search.max_reflection_calls, USUAL_REFLECTIONS)
-        return self._estimate(calls, reflections, {Role.JUDGE: calls})
+        return self._estimate(calls, reflections, self._rates(judge=calls, reflection=reflections))
 
     @cached_property
     def open_proposals(self) -> int:
@@ -149,9 +151,10 @@ class Estimates:
             found[name] = Estimates(self.scenario, self.variant, model=priced)
         return found
 
-    def _estimate(self, calls: int, reflections: int, by_role: dict[Role, int]) -> CostEstimate:
-        counts = by_role | {Role.REFLECTION: reflections}
-        parts = [(self._rate(role), number) for role, number in counts.items() if number]
+    def _rates(self, **calls: int) -> list[tuple[Rate, int]]:
+        return [(self._rate(Role(role)), number) for role, number in calls.items() if number]
+
+    def _estimate(self, calls: int, reflections: int, parts: list[tuple[Rate, int]]) -> CostEstimate:
         costs = [rate.cost * number for rate, number in parts if rate.cost is not None]
         return CostEstimate(
             calls=calls,
@@ -206,13 +209,15 @@ class Estimates:
             latest.values_list("agent_cost", "agent_tokens", "input_tokens", "cached_tokens")[:EVALUATIONS_READ]
         )
 
+    @property
+    def _answered(self) -> QuerySet[LedgerEntry]:
+        priced = LedgerEntry.objects.of(self.scenario).filter(currency=self.settings.currency, unpriced_calls=0)
+        return priced.exclude(cost=None).filter(calls__gt=F("failed_calls"))
+
     @cached_property
     def _mean_costs(self) -> dict[tuple[str, str], float]:
-        priced = LedgerEntry.objects.of(self.scenario).filter(currency=self.settings.currency, unpriced_calls=0)
         # A reading of one session says nothing of what a search's reflection costs.
-        priced = priced.exclude(purpose=Purpose.DIAGNOSIS)
-        answered = priced.exclude(cost=None).filter(calls__gt=F("failed_calls")).values_list("role", "model")
-        means = answered.annotate(mean=Sum("cost") / Sum(F("calls") - F("failed_calls")))
+        means = self._answered.exclude(purpose=Purpose.DIAGNOSIS).values_list("role", "model").annotate(mean=MEAN_COST)
         return {(role, model): mean for role, model, mean in means}
 
     @cached_property
@@ -228,6 +233,13 @@ class Estimates:
             return round(fmean(len(each.input) for each in self._fix[Split.TRAIN]) / CHARACTERS_IN_A_TOKEN)
         some = self.scenario.problems.in_use()[:EVALUATIONS_READ]
         return round((some.aggregate(mean=Avg(Length("input")))["mean"] or 0) / CHARACTERS_IN_A_TOKEN)
+
+
+def estimate_if_queued(run: Run | None) -> CostEstimate | None:
+    """Says what a run may cost before any worker has begun it, as in the answer to the request that started it."""
+    if run is None or run.status != Run.Status.QUEUED:
+        return None
+    return Estimates.like(run, run.scenario, run.best).of_the_rest(run)
 
 
 def _tokens_in(content: Content) -> int:

@@ -3,8 +3,10 @@
 from pydantic import BaseModel
 
 from evolution.core.review.checks import CheckOutcome
+from evolution.core.spending import CostEstimate
 from evolution.core.text import shorten
 from evolution.models import Check, Problem, Run
+from evolution.queries.estimates import estimate_if_queued
 from evolution.queries.review.cautions import MustPass
 from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.pair_texts import ShownPair
@@ -56,6 +58,8 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
     worst: list[ProblemResult]
     run: int | None
     """Null if the change is no change."""
+    estimate: CostEstimate | None
+    """What that run may cost, while it is queued."""
 
 
 def check_document(check: Check) -> CheckDocument:
@@ -80,6 +84,7 @@ def check_document(check: Check) -> CheckDocument:
         must_pass=result.must_pass,
         worst=list(map(_problem_result, result.worst)),
         run=check.run_id,
+        estimate=estimate_if_queued(run),
     )
 
 

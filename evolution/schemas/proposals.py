@@ -11,9 +11,11 @@ from evolution.core.ratings.pairs import Preference
 from evolution.core.review.concerns import Concern
 from evolution.core.review.rebasing import Clash
 from evolution.core.review.trades import Claim, Saving
+from evolution.core.spending import CostEstimate
 from evolution.core.statistics import Estimate, PairedChange
 from evolution.core.traffic.metrics import Metric
 from evolution.models import BlindPair, PairRating, Proposal
+from evolution.queries.estimates import estimate_if_queued
 from evolution.queries.failures.fixes import FixResult, result_of_fix
 from evolution.queries.ratings.outputs import variables_of_pair
 from evolution.queries.ratings.pairs import BlindReview
@@ -122,6 +124,8 @@ class ProposalDocument(ProposalSummary):
     evidence: list[EvidenceDocument]
     rated: RatedDocument | None
     """It is null until a pair is rated."""
+    estimate: CostEstimate | None
+    """What its scoring may cost, while it is queued."""
     evidence_run: int | None
     trade: TradeDocument | None
     fix: FixResult | None
@@ -230,5 +234,6 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         trade=findings.trade_at_todays_traffic,
         fix=result_of_fix(proposal, evidence),
         evidence_run=proposal.evidence_run_id,
+        estimate=estimate_if_queued(proposal.evidence_run),
         simulated=settings.is_simulated,
     )

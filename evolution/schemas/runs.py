@@ -12,6 +12,7 @@ from evolution.core.settings.runners import RemoteCode
 from evolution.core.spending import CostEstimate
 from evolution.core.tuning.values import Projections
 from evolution.models import Evaluation, Purpose, Run, Step
+from evolution.queries.estimates import estimate_if_queued
 from evolution.queries.scenarios.problems import open_doubts
 from evolution.queries.search.story import FoundMode, chapter_of
 from evolution.queries.search.tradeoffs import Tradeoff, search_tradeoffs
@@ -97,6 +98,8 @@ class RunDocument(BaseModel):
     judge_cost: float | None
     """The part of `cost` that went to the judge."""
     currency: str
+    estimate: CostEstimate | None
+    """What it may cost, while it is queued."""
     first_parent: str
     """The variant that the search began at."""
     within: float | None
@@ -156,6 +159,7 @@ def run_document(run: Run) -> RunDocument:
         cost=run.cost,
         judge_cost=run.judge_cost,
         currency=run.settings.currency,
+        estimate=estimate_if_queued(run),
         first_parent=run.first_parent.name,
         within=run.within,
         fixes=run.fixes_id,

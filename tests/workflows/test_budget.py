@@ -145,6 +145,17 @@ def test_an_estimate_follows_todays_price_and_is_never_of_some_models_alone(appl
     assert (estimates.of(10).cost, estimates.of(10, reflections=1).cost) == (pytest.approx(3), None)
 
 
+@pytest.mark.parametrize("route", ["runs", "checks", "proposals"])
+def test_work_that_is_started_over_the_api_comes_back_with_its_estimate(budgeted, api, reviewer, route):
+    scenario = budgeted(500)
+    measure(scenario)
+    body = {} if route == "runs" else {"components": {"rules": "Know about ants."}}
+    answer = api(reviewer, f"scenarios/quiz/{route}", body).json()
+    estimate = answer.get("proposal", answer)["estimate"] if route == "proposals" else answer["estimate"]
+    assert estimate["cost"] >= finish(scenario.runs.first()).cost - 1e-9 > 0
+    assert money(estimate["cost"], "$") in estimate["text"]
+
+
 def test_rescoring_says_what_it_would_cost_before_it_queues_anything(budgeted, api, reviewer, capsys):
     scenario = budgeted(50)
     for topic in ("ants", "bees", "cats"):

@@ -1,6 +1,5 @@
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
@@ -59,7 +58,7 @@ class Command(ProductCommand):
         if as_json:
             nothing = {"status": "dry_run", "unread": 0, "cost": 0, "failure_modes": []}
             counts = {"sessions": len(plan.sessions), "picked": len(plan.picked)}
-            self.say_json(nothing | counts | {"estimate": asdict(plan.estimate), "warnings": plan.warnings})
+            self.say_json(nothing | counts | {"estimate": plan.estimate.model_dump(), "warnings": plan.warnings})
         (self.note if as_json else self.say)(str(plan))
 
 

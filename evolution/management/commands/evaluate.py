@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from dataclasses import asdict
 from typing import Any
 
 from django.core.management import CommandError
@@ -42,7 +41,7 @@ class Command(ProductCommand):
         (self.say if dry_run and not json else self.note)(str(estimate))
         if dry_run:
             if json:
-                self.say_json(asdict(estimate))
+                self.say_json(estimate.model_dump())
             return
         run = carry_out(measure_variant(actor=SYSTEM, variant=chosen, split=Split(split), foreground=True), self.note)
         if run.status != Run.Status.SUCCEEDED:

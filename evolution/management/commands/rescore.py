@@ -29,7 +29,7 @@ class Command(ProductCommand):
         plan = f"{counted(estimates.open_proposals, 'open proposal')} to score again. {estimates.rescoring}"
         if dry_run:
             if json:
-                self.say_json(asdict(estimates.rescoring))
+                self.say_json(estimates.rescoring.model_dump())
             (self.note if json else self.say)(plan)
             return
         require_reason(reason)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
+from typing import Any
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
@@ -102,7 +103,7 @@ class Failures:
             "customers": Q(verdict=Reading.Verdict.MISTAKE, fault=Reading.Fault.CUSTOMER),
             "of_several_traces": Q(session__iterations__gt=1),
         }
-        return self._sample.aggregate(**{name: Count("pk", filter=each) for name, each in having.items()})
+        return _counts(self._sample, having)
 
     @cached_property
     def rate(self) -> Estimate | None:
@@ -153,6 +154,10 @@ class Failures:
         return found.select_related("reading__session").order_by("-reading__session__started_at", "-id")
 
 
+def _counts(readings: QuerySet[Reading], having: Mapping[str, Q]) -> dict[str, Any]:
+    return readings.aggregate(**{name: Count("pk", filter=each) for name, each in having.items()})
+
+
 def _failed(outputs: Mapping[OutputId, RatedOutput]) -> dict[int, bool]:
     """Gives people's settled verdicts on traces."""
     settled = ((trace, each.passed) for (trace, _), each in outputs.items() if not each.is_simulated)
@@ -183,24 +188,31 @@ class DiagnosisProgress:
     done: int
     unread: int
     failing: int
+    picked: int
+    """Those that were read for a complaint, and so make `failing` no rate."""
     why_unread: str
     """The commonest cause."""
 
     @classmethod
     def of(cls, run: Run) -> "DiagnosisProgress":
-        verdicts = dict(run.readings.order_by().values_list("verdict").annotate(Count("pk")))
-        causes = run.readings.filter(verdict=Reading.Verdict.UNREADABLE).exclude(reason="")
-        commonest = Counter(causes.values_list("reason", flat=True)).most_common(1)
-        failing = run.readings.exclude(occurrences=None).count()
-        sessions, unread = sum(verdicts.values()), verdicts.get(Reading.Verdict.UNREADABLE, 0)
-        return cls(sessions, sessions - verdicts.get("", 0), unread, failing, commonest[0][0] if commonest else "")
+        unread = Q(verdict=Reading.Verdict.UNREADABLE)
+        having = {
+            "sessions": Q(),
+            "done": ~Q(verdict=""),
+            "unread": unread,
+            "failing": Q(Exists(Occurrence.objects.filter(reading=OuterRef("pk")))),
+            "picked": Q(is_random=False) & ~unread,
+        }
+        causes = Counter(run.readings.filter(unread).exclude(reason="").values_list("reason", flat=True))
+        return cls(**_counts(run.readings.all(), having), why_unread=max(causes, key=causes.__getitem__, default=""))
 
     @property
     def summary(self) -> str:
         if not self.sessions:
             return "Every session had been read already."
+        picked = f" ({self.picked:,} of them picked for a complaint)" if self.picked else ""
         read = counted(self.done - self.unread, "session")
-        return f"It read {read}, and found a material mistake in {self.failing:,}."
+        return f"It read {read}{picked}, and found a material mistake in {self.failing:,}."
 
     @property
     def advice(self) -> list[str]:

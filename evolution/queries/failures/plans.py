@@ -14,6 +14,7 @@ from evolution.core.text import counted
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import Rating, Reading, Scenario, Session, Trace
 from evolution.queries.estimates import Estimates
+from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.search.replay import held_out_among
 
 DEFAULT_SESSIONS, MOST_SESSIONS = 200, 5_000
@@ -56,6 +57,7 @@ def plan_diagnosis(
 
     The draw takes them in the order of their keys' hashes, so that all diagnoses together make one random sample.
     A session with a complaint is as likely to be drawn as any other, or rates would come out too low.
+    Those since the latest fix come first, or a long history would leave none of them to tell whether it worked.
     """
     if not 1 <= sessions <= MOST_SESSIONS:
         raise Invalid(f"A diagnosis reads from 1 to {MOST_SESSIONS:,} sessions.")
@@ -79,7 +81,10 @@ def plan_diagnosis(
     read = Reading.objects.current().filter(~Exists(later), session=OuterRef("pk"), model=model)
     flagged = readable.filter(~Exists(read), _has_a_complaint()).order_by(F("started_at").desc(), "-id")
     picked, drawn = {each.pk: each for each in islice(allowed(flagged), sessions // 2)}, list[Session]()
-    for session in allowed(readable.exclude(Exists(read.filter(is_random=True))).order_by("tiebreaker")):
+    undrawn = readable.exclude(Exists(read.filter(is_random=True))).order_by("tiebreaker")
+    if fix := next((each for each in shipped_fixes(scenario.rollouts.all()) if each.is_in_force), None):
+        undrawn = undrawn.alias(is_older=Q(started_at__lt=fix.rollout.started_at)).order_by("is_older", "tiebreaker")
+    for session in allowed(undrawn):
         if len(picked) + len(drawn) == sessions and session.pk not in picked:
             break
         picked.pop(session.pk, None)

@@ -98,6 +98,10 @@ class Outlook:
         """Those that its approval froze, or else those that an approval would set."""
         if hasattr(self.proposal, "rollout"):
             return self.proposal.rollout.terms.floors
+        if self.proposal.fix_run:
+            # It projects nothing, and is held to doing no worse than now, give or take the guard's margin.
+            now = pessimistic_floors(self.live, [Metric.PASS_RATE])
+            return floors_within(now, self.scenario.settings.guard.all_margins[Metric.PASS_RATE], live=self.live)
         # A trade is held to the saving that it was approved for.
         saved = [each for each in RELATIVE if each in self.projection and self.projection[each].basis == Basis.OFFLINE]
         floors = pessimistic_floors(self.projection, [*self.scenario.settings.guard.watched, *saved])

@@ -11,6 +11,7 @@ from evolution.core.errors import Forbidden, Invalid, Stale
 from evolution.core.problems import Split
 from evolution.models import SYSTEM, FailureMode, Occurrence, Purpose, Reading, Trace
 from evolution.queries.failures.modes import Failures, reasons_for
+from evolution.queries.failures.plans import plan_diagnosis
 from evolution.queries.search.seal import seen_sessions
 from evolution.queries.traffic.chat import conversation_of
 from evolution.workflows.failures.diagnoses import start_diagnosis
@@ -289,6 +290,15 @@ def test_it_is_estimated_first_and_held_to_the_monthly_budget(apply, auditor, co
     assert 5 < plan["estimate"]["cost"] < 25
     run = diagnose(scenario)
     assert (run.status, run.cost) == ("paused", 3)
+
+
+def test_a_later_diagnosis_is_estimated_from_what_the_earlier_cost(apply, auditor):
+    scenario = apply(evolution=PRICED).scenario
+    report(scenario, *conversations(late=4))
+    first = diagnose(scenario)
+    report(scenario, *conversations("new-", late=4))
+    estimate = plan_diagnosis(scenario).estimate
+    assert (estimate.cost, estimate.is_guess) == (pytest.approx(first.cost), False)
 
 
 def test_a_session_behind_a_held_out_problem_is_neither_read_nor_quoted(shop, auditor):

@@ -213,6 +213,19 @@ def test_an_edit_by_someone_who_read_a_fixs_test_sessions_is_not_sealed(mode, re
     assert not result_of_fix(edited, Findings(edited).evidence).is_sealed
 
 
+def test_a_diagnosis_reads_the_sessions_since_a_fix_before_a_long_history(mode, reviewer):
+    serve(mode.scenario, wrong=0, right=100)
+    serve(mode.scenario, wrong=0, right=10, variant=approve(finish(fix(mode)).proposal, reviewer).variant.name)
+    finish(start_diagnosis(actor=SYSTEM, scenario=mode.scenario, sessions=12))
+    assert Failures(mode.scenario).ranked(mode).fix.sessions_read == 10
+
+
+def test_a_fix_is_held_to_a_floor_a_margin_below_todays_pass_rate(router):
+    serve(router, wrong=0, right=30, passed=True)
+    findings = Findings(finish(fix(diagnosed(router, wrong=6, right=0, passed=False))).proposal)
+    assert findings.floors == {"pass_rate": pytest.approx(findings.live["pass_rate"].low - 0.05, abs=1e-3)}
+
+
 def test_a_rollback_reopens_the_mode_that_it_had_fixed(mode, reviewer):
     proposal = approve(finish(fix(mode)).proposal, reviewer)
     assert diagnosed(mode.scenario, wrong=0, right=20, variant=proposal.variant.name).status == "closed"
