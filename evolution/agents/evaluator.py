@@ -35,12 +35,13 @@ from evolution.core.patterns import TooSlow
 from evolution.core.problems import Example
 from evolution.core.scorers import REMOTE, Scoring
 from evolution.core.scorers.base import Grade
+from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.scorers.weighting import combined, unanswered
 from evolution.core.search.fixes import for_the_agent
 from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
 from evolution.core.spending import Role
-from evolution.core.text import as_text, keys_in, shorten, storable, without_keys
+from evolution.core.text import as_text, digest, keys_in, shorten, storable, without_keys
 
 UNFINISHED = "The reply was cut off before it gave any answer. Raise max_tokens, or the model's own limit."
 
@@ -95,6 +96,8 @@ def describe_setup(settings: Settings) -> dict[str, Any]:
         setup["runner_version"] = version
     if evolution.evaluate.uses_judge:
         setup["judge"] = evolution.require_models().for_judging.identity
+    if settings.agent_instructions:
+        setup[INSTRUCTIONS_VARIABLE] = digest(settings.agent_instructions)
     remote_scorer = [settings.remote_code.scorer] if evolution.is_scored_remotely else []
     if versions := [hook.version for hook in scorers.values()] + remote_scorer:
         setup["scorer_version"] = " ".join(versions)
@@ -209,6 +212,8 @@ class Evaluator:
         if scoring.scorer.grade:
             return scoring.scorer.grade(example, reply, scoring)
         assert self.judge is not None
+        if self.settings.agent_instructions and not (scoring.rubric or example.expected):
+            example = replace(example, extra={INSTRUCTIONS_VARIABLE: self.settings.agent_instructions} | example.extra)
         transcript = output.trajectory if "transcript" in scoring.sees else ()
         return judge(self.judge, example, reply, rubric=scoring.rubric, transcript=transcript)
 

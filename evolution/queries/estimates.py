@@ -66,9 +66,8 @@ class Estimates:
     def of(self, calls: int, *, reflections: int = 0) -> CostEstimate:
         """Estimates this many metric calls, each with its judges, and reflections."""
         judges = sum(each.uses_judge for each in self.settings.evolution.evaluate.scorers)
-        return self._estimate(
-            calls, reflections, self._rates(agent=calls, judge=calls * judges, reflection=reflections)
-        )
+        rates = self._rates(agent=calls, judge=calls * judges, reflection=reflections)
+        return self._estimate(calls, reflections, rates)
 
     def of_search(self, calls: int, *, test_calls: int, reflections: int) -> CostEstimate:
         estimate = self.of(calls + test_calls + self._problems["must_pass"], reflections=reflections)

@@ -49,7 +49,7 @@ def for_a_fix(settings: Settings) -> Settings:
     values = settings.with_search(strategy="auto", moves=["reflect"], use_traffic=False, perfect_score=1).model_dump()
     judges = [{"name": "judge", "as": name, "rubric": rubric} for name, rubric in RUBRICS.items()]
     values["evolution"] |= {"evaluate": judges, "feedback": None}
-    return Settings.model_validate(values)
+    return Settings.model_validate(values | {"agent_instructions": ""})
 
 
 def for_the_agent(example: Example) -> Example:

@@ -125,6 +125,10 @@ class Evolution(Section):
         return task | {"reflection": self.models.for_reflection} | judging
 
     @property
+    def has_default_judge(self) -> bool:
+        return any(each.uses_judge and not each.rubric for each in self.evaluate.scorers)
+
+    @property
     def can_evaluate(self) -> bool:
         return self.models is not None or not (self.runner.calls_the_task_model or self.evaluate.uses_judge)
 

@@ -1,13 +1,13 @@
 """A scenario's settings, in the shape that the scenario file gives them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain, count
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from evolution.core.components import KINDS_BY_WORD, ComponentKind, chosen, kind_of
+from evolution.core.components import KINDS_BY_WORD, PROSE, ComponentKind, chosen, kind_of
 from evolution.core.content import Content
 from evolution.core.errors import Invalid
 from evolution.core.settings.base import Section
@@ -88,6 +88,8 @@ class Settings(Declared):
     """How many times people have set the stored scores aside."""
     remote_code: RemoteCode = RemoteCode()
     """In a run's settings, the code that a remote process must have to take its calls."""
+    agent_instructions: str = ""
+    """In a run's settings, what a judge with no rubric holds a reply to, where the problem has no answer."""
     input_columns: str | list[str] = "input"
     """The file's `columns.input`."""
     answer_columns: str | list[str] = "expected"
@@ -218,6 +220,9 @@ class Settings(Declared):
 
     def kinds_of(self, components: Iterable[str]) -> dict[str, ComponentKind]:
         return {name: kind_of(name, self.kinds) for name in components}
+
+    def prose_in(self, components: Mapping[str, str]) -> str:
+        return "\n\n".join(components[name] for name, kind in self.kinds_of(components).items() if kind in PROSE)
 
     def rewritable(self, components: Iterable[str]) -> list[str]:
         return chosen(self.kinds_of(components), self.evolution.gepa.components)

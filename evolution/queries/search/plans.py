@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from evolution.agents.evaluator import describe_setup
 from evolution.core.errors import Invalid
+from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.problems import Split
 from evolution.core.scorers import REMOTE
 from evolution.core.search.fixes import for_a_fix
@@ -13,6 +14,8 @@ from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Settings
 from evolution.models import FailureMode, Run, Scenario, Variant
 from evolution.queries.rollouts.deployments import live_variant
+
+BY_A_SEARCH = (Variant.Origin.REFLECTION, Variant.Origin.MERGE, Variant.Origin.TUNING)
 
 
 @dataclass(frozen=True)
@@ -145,4 +148,12 @@ def _resolved_settings(scenario: Scenario, seed: int | None, model: Endpoint | N
         open_problems = scenario.problems.in_split(Split.TRAIN) | scenario.problems.in_split(Split.VALIDATION)
         answers = open_problems.exclude(expected="").order_by().values_list("expected", flat=True).distinct()
         evolution["evaluate"] = scoring.with_labels(answers).model_dump()
+    if own_evolution.has_default_judge and scenario.problems.in_use().filter(expected="").exists():
+        values["agent_instructions"] = scenario.settings.prose_in(_last_written_by_people(scenario).components)
     return Settings.model_validate(values)
+
+
+def _last_written_by_people(scenario: Scenario) -> Variant:
+    """Finds the latest such variant that went live. A search must not rewrite the standard that it is judged by."""
+    live = scenario.deployments.filter(traffic=ALL_TRAFFIC, rollout__rolled_back_by=None).select_related("variant")
+    return live.exclude(variant__origin__in=BY_A_SEARCH).latest("number").variant

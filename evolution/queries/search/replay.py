@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from django.db.models import Q, QuerySet
 
 from evolution.agents.reflection_prompts import Case
-from evolution.core.components import PROSE
 from evolution.core.inputs import prompt_in, turns_of, with_listed_columns, words_of
 from evolution.core.problems import Example, Source
 from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
@@ -112,8 +111,7 @@ def example_of(trace: Trace, settings: Settings) -> Example:
     if isinstance(settings.input_columns, list):
         text, variables = with_listed_columns(text, variables, settings.input_columns)
     extra = ({TOOL_RESULTS: results} if results else {}) | variables
-    has_no_rubric = any(each.uses_judge and not each.rubric for each in settings.evolution.evaluate.scorers)
-    if has_no_rubric and (instructions := prompt_in(trace.messages)[0]):
+    if settings.evolution.has_default_judge and (instructions := prompt_in(trace.messages)[0]):
         extra[INSTRUCTIONS_VARIABLE] = instructions
     return Example(text, trace.expected, extra, Source(trace.pk, trace.session_id))
 
@@ -123,8 +121,8 @@ def instructions_of(trace: Trace) -> str:
     if logged := prompt_in(trace.messages)[0]:
         return logged
     scenario = trace.session.scenario
-    texts = (scenario.variants.filter(name=trace.variant).first() or live_variant(scenario)).components
-    return "\n\n".join(texts[name] for name, kind in scenario.settings.kinds_of(texts).items() if kind in PROSE)
+    served = scenario.variants.filter(name=trace.variant).first() or live_variant(scenario)
+    return scenario.settings.prose_in(served.components)
 
 
 def served_score(trace: Trace, *, perfect: float) -> float:

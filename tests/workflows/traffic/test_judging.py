@@ -238,3 +238,21 @@ def test_a_change_in_score_is_projected_only_onto_outcomes_of_its_kind(
     proposal = finish(propose(scenario).evidence_run).proposal
     assert Metric.PASS_RATE in measured(live_traffic(scenario, proposal.replaces))
     assert (Metric.PASS_RATE in Outlook(proposal).projection) == is_projected
+
+
+def test_a_judge_with_no_rubric_holds_unanswered_problems_to_what_people_last_wrote(apply, quiz, reviewer):
+    shown = []
+
+    def reply(prompt, case):
+        shown.extend([case] * prompt.startswith("You grade"))
+        return '{"feedback": "Fine.", "score": 1}'
+
+    quiz.answer, rows = reply, [{"input": f"Refund order {number}"} for number in range(4)]
+    evolution = {"evaluate": "judge", "tasks": rows, "train": [], "test": []}
+    scenario = apply(components={"rules": "Refund within 30 days."}, evolution=evolution).scenario
+    proposal = finish(propose(scenario, "Refund within 45 days.").evidence_run).proposal
+    assert [("30 days" in each, "45 days" in each) for each in shown] == [(True, False)] * 8
+    approve(proposal, reviewer)
+    shown.clear()
+    finish(propose(scenario, "Refund anything.").evidence_run)
+    assert ["45 days" in each for each in shown] == [True] * 8
