@@ -16,8 +16,7 @@ from evolution.formats.tabular import read_rows
 from evolution.formats.tabular.cells import TRUTHS as TRUTH_WORDS
 from evolution.formats.tabular.cells import is_blank, to_number, to_truth
 from evolution.formats.tabular.csv_rows import FORMULA_MARKS, csv_lines
-from evolution.formats.tabular.records import Record
-from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
+from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Record, Row, column_key
 from evolution.formats.traces.exports import is_langfuse_score
 
 KEY_COLUMN = KeyColumn(["session", "trace_id", "evaluation"], "One of these says which output a row rates.")

@@ -9,7 +9,7 @@ from evolution.views.people import accounts, audit, members
 from evolution.views.ratings import pairs, rating, ratings, scorers
 from evolution.views.review import blame, comments, editing, edits, proposals
 from evolution.views.rollouts import deployments, environments, guard
-from evolution.views.scenarios import comparison, creation, doubts, overview, problems, settings, variants
+from evolution.views.scenarios import comparison, creation, overview, problems, settings, variants
 from evolution.views.search import runs
 from evolution.views.traffic import metrics, sessions
 from evolution.workflows.people.passwords import LINK_TOKENS
@@ -56,7 +56,7 @@ scenario_pages = [
     path("heat-map/", variants.score_map, name="heat_map"),
     path("compare/", comparison.compare, name="compare"),
     path("problems/", problems.problem_list, name="problems"),
-    path("problems/doubts/", doubts.doubt_list, name="doubts"),
+    path("problems/doubts/", problems.doubt_list, name="doubts"),
     path("problems/new/", problems.new_problem, name="new_problem"),
     path("problems/upload/", problems.upload_problems, name="upload_problems"),
     path("scorers/", scorers.scorer_list, name="scorers"),
@@ -127,7 +127,7 @@ urlpatterns = [
     path("evaluations/<int:pk>/", variants.evaluation_detail, name="evaluation"),
     path("problems/<int:pk>/", problems.problem_detail, name="problem"),
     path("problems/<int:pk>/transcripts/", comparison.transcripts, name="transcripts"),
-    path("problems/<int:pk>/doubt/", doubts.settle_doubt, name="settle_doubt"),
+    path("problems/<int:pk>/doubt/", problems.settle_doubt, name="settle_doubt"),
     path("problems/<int:pk>/retire/", problems.retire, name="retire"),
     path("problems/<int:pk>/must-pass/", problems.must_pass, name="must_pass"),
     path("healthz", health.healthz, name="healthz"),

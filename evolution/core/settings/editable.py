@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -25,32 +26,93 @@ OFFERED_SCORERS = {name: each.description for name, each in SCORERS.items() if e
 LONGEST_DESCRIPTION = 5000
 # Blocks that are off by default, each with the key whose value turns it on.
 SWITCHES = {"evolution.gepa.continuous": "every_days", "traces.judge": "share"}
-KEYS = (
-    "description",
-    *MODEL_KEYS,
-    *SCORER_KEYS,
-    MONTHLY_BUDGET,
-    BUDGET,
-    "evolution.gepa.max_reflection_calls",
-    "evolution.gepa.max_run_tokens",
-    "evolution.gepa.max_cost",
-    STRATEGY,
-    "evolution.gepa.minibatch_size",
-    "evolution.gepa.test_passes",
-    "evolution.gepa.max_chars",
-    "evolution.gepa.concurrency",
-    "evolution.gepa.use_traffic",
-    CONTINUOUS,
-    "pass_threshold",
-    "settle_seconds",
-    "traces.sessions",
-    "traces.keep_days",
-    "traces.judge.share",
-    "traces.judge.daily_calls",
-    "guard.regressed",
-    "guard.below_projection",
-    "environments",
-)
+
+
+class Setting(NamedTuple):
+    """How a page words a setting. Its type and its bounds are those of its field in `Settings`."""
+
+    label: str
+    hint: str = ""
+    blank: str = ""
+    """What an empty field means."""
+    choices: dict[str, str] | None = None
+
+
+ACTIONS = {"rollback": "Roll back", "alert": "Only alert"}
+SECTIONS = {
+    "About": {"description": Setting("Description")},
+    "Models": {
+        TASK: Setting("Model that answers", blank="None"),
+        REFLECTION: Setting("Model that rewrites the prompt", blank="The model that answers"),
+        JUDGE: Setting("Model that judges", blank="The model that rewrites"),
+        ALTERNATIVES: Setting(
+            "Other models that a variant may run on", "A search for a cheaper variant tries those that have a price."
+        ),
+    },
+    "Scoring": {
+        SCORER: Setting("Scorer", choices=OFFERED_SCORERS),
+        RUBRIC: Setting("Rubric: what the judge should look for"),
+        "pass_threshold": Setting("Least score that passes", "Traces that are already stored keep their outcomes."),
+    },
+    "Budget for each month": {
+        MONTHLY_BUDGET: Setting(
+            "Money for all calls to models", "Work pauses when it is used up. Each model needs a price.", "No limit"
+        ),
+    },
+    "Budget for each run": {
+        BUDGET: Setting("Answers to score", "Each is one variant on one problem. It also limits a proposal's scoring."),
+        "evolution.gepa.max_reflection_calls": Setting("Rewrites to ask for"),
+        "evolution.gepa.max_run_tokens": Setting("Tokens", blank="No cap"),
+        "evolution.gepa.max_cost": Setting("Cost", "Each model needs a price.", "No cap"),
+    },
+    "Search": {
+        STRATEGY: Setting("Strategy", "auto reads many failures at once. classic is GEPA as published."),
+        "evolution.gepa.minibatch_size": Setting("Problems read for each rewrite", "Only classic uses it."),
+        "evolution.gepa.test_passes": Setting("Times to run each test problem", "More help with a noisy agent."),
+        "evolution.gepa.max_chars": Setting("Longest rewrite, in characters", blank="No limit"),
+        "evolution.gepa.concurrency": Setting("Calls at the same time"),
+        "evolution.gepa.use_traffic": Setting("Learn from served traffic"),
+        CONTINUOUS: Setting(
+            "Find and fix failures every week",
+            "It diagnoses new traffic, proposes a fix for the largest failure mode, and sends a notice. "
+            "Nothing ships unapproved.",
+        ),
+    },
+    "Traffic": {
+        "traces.sessions": Setting(
+            "A session is",
+            "Stored sessions are counted again.",
+            choices={"attempts": "Attempts at one task", "conversation": "A conversation"},
+        ),
+        "settle_seconds": Setting("Seconds until a quiet session counts as ended"),
+        "traces.keep_days": Setting(
+            "Days to keep the texts of traces", "Older texts are deleted, and cannot be recovered.", "Always"
+        ),
+        "traces.judge.share": Setting("Share of traffic that the judge scores", "Write 0.1 for a tenth.", "Off"),
+        "traces.judge.daily_calls": Setting("Calls a day for that judge", blank="1000"),
+    },
+    "Rollouts": {
+        "guard.regressed": Setting("When it does worse than what it replaced", choices=ACTIONS),
+        "guard.below_projection": Setting("When it does worse than expected", choices=ACTIONS),
+        "environments": Setting("Environments besides production", "Such as staging."),
+    },
+}
+KEYS = {key: setting for section in SECTIONS.values() for key, setting in section.items()}
+
+
+def schema_of(key: str) -> dict[str, Any]:
+    """Returns a key's JSON schema, which has its type, its bounds and its choices."""
+    found = whole = _schema()
+    for name in key.split("."):
+        found = found["properties"][name]
+        found = found.get("anyOf", [found])[0]
+        found = whole["$defs"][found["$ref"].rpartition("/")[2]] if "$ref" in found else found
+    return found
+
+
+@cache
+def _schema() -> dict[str, Any]:
+    return Settings.model_json_schema()
 
 
 def value_at(settings: BaseModel, key: str) -> Any:

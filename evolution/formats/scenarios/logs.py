@@ -21,8 +21,7 @@ from evolution.formats.scenarios import conventions
 from evolution.formats.scenarios.suggestions import ANSWERS, INPUTS, AnyColumn, suggest
 from evolution.formats.tabular import read_rows
 from evolution.formats.tabular.cells import TRUTHS, is_blank
-from evolution.formats.tabular.records import Record
-from evolution.formats.tabular.rows import Row
+from evolution.formats.tabular.rows import Record, Row
 from evolution.formats.traces.exports import is_langfuse
 from evolution.formats.traces.files import ReadTrace, TraceReader
 

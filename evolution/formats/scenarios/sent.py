@@ -21,7 +21,7 @@ from evolution.formats.scenarios.scenario_file import (
     ScenarioFile,
     ScenarioReader,
 )
-from evolution.formats.scenarios.yaml_document import Document, Keys, YamlDocument
+from evolution.formats.scenarios.yaml_document import Document, Keys, YamlDocument, value_under
 from evolution.formats.tabular.rows import Row
 
 RUNNERS = ("chat", "remote")
@@ -48,10 +48,13 @@ def sent_yaml(name: str, content: bytes) -> Document:
 
 def paths_named(document: Document) -> list[str]:
     """Lists the files and folders that a scenario file names, which must be sent with it."""
-    components = _at(document.loaded, "components")
+    components = value_under(document.loaded, "components")
     paths = list(components.values()) if isinstance(components, dict) else [components]
-    paths += [_at(document.loaded, f"evolution.{key}") for key in (*DATA_KEYS, "gepa.reflection_prompt")]
-    paths.append(_at(document.loaded, "log"))
+    paths += [value_under(document.loaded, "evolution", key) for key in DATA_KEYS]
+    paths += [
+        value_under(document.loaded, "evolution", "gepa", "reflection_prompt"),
+        value_under(document.loaded, "log"),
+    ]
     return list(dict.fromkeys(path for path in paths if path and isinstance(path, str)))
 
 
@@ -70,12 +73,6 @@ def settings_by_key(given: Mapping[str, Any], under: str = "") -> dict[str, Any]
     return values
 
 
-def _at(value: Any, key: str) -> Any:
-    for name in key.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 class SentReader(ScenarioReader):
     """With `files`, it reads a scenario file and those sent beside it. Without, a body that holds its own texts."""
 
@@ -92,7 +89,7 @@ class SentReader(ScenarioReader):
         if self.is_body:
             self.unfold()
         # Checked before parsing, which would ask for the options of a runner that cannot be had.
-        runner = _at(self.evolution, "runner.name") or self.evolution.get("runner")
+        runner = value_under(self.evolution, "runner", "name") or self.evolution.get("runner")
         if isinstance(runner, str) and runner not in RUNNERS:
             raise self.operators(["evolution", "runner"], f"{RUN_IT_YOURSELF}, or `runner: chat`")
         self.model_names = self.resolve_models(model_named)

@@ -24,6 +24,13 @@ MAX_VALUES = 1_000_000
 LONGEST_FILE = 2_000_000
 
 
+def value_under(value: Any, *keys: str) -> Any:
+    """Returns what these keys lead to in a document that has not been checked, or else None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
 class Document:
     """Plain values, such as a request's, with errors that point at a key."""
 

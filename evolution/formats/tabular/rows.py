@@ -1,4 +1,4 @@
-"""Rows of named values, each with its place in a file, and the header that names them."""
+"""Rows of named values, each with its place in a file, the header that names them, and a value's lookup."""
 
 import re
 from collections import Counter
@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from typing import IO, Any
 
 from evolution.formats.files import OtherKindOfFile, Unreadable, UserFile
+from evolution.formats.tabular.cells import to_structure
 
 MAX_ROW_CHARACTERS = 16_000_000
 TOO_LONG = f"This row is longer than {MAX_ROW_CHARACTERS:,} characters."
@@ -105,3 +106,42 @@ class Header:
 
     def label(self, cells: Sequence[str]) -> dict[str, str]:
         return {name: cell for name, cell in zip_longest(self.names, cells, fillvalue="") if name}
+
+
+class Record:
+    """A row's values, looked up by dotted path through objects, lists, JSON in a cell, and names with dots."""
+
+    def __init__(self, values: dict[Any, Any]) -> None:
+        self.values = values
+        self.by_key = {column_key(str(name)): value for name, value in values.items()}
+
+    def has(self, *names: str) -> bool:
+        return all(column_key(name) in self.by_key for name in names)
+
+    def first(self, paths: Iterable[str]) -> Any:
+        """The first value that is neither null nor an empty text."""
+        for path in paths:
+            if (value := self.get(path)) not in (None, ""):
+                return value
+        return None
+
+    def get(self, path: str) -> Any:
+        if path in self.values:
+            return self.values[path]
+        if (value := self.by_key.get(column_key(path))) is not None:
+            return value
+        head = path
+        while head := head.rpartition(".")[0]:
+            inner = to_structure(self.by_key.get(column_key(head)))
+            if isinstance(inner, list):
+                inner = dict(enumerate(inner))
+            if isinstance(inner, dict):
+                return Record(inner).get(path[len(head) + 1 :])
+        return None
+
+    def under(self, path: str) -> dict[str, Any]:
+        """An object that was flattened into columns, such as phases.search and phases.answer."""
+        names = (name.rpartition(".") for name in self.values if "." in name)
+        return {
+            tail: self.values[head + dot + tail] for head, dot, tail in names if column_key(head) == column_key(path)
+        }

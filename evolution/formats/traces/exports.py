@@ -10,7 +10,7 @@ from evolution.core.inputs import decoded
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.formats.tabular.cells import is_blank, to_number, to_structure
 from evolution.formats.tabular.dates import to_moment
-from evolution.formats.tabular.records import Record
+from evolution.formats.tabular.rows import Record
 from evolution.formats.traces.span_conventions import THREADS
 from evolution.formats.traces.span_texts import whole_input, whole_output
 

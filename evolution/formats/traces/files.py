@@ -13,8 +13,7 @@ from evolution.core.settings.traces import TraceSettings
 from evolution.core.traffic.traces import TraceReport, first_error
 from evolution.formats.files import OtherKindOfFile, Unreadable, UserFile
 from evolution.formats.tabular import read_rows
-from evolution.formats.tabular.records import Record
-from evolution.formats.tabular.rows import BadRow, Row
+from evolution.formats.tabular.rows import BadRow, Record, Row
 from evolution.formats.traces import exports, losless
 from evolution.formats.traces.folders import files_in_folder, files_in_zip
 from evolution.formats.traces.mapping import NO_SESSION, NOT_AN_OBJECT, RENAME_SESSION, TraceMapping

@@ -13,8 +13,7 @@ from evolution.core.text import digest
 from evolution.core.traffic.traces import TEXT_FIELDS, TraceReport, first_error
 from evolution.formats.tabular.cells import is_blank, to_number, to_parts, to_structure, to_texts, to_truth
 from evolution.formats.tabular.dates import to_moment
-from evolution.formats.tabular.records import Record
-from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Row, column_key
+from evolution.formats.tabular.rows import SUMMARY_ROW, TOO_DEEP, BadRow, KeyColumn, Record, Row, column_key
 from evolution.formats.traces import exports
 
 RENAME_SESSION = "If that field goes by another name, give the name under traces.fields.session."

@@ -2,11 +2,11 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from evolution.core.errors import Invalid
 from evolution.management.base import ProductCommand
-from evolution.models import SYSTEM, Actor, User
+from evolution.models import SYSTEM
 from evolution.queries.installation import public_address
 from evolution.queries.rollouts.deployments import live_variant
+from evolution.workflows.people.accounts import user_named
 from evolution.workflows.scenarios.apply import apply_file
 
 
@@ -19,18 +19,12 @@ class Command(ProductCommand):
         parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
     def handle(self, *, file: Path, author: str | None, json: bool, **_: Any) -> None:
-        applied = apply_file(actor=_actor_named(author), path=file)
+        applied = apply_file(actor=SYSTEM if author is None else user_named(author), path=file)
         scenario, proposal = applied.scenario, applied.proposal
         self.warn(applied.warnings)
         if json:
-            self.say_json(
-                {
-                    "scenario": scenario.name,
-                    "created": applied.created,
-                    "changed": applied.changed,
-                    "proposal": proposal.pk if proposal else None,
-                }
-            )
+            outcome = {"created": applied.created, "changed": applied.changed, "proposal": proposal and proposal.pk}
+            self.say_json({"scenario": scenario.name, **outcome})
             return
         verb = "was created" if applied.created else "was updated" if applied.changed else "is unchanged"
         self.say(f"{scenario} {verb}. {live_variant(scenario)} is live.")
@@ -40,11 +34,3 @@ class Command(ProductCommand):
             self.say(f"The change waits for review at {public_address()}{proposal.get_absolute_url()}")
             if proposal.evidence_run and proposal.evidence_run.is_active:
                 self.say("A worker scores it while `gepa-web serve` runs.")
-
-
-def _actor_named(name: str | None) -> Actor:
-    if name is None:
-        return SYSTEM
-    if user := User.objects.filter(username=name, is_active=True).first():
-        return user
-    raise Invalid(f"There is no user {name!r}. Add one with `gepa-web add_user`.")

@@ -9,12 +9,11 @@ from typing import Any
 from django.conf import settings
 from django.core.management import CommandError
 from django.urls import reverse
-from pydantic import ValidationError
 
 from evolution.core.roles import Role
 from evolution.core.settings.models import Endpoint, Models
 from evolution.formats.scenarios.scenario_file import ScenarioFile, read_scenario_file
-from evolution.management.base import ProductCommand, printable
+from evolution.management.base import ProductCommand, add_model_arguments, model_given
 from evolution.management.demo_ratings import set_up_replies
 from evolution.management.demo_traffic import AgentTraffic, TicketTraffic, send_traffic, set_up_agent
 from evolution.management.demo_week import set_up_tickets
@@ -36,16 +35,13 @@ class Command(ProductCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_server_arguments(parser)
-        parser.add_argument("--model-url", metavar="URL", help="An OpenAI-compatible address, for a real model.")
-        parser.add_argument("--model", metavar="NAME", help="That model's name.")
-        parser.add_argument("--api-key-env", metavar="NAME", help="The environment variable that holds its key.")
+        add_model_arguments(parser)
 
-    def handle(self, *, host: str, port: int, model_url: str, model: str, api_key_env: str, **_: Any) -> None:
-        if bool(model_url) != bool(model):
-            raise CommandError("Give --model-url and --model together.")
+    def handle(self, *, host: str, port: int, **options: Any) -> None:
+        model = model_given(options)
         server = Server(host=host, port=port, log=self.note)
         file = read_scenario_file(Path(str(files("evolution") / "demo/tickets/scenario.yaml")))
-        real = _with_real_model(file, url=model_url, model=model, api_key_env=api_key_env) if model else None
+        real = _with_real_model(file, model) if model else None
         _name_the_simulated_models()
         # The week comes first, since it is played only into an empty audit log.
         try:
@@ -70,7 +66,7 @@ class Command(ProductCommand):
         )
         run = search_in_foreground(scenario, seed=None, note=self.note)
         if run.status != Run.Status.SUCCEEDED:
-            raise CommandError(printable(f"{run.cause} Run the same command again to go on."))
+            raise CommandError(f"{run.cause} Run the same command again to go on.")
         self.note(outcome_of(run).summary)
 
     def announce(self, scenario: Scenario, tickets: Scenario, agent: Scenario, replies: Scenario) -> None:
@@ -106,12 +102,9 @@ def _has_searched(scenario: Scenario) -> bool:
     return scenario.runs.filter(kind=Run.Kind.REFLECT, status=Run.Status.SUCCEEDED).exists()
 
 
-def _with_real_model(file: ScenarioFile, **endpoint: Any) -> ScenarioFile:
+def _with_real_model(file: ScenarioFile, model: Endpoint) -> ScenarioFile:
     """Copies the scenario for a real model, so that simulated and measured scores never share a page."""
-    try:
-        models = Models(task=Endpoint(**endpoint, temperature=0, max_tokens=2000))
-    except ValidationError as error:
-        raise CommandError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    models = Models(task=model.model_copy(update={"temperature": 0.0, "max_tokens": 2000}))
     own = file.settings.with_search(concurrency=4)
     evolution = own.evolution.model_copy(update={"models": models})
     return replace(file, name=f"{file.name}-real", settings=own.model_copy(update={"evolution": evolution}))

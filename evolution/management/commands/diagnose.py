@@ -8,33 +8,30 @@ from django.urls import reverse
 from evolution.core.spending import money
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
-from evolution.management.base import ProductCommand, printable
+from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import carry_out
-from evolution.models import SYSTEM, FailureMode, Run
+from evolution.models import SYSTEM, FailureMode, Run, Scenario
 from evolution.queries.estimates import Estimates
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.plans import DEFAULT_SESSIONS, DiagnosisPlan, plan_diagnosis
 from evolution.queries.installation import public_address
-from evolution.queries.people.access import scenario_for
 from evolution.schemas.failures import diagnosis_document
 from evolution.workflows.failures.diagnoses import start_diagnosis, unfinished_diagnosis
 from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.runs import resume_run
 
 
-class Command(ProductCommand):
+class Command(ScenarioCommand):
     help = "Finds failure modes in a scenario's traffic, or resumes an unfinished diagnosis."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", help="The scenario.")
         parser.add_argument("--sessions", type=int, default=DEFAULT_SESSIONS, help="How many to read, at most.")
         parser.add_argument("--dry-run", action="store_true", help="Say what it would cost, and call no model.")
-        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
-    def handle(self, *, name: str, sessions: int, dry_run: bool, json: bool, **_: Any) -> None:
-        scenario = scenario_for(SYSTEM, name)
+    def act(self, scenario: Scenario, *, sessions: int, dry_run: bool, **_: Any) -> None:
         if dry_run:
-            return self.show_plan(plan_diagnosis(scenario, sessions=sessions), as_json=json)
+            self.show_plan(plan_diagnosis(scenario, sessions=sessions))
+            return
         if earlier := unfinished_diagnosis(scenario):
             run = resume_run(actor=SYSTEM, run=earlier, foreground=True)
             self.note(f"Resuming {run}. {Estimates(scenario).of_the_rest(run)}")
@@ -43,23 +40,19 @@ class Command(ProductCommand):
             run = start_diagnosis(actor=SYSTEM, scenario=scenario, sessions=sessions, foreground=True)
         self.warn(run.warnings)
         outcome = outcome_of(carry_out(run, self.note))
-        if json:
-            self.say_json(diagnosis_document(run).model_dump(mode="json"))
+        self.document(diagnosis_document(run))
         if run.status != Run.Status.SUCCEEDED:
-            resume = [f"Run `gepa-web diagnose {name}` to resume it."] if run.status == Run.Status.PAUSED else []
-            raise CommandError(
-                printable(" ".join([f"Run {run.pk}, {run.status}:", run.cause, *outcome.advice, *resume]))
-            )
+            resume = [f"Run `gepa-web diagnose {scenario}` to resume it."] if run.status == Run.Status.PAUSED else []
+            raise CommandError(" ".join([f"Run {run.pk}, {run.status}:", run.cause, *outcome.advice, *resume]))
         cost = "" if run.cost is None else f" It cost {money(run.cost, run.settings.currency)}."
-        return (self.note if json else self.say)("\n".join([outcome.summary + cost, *outcome.advice, *_report(run)]))
+        self.report(outcome.summary + cost, *outcome.advice, *_report(run))
 
-    def show_plan(self, plan: DiagnosisPlan, *, as_json: bool) -> None:
+    def show_plan(self, plan: DiagnosisPlan) -> None:
         self.warn(plan.warnings)
-        if as_json:
-            nothing = {"status": "dry_run", "unread": 0, "cost": 0, "failure_modes": []}
-            counts = {"sessions": len(plan.sessions), "picked": len(plan.picked)}
-            self.say_json(nothing | counts | {"estimate": plan.estimate.model_dump(), "warnings": plan.warnings})
-        (self.note if as_json else self.say)(str(plan))
+        nothing = {"status": "dry_run", "unread": 0, "cost": 0, "failure_modes": []}
+        counts = {"sessions": len(plan.sessions), "picked": len(plan.picked)}
+        self.document(nothing | counts, estimate=plan.estimate.model_dump(), warnings=plan.warnings)
+        self.report(str(plan))
 
 
 def _report(run: Run) -> Iterator[str]:

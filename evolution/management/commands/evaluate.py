@@ -7,11 +7,10 @@ from evolution.core.errors import Invalid
 from evolution.core.problems import Split
 from evolution.core.spending import money
 from evolution.core.text import counted
-from evolution.management.base import ProductCommand, printable
+from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import carry_out
-from evolution.models import SYSTEM, Run
+from evolution.models import SYSTEM, Run, Scenario
 from evolution.queries.estimates import Estimates
-from evolution.queries.people.access import scenario_for
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.measurements import Measurement, measurement_of
 from evolution.workflows.search.measurements import measure_variant
@@ -19,18 +18,15 @@ from evolution.workflows.search.plans import data_warnings
 from evolution.workflows.search.runs import cancel_run
 
 
-class Command(ProductCommand):
+class Command(ScenarioCommand):
     help = "Scores one variant on a whole split, in the foreground. Stored scores are reused."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", help="The scenario.")
         parser.add_argument("--variant", metavar="ID", help="By default the live one.")
         parser.add_argument("--split", choices=[split.value for split in Split], default=Split.VALIDATION.value)
         parser.add_argument("--dry-run", action="store_true", help="Say what it would cost, and call no model.")
-        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
-    def handle(self, *, name: str, variant: str | None, split: str, dry_run: bool, json: bool, **_: Any) -> None:
-        scenario = scenario_for(SYSTEM, name)
+    def act(self, scenario: Scenario, *, variant: str | None, split: str, dry_run: bool, **_: Any) -> None:
         chosen = scenario.variants.filter(name=variant).first() if variant else live_variant(scenario)
         if chosen is None:
             raise Invalid(f"{scenario} has no variant {variant!r}. The live one is {live_variant(scenario)}.")
@@ -38,23 +34,22 @@ class Command(ProductCommand):
             scenario.settings.evolution.require_models()
         self.warn(data_warnings(scenario.settings, chosen))
         estimate = Estimates(scenario, chosen).of(scenario.problems.in_split(Split(split)).count())
-        (self.say if dry_run and not json else self.note)(str(estimate))
         if dry_run:
-            if json:
-                self.say_json(estimate.model_dump())
+            self.document(estimate)
+            self.report(str(estimate))
             return
+        self.note(str(estimate))
         run = carry_out(measure_variant(actor=SYSTEM, variant=chosen, split=Split(split), foreground=True), self.note)
         if run.status != Run.Status.SUCCEEDED:
             cause = f"Run {run.pk} did not finish. {run.cause} What it scored is kept for the next time."
             if not run.is_finished:
                 cancel_run(actor=SYSTEM, run=run)
-            raise CommandError(printable(cause))
+            raise CommandError(cause)
         result = measurement_of(run, Split(split))
-        if json:
-            self.say_json(_document(run, result))
+        self.document(_document(run, result))
         if result.mean is None:
             raise CommandError(f"No {split} problem could be scored.")
-        (self.note if json else self.say)("\n".join(_report(run, result)))
+        self.report(*_report(run, result))
 
 
 def _document(run: Run, result: Measurement) -> dict[str, Any]:

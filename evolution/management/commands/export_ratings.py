@@ -2,30 +2,26 @@ from argparse import ArgumentParser
 from typing import Any
 
 from evolution.formats.ratings import ratings_csv
-from evolution.management.base import ProductCommand, printable
-from evolution.models import SYSTEM
-from evolution.queries.people.access import scenario_for
+from evolution.management.base import ScenarioCommand, printable
+from evolution.models import Scenario
 from evolution.queries.ratings.listing import RatingFilter, pair_ratings
 from evolution.schemas.ratings import pair_rating_document, rating_document
 
 
-class Command(ProductCommand):
+class Command(ScenarioCommand):
     help = "Prints a scenario's ratings as CSV, in the form that import_ratings reads."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", help="The scenario.")
         parser.add_argument("--pairs", action="store_true", help="Print the ratings of blind pairs instead.")
-        parser.add_argument("--json", action="store_true", help="Print JSON.")
 
-    def handle(self, *, name: str, pairs: bool, json: bool, **_: Any) -> None:
-        scenario = scenario_for(SYSTEM, name)
+    def act(self, scenario: Scenario, *, pairs: bool, **_: Any) -> None:
         found = (
             (pair_rating_document(each, is_blind=False) for each in pair_ratings(scenario).iterator())
             if pairs
             else map(rating_document, RatingFilter().ratings(scenario).iterator())
         )
         documents = (each.model_dump(mode="json") for each in found)
-        if json:
+        if self.as_json:
             self.say_json({"ratings": list(documents)})
             return
         # The byte-order mark promises UTF-8, whatever the locale.

@@ -8,7 +8,7 @@ from typing import Any
 from django.utils.text import slugify
 from ruamel.yaml import YAML
 
-from evolution.core.errors import Invalid, as_invalid
+from evolution.core.errors import Invalid
 from evolution.core.problems import Example
 from evolution.core.requests import request_warnings
 from evolution.core.scorers import Scoring
@@ -19,7 +19,7 @@ from evolution.formats.scenarios.datasets import LEFT_OUT, Reading, read_example
 from evolution.formats.scenarios.logs import NO_PROMPT, Log, read_log
 from evolution.formats.scenarios.scenario_file import NAME_RULE, SCENARIO_NAME, ScenarioFile, read_scenario_file
 from evolution.formats.scenarios.suggestions import PLAIN_PROMPT, Suggestion, first_prompt, likeliest_sheet, suggest
-from evolution.management.base import ProductCommand
+from evolution.management.base import ProductCommand, add_model_arguments, model_given
 from evolution.workflows.search.plans import shown_request
 
 SCENARIO_FILE, PROMPT_FILE = Path("scenario.yaml"), Path("prompt.txt")
@@ -35,9 +35,7 @@ class Command(ProductCommand):
         parser.add_argument("--prompt", type=Path, metavar="FILE", help="By default prompt.txt, written if missing.")
         parser.add_argument("--sheet", help="Of a workbook. By default the longest that has a column of answers.")
         parser.add_argument("--name", help="Of the scenario. By default it is the data file's.")
-        parser.add_argument("--model-url", metavar="URL", help="An OpenAI-compatible address.")
-        parser.add_argument("--model", metavar="NAME", help="That model's name.")
-        parser.add_argument("--api-key-env", metavar="NAME", help="The environment variable that holds the key.")
+        add_model_arguments(parser)
         parser.add_argument("--log", action=BooleanOptionalAction, help="Say whether it is a log, in place of a guess.")
         parser.add_argument("--no-examples", action="store_true", help="Give the search no place for worked examples.")
 
@@ -47,7 +45,7 @@ class Command(ProductCommand):
         name = name or slugify(data.stem)[:64].strip("-_") or "scenario"
         if not SCENARIO_NAME.match(name):
             raise Invalid(NAME_RULE)
-        model = _endpoint(options["model_url"], options["model"], options["api_key_env"])
+        model = model_given(options)
         if prompt:
             read_text(prompt)
         is_log, sheet = options["log"], options["sheet"] or likeliest_sheet(UserFile.of(data))
@@ -145,15 +143,6 @@ def _write(files: dict[Path, str]) -> tuple[list[Path], ScenarioFile]:
 
 def _too_few(examples: list[Example]) -> list[str]:
     return ["A search needs a problem for each of three splits, and does best with a hundred."] * (len(examples) < 3)
-
-
-def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> Endpoint | None:
-    if not (url or model or api_key_env):
-        return None
-    if not (url and model):
-        raise Invalid("Give both --model-url and --model.")
-    with as_invalid():
-        return Endpoint(url=url, model=model, api_key_env=api_key_env)
 
 
 def _scenario_text(

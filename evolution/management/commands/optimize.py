@@ -9,9 +9,9 @@ from django.urls import reverse
 from evolution.core.errors import Stale
 from evolution.core.spending import money
 from evolution.core.text import counted
-from evolution.management.base import ProductCommand, printable
+from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import search_in_foreground
-from evolution.models import SYSTEM, Doubt, Run
+from evolution.models import SYSTEM, Doubt, Run, Scenario
 from evolution.queries.failures.fixes import result_of_fix
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
@@ -29,11 +29,10 @@ from evolution.workflows.transactions import rolled_back
 OPTIONS = ("variant", "model", "cheaper", "within", "budget", "fix")
 
 
-class Command(ProductCommand):
+class Command(ScenarioCommand):
     help = "Searches for a better or cheaper variant in the foreground, or resumes an unfinished search."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", help="The scenario.")
         parser.add_argument("--fix", type=int, metavar="MODE", help="Fix this failure mode, by its number.")
         parser.add_argument("--seed", type=int, help="In place of the scenario's seed.")
         parser.add_argument("--from", dest="variant", metavar="ID", help="Begin at this variant, and not the live one.")
@@ -47,20 +46,18 @@ class Command(ProductCommand):
         )
         parser.add_argument("--judge", action="store_true", help="Evolve the judge's rubric against people's ratings.")
         parser.add_argument("--scorer", metavar="NAME", help="With --judge, which of several judges.")
-        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
-    def handle(self, *, name: str, judge: bool, scorer: str | None, **options: Any) -> None:
+    def act(self, scenario: Scenario, *, judge: bool, scorer: str | None, **options: Any) -> None:
         if scorer and not judge:
             raise CommandError("--scorer names a judge, so it goes with --judge.")
         if not judge:
-            return self.search(name=name, **options)
+            return self.search(scenario, **options)
         with rolled_back() if options["dry_run"] else nullcontext():
-            prepared = prepare_judge(actor=SYSTEM, scenario=scenario_for(SYSTEM, name), name=scorer)
+            prepared = prepare_judge(actor=SYSTEM, scenario=scenario, name=scorer)
             self.warn(prepared.warnings)
-            return self.search(name=prepared.scenario.name, **options)
+            return self.search(scenario_for(SYSTEM, prepared.scenario.name), **options)
 
-    def search(self, *, name: str, seed: int | None, dry_run: bool, new_budget: bool, json: bool, **given: Any) -> None:
-        scenario = scenario_for(SYSTEM, name)
+    def search(self, scenario: Scenario, *, seed: int | None, dry_run: bool, new_budget: bool, **given: Any) -> None:
         options = SearchOptions.asked(**{key: given[key] for key in OPTIONS})
         earlier = unfinished_search(scenario)
         is_resuming = earlier is not None and options == SearchOptions() and not dry_run
@@ -69,7 +66,7 @@ class Command(ProductCommand):
         )
         self.warn(plan.all_warnings)
         if dry_run:
-            self.show_plan(plan, as_json=json)
+            self.show_plan(plan)
             return
         if (
             earlier
@@ -79,37 +76,33 @@ class Command(ProductCommand):
         ):
             raise Stale(
                 f"Run {earlier.pk} is {earlier.status}, and was started with other options. "
-                f"Resume it with `gepa-web optimize {name}`, or cancel it on its page."
+                f"Resume it with `gepa-web optimize {scenario}`, or cancel it on its page."
             )
         if earlier and (choice := budget_choice(earlier)):
             self.settle_budget(earlier, choice, is_new=new_budget)
         self.note(str(plan.estimate))
         run = search_in_foreground(scenario, seed=seed, options=options, note=self.note)
-        if json:
-            self.say_json(run_document(run).model_dump(mode="json"))
+        self.document(run_document(run))
         if run.status != Run.Status.SUCCEEDED:
-            resume = f" Run `gepa-web optimize {name}` to resume it." if run.status == Run.Status.PAUSED else ""
-            raise CommandError(printable(f"Run {run.pk}, {run.status}: {run.cause}{resume}"))
-        (self.note if json else self.say)("\n".join(_report(run)))
+            resume = f" Run `gepa-web optimize {scenario}` to resume it." if run.status == Run.Status.PAUSED else ""
+            raise CommandError(f"Run {run.pk}, {run.status}: {run.cause}{resume}")
+        self.report(*_report(run))
 
     def settle_budget(self, earlier: Run, choice: BudgetChoice, *, is_new: bool) -> None:
         """Replaces a search that cannot be resumed. It gets a whole budget only if someone asks for that."""
         if not is_new and sys.stdin.isatty():
             self.note(f"Run {earlier.pk} cannot be resumed, and has {choice.left:,} metric calls left.")
-            self.note(f"Spend a new budget of {choice.new:,} instead? [y/N]")
-            is_new = sys.stdin.readline().strip().lower() in ("y", "yes")
+            is_new = self.confirm(f"Spend a new budget of {choice.new:,} instead?")
         run = resume_run(actor=SYSTEM, run=earlier, foreground=True, new_budget=is_new)
         budget = "a new budget of" if is_new else "what was left, as --new-budget was not given:"
         self.note(f"Run {earlier.pk} was cancelled. {earlier.cause}")
         self.note(f"Run {run.pk} takes its place, with {budget} {run.max_metric_calls:,} metric calls.")
 
-    def show_plan(self, plan: SearchPlan, *, as_json: bool) -> None:
-        if as_json:
-            facts = plan_document(plan).model_dump(mode="json")
-            self.say_json({"status": "dry_run", "metric_calls": 0, "reflection_calls": 0, "proposal": None} | facts)
-        else:
-            self.say("\n".join(printable(f"{label + ':':17} {value}") for label, value in plan.summary().items()))
-            self.say(f"\nOne request, for a training problem, exactly as it will be sent:\n{plan.request}")
+    def show_plan(self, plan: SearchPlan) -> None:
+        nothing = {"status": "dry_run", "metric_calls": 0, "reflection_calls": 0, "proposal": None}
+        self.document(nothing | plan_document(plan).model_dump(mode="json"))
+        self.report(*(f"{label + ':':17} {value}" for label, value in plan.summary().items()))
+        self.report(f"\nOne request, for a training problem, exactly as it will be sent:\n{plan.request}")
 
 
 def _report(run: Run) -> list[str]:
@@ -122,7 +115,7 @@ def _report(run: Run) -> list[str]:
     if run.proposal and (trade := Outlook(run.proposal).trade_at_todays_traffic):
         lines += [f"{trade.headline}{simulated}", *(f"  {each}" for each in trade.details)]
     if run.proposal and (fix := result_of_fix(run.proposal, evidence)):
-        lines += [printable(f"{run.proposal.title}{simulated}"), *(f"  {each}" for each in fix.sentences)]
+        lines += [f"{run.proposal.title}{simulated}", *(f"  {each}" for each in fix.sentences)]
     for comparison in evidence:
         if result := comparison.result:
             lines.append(

@@ -1,4 +1,3 @@
-from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import CommandError
@@ -7,34 +6,27 @@ from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning import Point
-from evolution.management.base import ProductCommand, printable
+from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import tune_in_foreground
-from evolution.models import SYSTEM, Run
+from evolution.models import Run, Scenario
 from evolution.queries.estimates import Estimates
 from evolution.queries.installation import public_address
-from evolution.queries.people.access import scenario_for
 from evolution.queries.search.tradeoffs import Tradeoff
 from evolution.queries.traffic.tuning import cycle_of
 from evolution.schemas.runs import cycle_document
 
 
-class Command(ProductCommand):
+class Command(ScenarioCommand):
     help = "Runs one tuning cycle on a scenario's traces, and proposes a change of parameter if one is promising."
 
-    def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("name", help="The scenario.")
-        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
-
-    def handle(self, *, name: str, json: bool, **_: Any) -> None:
-        scenario = scenario_for(SYSTEM, name)
+    def act(self, scenario: Scenario, **_: Any) -> None:
         if scenario.settings.tuning.measure_offline:
             self.note(str(Estimates(scenario).tuning))
         run = tune_in_foreground(scenario, note=self.note)
         self.warn(run.warnings)
-        if json:
-            self.say_json(cycle_document(run).model_dump(mode="json"))
+        self.document(cycle_document(run))
         if run.status != Run.Status.SUCCEEDED:
-            raise CommandError(printable(f"Run {run.pk}, {run.status}: {run.cause} Run the same command to go on."))
+            raise CommandError(f"Run {run.pk}, {run.status}: {run.cause} Run the same command to go on.")
         cycle = cycle_of(run)
         lines = [_describe(point, cycle.metrics, on_front=point.id in cycle.front) for point in cycle.points]
         lines += _offline_lines(cycle.offline, run.settings.currency)
@@ -42,7 +34,7 @@ class Command(ProductCommand):
         lines += ["", cycle.reason]
         if run.proposal:
             lines.append(f"Review {run.proposal.variant} at {public_address()}{run.proposal.get_absolute_url()}")
-        (self.note if json else self.say)("\n".join(lines))
+        self.report(*lines)
 
 
 def _describe(point: Point, metrics: list[Metric], *, on_front: bool) -> str:

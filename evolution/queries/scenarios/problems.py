@@ -69,15 +69,20 @@ class Stock:
             if (key := self.key_of(example)) in self.in_use or self.split_of_session(example) or self.was_seen(example)
         }
 
-    def admits(self, example: Example, split: Split | None) -> bool:
-        """Says whether a row may be added.
-
-        It must not be in use or erased, must join its session's other problems, and for the test split must be unseen.
-        """
-        if self.key_of(example) in self.in_use or example.key in self.erased:
-            return False
+    def why_refused(self, example: Example, split: Split | None, *, revive: bool = False) -> str | None:
+        """Says why a row may not be added, if it may not. With `revive`, it may repeat a retired problem."""
         place = self.split_of_session(example) or split
-        return split in (None, place) and not (place == Split.TEST and self.was_seen(example))
+        if self.key_of(example) in self.in_use:
+            return "A problem with this input is in use already."
+        if example.key in self.erased:
+            return "This input was erased, so it cannot be a problem again."
+        if not revive and self.was_retired(example):
+            return "This problem was retired or corrected."
+        if split not in (None, place):
+            return f"Its session has problems in the {place} split, which it must join."
+        if place == Split.TEST and self.was_seen(example):
+            return "A search has seen this input, so it cannot be a test problem."
+        return None
 
     def was_retired(self, example: Example, *, by_hand: bool = False) -> bool:
         """Says whether a row repeats a retired problem. With another answer it is a fix, unless that was erased."""

@@ -1,4 +1,4 @@
-"""Browsing and curating a scenario's problems."""
+"""Browsing and curating a scenario's problems, and the queue of answers that a diagnosis doubted."""
 
 from dataclasses import replace
 
@@ -10,19 +10,19 @@ from django.utils.text import slugify
 from django.views.decorators.http import require_POST
 
 from evolution.core.errors import Invalid
-from evolution.core.problems import Example, Source
+from evolution.core.problems import Source
 from evolution.core.roles import Permission
 from evolution.core.text import storable
-from evolution.models import Problem, Scenario
+from evolution.models import Problem
 from evolution.models.problems import RETIRED
 from evolution.queries.people.access import readable, require, scenario_for
-from evolution.queries.scenarios.problems import open_doubts
+from evolution.queries.scenarios.problems import doubt_about, open_doubts, stock_of
 from evolution.views.base import PageRequest, page_of, refusals_on, scenario_page, status_of
-from evolution.views.scenarios.problem_forms import SPLIT_CHOICES as SPLIT_CHOICES
 from evolution.views.scenarios.problem_forms import CorrectionForm, NewProblemForm, UploadForm
 from evolution.workflows.scenarios.batches import add_file
 from evolution.workflows.scenarios.curation import add_problems, correct_problem, retire_problem, set_must_pass
 from evolution.workflows.scenarios.problems import record_test_exposure
+from evolution.workflows.search.doubts import confirm_doubted_answer, correct_doubted_answer
 
 GROUPS = {
     "Train and validation": Q(in_train=True) | Q(in_validation=True),
@@ -81,20 +81,11 @@ def new_problem(request: PageRequest, name: str) -> HttpResponse:
             split, examples = form.cleaned_data["split"], [replace(form.example(), source=source)]
             added = add_problems(actor=request.user, scenario=scenario, examples=examples, split=split, revive=True)
             if not added:
-                raise Invalid(_why_left_out(scenario, examples[0]))
+                raise Invalid(stock_of(scenario).why_refused(examples[0], split, revive=True))
             return redirect(
                 set_must_pass(actor=request.user, problem=added[0], must_pass=form.cleaned_data["must_pass"])
             )
     return scenario_page(request, "problems/new.html", scenario, status=status_of(form), form=form)
-
-
-def _why_left_out(scenario: Scenario, example: Example) -> str:
-    twins = scenario.problems.filter(input_key=example.key)
-    if example.key_with(scenario.keyed_by) in {twin.key for twin in twins.in_use()}:
-        return "A problem with this input is in use already. Correct that one instead."
-    if twins.erased().exists():
-        return "This input was erased, so it cannot be a problem again."
-    return "A search has seen this input, so it cannot be a test problem. Choose another split."
 
 
 def upload_problems(request: PageRequest, name: str) -> HttpResponse:
@@ -121,3 +112,22 @@ def retire(request: PageRequest, pk: int) -> HttpResponse:
 def must_pass(request: PageRequest, pk: int) -> HttpResponse:
     problem = readable(request.user, Problem, pk)
     return redirect(set_must_pass(actor=request.user, problem=problem, must_pass="must_pass" in request.POST))
+
+
+def doubt_list(request: PageRequest, name: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    return scenario_page(request, "problems/doubts.html", scenario, page=page_of(request, open_doubts(scenario)))
+
+
+@require_POST
+def settle_doubt(request: PageRequest, pk: int) -> HttpResponse:
+    problem = readable(request.user, Problem, pk)
+    require(request.user, Permission.CURATE, problem.scenario)
+    doubt = doubt_about(problem)
+    if "confirm" in request.POST:
+        confirm_doubted_answer(actor=request.user, doubt=doubt)
+        messages.success(request, f"The answer of {problem} stays, and will not be doubted again.")
+    else:
+        correction = correct_doubted_answer(actor=request.user, doubt=doubt, answer=request.POST.get("answer", ""))
+        messages.success(request, f"The answer is corrected, and {correction} takes the place of {problem}.")
+    return redirect("doubts", problem.scenario.name)

@@ -40,7 +40,7 @@ from evolution.views.base import (
     values_seen,
 )
 from evolution.views.ratings.ratings import panels_for
-from evolution.views.scenarios.problems import SPLIT_CHOICES
+from evolution.views.scenarios.problem_forms import SPLIT_CHOICES
 from evolution.workflows.scenarios.curation import plan_conversion, problems_from_traces
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.traffic.erasure import Erasure, Remains, erase_session, last_erasure

@@ -1,6 +1,7 @@
 """Creates a scenario, updates it from its file, and sets its review policy."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
@@ -24,6 +25,7 @@ from evolution.core.settings.editable import STRATEGY
 from evolution.core.settings.scenario import Review, Settings
 from evolution.core.structured import why_malformed
 from evolution.formats.scenarios.scenario_file import ScenarioFile, read_scenario_file
+from evolution.formats.scenarios.yaml_document import Keys
 from evolution.models import Actor, Deployment, Proposal, Scenario, User, Variant
 from evolution.queries.people.access import require, require_may_create, require_unarchived
 from evolution.queries.rollouts.deployments import live_variant
@@ -70,19 +72,17 @@ class Applied:
 
 def apply_file(*, actor: Actor, path: Path) -> Applied:
     file = read_scenario_file(path)
-    try:
-        file.settings.require_prices()
-        load_hooks(file.settings)
-    except Invalid as error:
-        raise file.error(["evolution"], error) from None
-    try:
-        RUNNERS[file.settings.evolution.runner.name].version(file.settings)
-    except Invalid as error:
-        raise file.error(["evolution", "runner"], error) from None
-    try:
-        load_redactor(file.settings)
-    except Invalid as error:
-        raise file.error(["traces", "redact_hook"], error) from None
+    checks: list[tuple[Keys, Callable[[Settings], object]]] = [
+        (["evolution"], Settings.require_prices),
+        (["evolution"], load_hooks),
+        (["evolution", "runner"], RUNNERS[file.settings.evolution.runner.name].version),
+        (["traces", "redact_hook"], load_redactor),
+    ]
+    for keys, check in checks:
+        try:
+            check(file.settings)
+        except Invalid as error:
+            raise file.error(keys, error) from None
     if file.log and not (file.log.exists() or Scenario.objects.filter(name=file.name).exists()):
         raise file.error(["log"], f"There is no file {file.log}.")
     return with_log(actor, apply_scenario(actor=actor, file=file, source=path.name), file.log)

@@ -16,12 +16,13 @@ from evolution.formats.scenarios.suggestions import CHECK_COLUMNS
 from evolution.models import Actor, Problem, Scenario
 from evolution.queries.people.access import require
 from evolution.queries.rollouts.deployments import live_variant
-from evolution.queries.scenarios.problems import Stock, stock_of
+from evolution.queries.scenarios.problems import stock_of
 from evolution.workflows.scenarios.curation import add_problems
 from evolution.workflows.transactions import locked
 
 # They are stored in one transaction, which a rollback would have to wait for.
 MOST_PROBLEMS = 1000
+REPEATED = "Another problem of this request has this input, and was added."
 
 
 @dataclass(frozen=True)
@@ -53,32 +54,19 @@ def add_batch(
         for index, (example, _) in enumerate(rows):
             if cause := scoring.why_unscorable(example) if example.input.strip() else "Give an input.":
                 raise Invalid(f"problems[{index}]: {cause} Nothing was added.")
-        added = set()
+        added, stock = set(), stock_of(scenario)
+        reasons = [stock.why_refused(example, split, revive=revive) or REPEATED for example, split in rows]
         # The test split comes first, so that it keeps an input which is given twice.
         for split in (*reversed(Split), None):
             if examples := [example for example, place in rows if place == split]:
                 new = add_problems(actor=actor, scenario=scenario, examples=examples, split=split, revive=revive)
                 added |= {(problem.digest, split) for problem in new}
-        stock = stock_of(scenario)
     last = {(example.digest, split): index for index, (example, split) in enumerate(rows)}
     taken = {last[each] for each in added}
-    kept = [rows[index][0] for index in sorted(taken)]
-    new_keys = set(map(stock.key_of, kept))
-    skipped = [
-        Skipped(index, _why_skipped(stock, row[0], new_keys)) for index, row in enumerate(rows) if index not in taken
-    ]
+    skipped = [Skipped(index, reason) for index, reason in enumerate(reasons) if index not in taken]
     warnings = request_warnings(scenario.settings, live_variant(scenario).content, [example for example, _ in rows])
-    return Additions(len(added), skipped, warnings + conflict_warnings(kept, stock.variables))
-
-
-def _why_skipped(stock: Stock, example: Example, new_keys: set[int]) -> str:
-    if stock.key_of(example) in new_keys and not stock.was_retired(example):
-        return "Another problem of this request has this input, and was added."
-    if stock.key_of(example) in stock.in_use:
-        return "A problem with this input is in use already."
-    if stock.was_retired(example):
-        return "This problem was retired, corrected or erased."
-    return "A search has seen this input, so it cannot be a test problem."
+    kept = [rows[index][0] for index in sorted(taken)]
+    return Additions(len(added), skipped, warnings + conflict_warnings(kept, scenario.keyed_by))
 
 
 @dataclass(frozen=True)

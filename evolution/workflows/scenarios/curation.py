@@ -38,9 +38,8 @@ def add_problems(
 ) -> list[Problem]:
     """Adds problems and returns the new ones. With no `split`, they are divided among the three splits.
 
-    It skips what `Stock.admits` refuses. It skips a retired problem too, unless told to `revive` it. Examples with one
-    input and different answers are all added, to one split, as `apply` adds them. Those that are `for_training` are
-    dealt to the train split, unless their session is in another.
+    It skips what `Stock.why_refused` names. Examples with one input and different answers are all added, to one split,
+    as `apply` adds them. Those that are `for_training` are dealt to the train split, unless their session has another.
     """
     require(actor, Permission.CURATE, scenario)
     with locked(scenario):
@@ -67,7 +66,7 @@ def add_problems(
 def _fresh(stock: Stock, examples: Iterable[Example], split: Split | None, *, revive: bool = False) -> list[Example]:
     """Returns the examples that may become problems. Of several with one input and answer, it takes the last."""
     storables = (replace(each, input=storable(each.input), expected=storable(each.expected)) for each in examples)
-    usable = (each for each in storables if stock.admits(each, split) and (revive or not stock.was_retired(each)))
+    usable = (each for each in storables if not stock.why_refused(each, split, revive=revive))
     return list({(stock.key_of(each), each.expected.strip()): each for each in usable}.values())
 
 

@@ -11,7 +11,7 @@ from evolution.core.errors import Invalid
 from evolution.core.settings.editable import ALTERNATIVES, BUDGET, JUDGE, KEYS, REFLECTION, RUBRIC, SCORER, TASK
 from evolution.models import SYSTEM, Proposal, Scenario
 from evolution.queries.review.blockers import Findings
-from evolution.views.scenarios.settings_form import SECTIONS
+from evolution.views.scenarios.settings_form import field_for
 from evolution.workflows.ratings.judges import prepare_judge
 from evolution.workflows.scenarios.archiving import archive_scenario, restore_scenario
 from evolution.workflows.scenarios.named_models import update_named_models
@@ -68,8 +68,12 @@ def stored():
     return Scenario.objects.get(name="quiz").settings
 
 
-def test_the_form_has_a_field_for_each_setting():
-    assert {key for fields in SECTIONS.values() for key in fields} == set(KEYS)
+def test_a_field_takes_its_type_and_bounds_from_the_setting():
+    fields = {key: field_for(key) for key in KEYS}
+    calls, share = fields["evolution.gepa.concurrency"], fields["traces.judge.share"]
+    assert (calls.min_value, calls.max_value, calls.required) == (1, 256, True)
+    assert (share.clean("0.5"), share.clean("")) == (0.5, None)
+    assert [name for name, _ in fields["evolution.gepa.strategy"].choices] == ["auto", "classic"]
 
 
 def test_a_change_is_audited_once_and_touches_nothing_else(made, save, pages, admin):
