@@ -19,8 +19,8 @@ from evolution.workflows.rollouts.guard import due_rollouts, guard_rollout
 from evolution.workflows.rollouts.notices import send_due_notices
 from evolution.workflows.scenarios.named_models import update_named_models
 from evolution.workflows.search.continuous import advance_loop
+from evolution.workflows.traffic.erasure import drop_old_texts
 from evolution.workflows.traffic.judging import judge_traffic
-from evolution.workflows.traffic.retention import drop_old_texts
 from evolution.workflows.traffic.tuning import tune_if_due
 from evolution.workflows.transactions import wake
 

@@ -137,22 +137,12 @@ class SessionBrief:
 
 
 @dataclass(frozen=True)
-class KnownMode:
-    number: int
-    name: str
-    test: str
-    remark: str = ""
-
-    def __str__(self) -> str:
-        return "\n".join(filter(None, [f"## Mode {self.number}: {self.name or '(no name)'}", self.test, self.remark]))
-
-
-@dataclass(frozen=True)
 class GroupingBrief:
     """Findings to be grouped, keyed by their occurrences' ids."""
 
     components: Mapping[str, str]
-    known: Sequence[KnownMode]
+    known: Mapping[int, str]
+    """What is said of each mode that exists, by its number."""
     findings: Mapping[int, str]
     room: int
     """How many new modes there may be."""
@@ -164,7 +154,7 @@ class GroupingBrief:
         findings = {f"Finding {number}": shorten(text, LONGEST_FINDING) for number, text in enumerate(texts, 1)}
         return GROUP.format(
             components=_under_headings(parts),
-            known="\n\n".join(map(str, self.known)) or "None yet.",
+            known="\n\n".join(f"## Mode {number}: {text}" for number, text in self.known.items()) or "None yet.",
             findings=_under_headings(findings),
             room=f", and at most {self.room}" if self.room > 0 else ", and only for three findings or more",
         )
@@ -212,10 +202,10 @@ def group_findings(reflector: Reflector, brief: GroupingBrief) -> Grouped:
     shown, size = list(brief.findings)[:MOST_FINDINGS_AT_ONCE], LARGEST_REQUEST
 
     def checked(grouping: Grouping) -> Grouping:
-        ids, known, groups = dict(enumerate(shown, 1)), {mode.number for mode in brief.known}, []
+        ids, groups = dict(enumerate(shown, 1)), []
         for group in grouping.failure_modes:
             if findings := [ids.pop(number) for number in group.findings if number in ids]:
-                if group.existing not in known and not (group.name.strip() and group.test.strip()):
+                if group.existing not in brief.known and not (group.name.strip() and group.test.strip()):
                     raise Invalid("A new failure mode had no name, or no test.")
                 groups.append(group.model_copy(update={"findings": findings}))
         if not groups and brief.room > 0:

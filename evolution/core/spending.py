@@ -1,16 +1,20 @@
-"""Money: what a call to a model cost, what work would cost, and what a month's budget leaves."""
+"""Money: list prices, what a call to a model cost, what work would cost, and what a month's budget leaves."""
 
 import math
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from enum import StrEnum
-from typing import Self
+from functools import lru_cache
+from typing import Any, Self
 
 from pydantic import BaseModel, computed_field
 
 from evolution.core.text import counted
 
 CHARACTERS_IN_A_TOKEN = 4
+DOLLARS = ("$", "US$", "USD")
+# Small enough to stay in the lowest tier of a price that rises with the length of a request.
+PRICED_TOKENS = 1000
 
 
 class Role(StrEnum):
@@ -103,3 +107,32 @@ class CostEstimate(BaseModel, frozen=True):
             return f"Up to {work}, for {self.amount}. It will wait, since this month's budget is used up."
         left = money(self.budget_left, self.currency)
         return f"Up to {work}, for {self.amount}. Only {left} is left of this month's budget, so it may pause."
+
+
+@lru_cache(maxsize=256)
+def list_price(url: str, model: str) -> dict[str, float] | None:
+    """Returns dollars for a million tokens, from the copy that genai-prices ships. It never reads the network.
+
+    Only the provider's own address counts, since anyone can use a name.
+    """
+    if not url.startswith("https://"):
+        return None
+    # It takes a tenth of a second to import, which a scenario with prices of its own never needs.
+    from genai_prices import Usage, calc_price
+
+    def dearest(part: str, **usage: Any) -> float:
+        # Some providers charge less at night.
+        hours = (datetime.now(UTC).replace(hour=hour) for hour in range(0, 24, 2))
+        prices = (calc_price(Usage(**usage), model, provider_api_url=url, genai_request_timestamp=at) for at in hours)
+        return float(max(getattr(price, part) for price in prices) * 1_000_000 / PRICED_TOKENS)
+
+    try:
+        rates = {
+            "input": dearest("input_price", input_tokens=PRICED_TOKENS),
+            "output": dearest("output_price", output_tokens=PRICED_TOKENS),
+            "cached_input": dearest("input_price", input_tokens=PRICED_TOKENS, cache_read_tokens=PRICED_TOKENS),
+        }
+    except (LookupError, ValueError):
+        return None
+    # The library also lists models whose price it does not know.
+    return rates if any(rates.values()) else None

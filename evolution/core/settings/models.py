@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from evolution.core.prices import DOLLARS, list_price
 from evolution.core.settings.base import Count, Section, VariableName
+from evolution.core.spending import DOLLARS, list_price
 from evolution.core.text import digest
 
 SIMULATED_URL = "simulated:tickets"

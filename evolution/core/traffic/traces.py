@@ -1,11 +1,14 @@
 """One iteration of real traffic, as an agent reports it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from evolution.core.errors import Invalid
 from evolution.core.text import as_text, digest, storable_json
 from evolution.core.traffic.context import CONTEXT_FIELDS, Error, Tags, Transcript, Variables
 
@@ -158,6 +161,17 @@ def outcome(*, passed: bool | None, score: float | None, threshold: float, has_e
     if score is not None:
         return score >= threshold
     return False if has_error else None
+
+
+@contextmanager
+def refusing_bad_reports() -> Iterator[None]:
+    """Raises Invalid for a report that cannot be read, in words that quote none of it."""
+    try:
+        yield
+    except ValidationError as error:
+        raise Invalid(first_error(error)) from None
+    except RecursionError:
+        raise Invalid("It is nested too deeply.") from None
 
 
 def first_error(error: ValidationError) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from django.db.models import QuerySet
 
-from evolution.agents.session_diagnosis import MOST_MODES, GroupingBrief, KnownMode, SessionBrief
+from evolution.agents.session_diagnosis import MOST_MODES, GroupingBrief, SessionBrief
 from evolution.core.components import DESCRIBED, PROSE
 from evolution.core.inputs import INSTRUCTING, under_names
 from evolution.core.traffic.findings import Said
@@ -69,7 +69,8 @@ def _ratings_of(scenario: Scenario, session: Session) -> dict[int | None, list[s
 def grouping_brief(run: Run, occurrences: Collection[int]) -> GroupingBrief:
     scenario, modes = run.scenario, list(run.scenario.failure_modes.all())
     words = readable_words(scenario, (text for mode in modes for text in (mode.name, mode.test)))
-    known = [KnownMode(mode.pk, words[mode.name], words[mode.test], _remark_on(mode)) for mode in modes]
+    lines = {mode.pk: [words[mode.name] or "(no name)", words[mode.test], _remark_on(mode)] for mode in modes}
+    known = {number: "\n".join(filter(None, each)) for number, each in lines.items()}
     found = _showable(scenario, Occurrence.objects.filter(pk__in=occurrences))
     findings = {each.pk: f"{each.description}\nFault: {each.fault}. Quoted: {each.quote}" for each in found}
     components = {name: run.start.components[name] for name in run.settings.editable(run.start.components)}

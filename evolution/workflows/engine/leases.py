@@ -24,10 +24,9 @@ from evolution.core.spending import MonthlyBudget
 from evolution.models import Call, Evaluation, Lease, Run
 from evolution.models.runs import ACTIVE
 from evolution.queries.ledger import affordable_calls, monthly_budget
-from evolution.workflows.budget import pause_for_money
+from evolution.workflows.budget import pause_for_money, record_charges
 from evolution.workflows.engine.rate_limits import admit
 from evolution.workflows.failures.diagnoses import SessionRead, record_answer
-from evolution.workflows.ledger import record_charges
 from evolution.workflows.scenarios.variants import store_adaptations, store_evaluations
 from evolution.workflows.transactions import locked
 

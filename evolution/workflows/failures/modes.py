@@ -50,14 +50,13 @@ def _sessions_in(mode: FailureMode) -> list[int]:
 
 def _matching(group: Group, modes: Sequence[FailureMode]) -> FailureMode | None:
     """Finds the mode that a group names by its number, or repeats word for word."""
-
-    def is_same(one: str, other: str) -> bool:
-        return bool(one.strip()) and WORD.findall(one.casefold().rstrip(".")) == WORD.findall(
-            other.casefold().rstrip(".")
-        )
-
-    alike = [mode for mode in modes if is_same(mode.name, group.name) or is_same(mode.test, group.test)]
+    name, test = _words(group.name), _words(group.test)
+    alike = [mode for mode in modes if (name and _words(mode.name) == name) or (test and _words(mode.test) == test)]
     return next(iter([mode for mode in modes if mode.pk == group.existing] or alike), None)
+
+
+def _words(text: str) -> list[str]:
+    return WORD.findall(text.casefold().rstrip("."))
 
 
 def _component_of(run: Run, group: Group) -> str:

@@ -26,7 +26,7 @@ from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.failures.modes import follow_fixes
 from evolution.workflows.review.proposals import close_proposal
 from evolution.workflows.rollouts.notices import notify
-from evolution.workflows.traffic.standards import changing_settings
+from evolution.workflows.traffic.standards import save_and_recount
 from evolution.workflows.transactions import locked
 
 ACTIONS = {
@@ -116,9 +116,7 @@ def _put_rubric_in_force(actor: Actor, deployment: Deployment) -> None:
     parent = Scenario.objects.get(judge_scenarios=own)
     if (judge := judge_named(parent.settings, own.judge_name)) is None:
         return
-    with changing_settings(parent):
-        parent.stored_settings = with_rubric(parent.settings, judge.name, variant.components[RUBRIC]).model_dump()
-        parent.save(update_fields=["stored_settings"])
+    save_and_recount(parent, with_rubric(parent.settings, judge.name, variant.components[RUBRIC]))
     after = {"judge": judge.name, "scenario": own.name, "rubric": variant.name}
     reason = f"The rubric of {judge.name} is now {variant}, by {deployment} of {own}."
     record_event(actor, AuditAction.SCENARIO_UPDATED, parent, reason=reason, after=after)

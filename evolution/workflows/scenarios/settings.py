@@ -25,8 +25,7 @@ from evolution.workflows.ratings.judges import follow_settings, with_live_rubric
 from evolution.workflows.rollouts.checkpoints import recount
 from evolution.workflows.rollouts.environments import release_undeclared
 from evolution.workflows.scenarios.task_model import keeping_served_model, model_notes, propose_task_model
-from evolution.workflows.traffic.recount import recount_sessions
-from evolution.workflows.traffic.standards import changing_settings
+from evolution.workflows.traffic.standards import save_and_recount
 from evolution.workflows.transactions import locked
 
 NEW_STANDARD = (
@@ -71,11 +70,7 @@ def change_settings(
 def store_settings(scenario: Scenario, settings: Settings) -> list[str]:
     """Saves the scenario with these settings, and counts its traffic again as they require. Needs its lock."""
     earlier, began = scenario.settings, timezone.now()
-    with changing_settings(scenario):
-        scenario.stored_settings = with_live_rubrics(scenario, keeping_served_model(scenario, settings)).model_dump()
-        scenario.save()
-        # Sessions are counted again first, since a change of standard edits them as they are counted now.
-        notes = recount_sessions(scenario, earlier=earlier.traces.counting)
+    notes = save_and_recount(scenario, with_live_rubrics(scenario, keeping_served_model(scenario, settings)))
     if settings.guard != earlier.guard:
         recount(scenario, since=None)
     return [*notes, NEW_STANDARD] if scenario.standards.last_change(after=began) else notes

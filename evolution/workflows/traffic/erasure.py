@@ -1,6 +1,7 @@
-"""Erases a session's words, and all that was derived from them. Metrics, scores and the audit log stay."""
+"""Removes a session's words and all derived from them, on request or with age. Metrics and the audit log stay."""
 
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 from django.db import connection
@@ -14,6 +15,7 @@ from evolution.core.seen import Seen, require_unchanged
 from evolution.core.traffic.quotations import Quotations
 from evolution.formats.scenarios.archives import keep_copy
 from evolution.models import (
+    SYSTEM,
     Actor,
     AuditEvent,
     Comment,
@@ -23,6 +25,7 @@ from evolution.models import (
     Scenario,
     Session,
     Step,
+    Trace,
     Variant,
 )
 from evolution.models.history import ERASED
@@ -34,8 +37,10 @@ from evolution.queries.traffic.copies import quotations_of, sharing_an_input, va
 from evolution.queries.traffic.derived import DERIVED, Derived, problems_from, proposals_named_by, runs_from, steps_from
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.search.runs import end_run, queue_evaluation
-from evolution.workflows.traffic.passages import drop_unused_passages
+from evolution.workflows.traffic.sessions import drop_unused_passages
 from evolution.workflows.transactions import locked
+
+SESSIONS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -134,6 +139,32 @@ def erase_session(*, actor: Actor, session: Session, reason: str, seen: Seen | N
     _empty_the_log()
     _renew_archive_copies(scenario)
     return event
+
+
+def drop_old_texts(scenario: Scenario) -> int:
+    """Removes the texts of old traces, and of what was written about them. The links to their problems stay.
+
+    Keeps those that a decision rested on: the traces that a search reflected on, and a rolled-back variant's failures.
+    """
+    if (days := scenario.settings.traces.keep_days) is None:
+        return 0
+    cutoff, dropped = timezone.now() - timedelta(days=days), 0
+    rolled_back = scenario.rollouts.exclude(rolled_back_by=None)
+    old = scenario.sessions.filter(is_trimmed=False, started_at__lt=cutoff).order_by("started_at")
+    while batch := list(old.values_list("pk", "started_at")[:SESSIONS_AT_ONCE]):
+        ids, old = [pk for pk, _ in batch], old.filter(started_at__gte=batch[-1][1])
+        with locked(scenario):
+            traces = Trace.objects.filter(session__in=ids, steps=None)
+            traces = traces.exclude(passed=False, session__rollout__in=rolled_back)
+            counts = {each.name: each.remove_from(each.rows(traces=traces)) for each in DERIVED if each.trace}
+            dropped += counts["traces"]
+            drop_unused_passages(ids)
+            Session.objects.filter(pk__in=ids).update(is_trimmed=True)
+    if dropped:
+        with locked(scenario):
+            after = {"traces": dropped, "older_than": cutoff.isoformat()}
+            record_event(SYSTEM, AuditAction.TRACES_TRIMMED, scenario, after=after)
+    return dropped
 
 
 def last_erasure(session: Session) -> AuditEvent | None:

@@ -27,9 +27,8 @@ from evolution.models.history import ERASED
 from evolution.queries.ledger import monthly_budget, traffic_calls_left
 from evolution.queries.rollouts.sessions import awaiting_a_new_verdict, history_of
 from evolution.queries.search.replay import example_of, instructions_of
-from evolution.workflows.budget import announce_used_up
+from evolution.workflows.budget import announce_used_up, record_charges
 from evolution.workflows.engine.rate_limits import reserve_calls
-from evolution.workflows.ledger import record_charges
 from evolution.workflows.traffic.scores import redacted_texts
 from evolution.workflows.traffic.standards import follow_standard, use_verdicts
 from evolution.workflows.transactions import locked

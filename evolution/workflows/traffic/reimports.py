@@ -7,9 +7,9 @@ from typing import Any
 from django.db.models import Max
 
 from evolution.core.traffic.traces import ENDED_IN_ERROR, PRODUCTION, TraceReport
-from evolution.models import Judgement, Session, Trace
+from evolution.models import Session, Trace
 from evolution.workflows.traffic.sessions import SessionBatch
-from evolution.workflows.traffic.standards import set_aside
+from evolution.workflows.traffic.standards import overrule_the_judge
 
 WORDLESS_FIELDS = (
     "trace_id",
@@ -58,7 +58,12 @@ class Reimport:
         self.completed += bool(values)
         self.unchanged += not values
         if values:
-            _complete(batch, key, stored, values)
+            batch.remove(key, stored.place)
+            if stored.pk in batch.judged and "passed" in values:
+                overrule_the_judge(stored)
+            for name, value in values.items():
+                setattr(stored, name, value)
+            batch.add(key, stored)
 
     def _candidates(self, session: Session, report: TraceReport, trace: Trace) -> Iterator[Trace]:
         for stored in sorted(self.stored[session.pk], key=lambda each: each.digest != trace.digest):
@@ -119,14 +124,3 @@ def _compared(
     elif report.final and not stored.final:
         missing["final"] = True
     return missing, bool(changed.keys() - lacking)
-
-
-def _complete(batch: SessionBatch, key: str, stored: Trace, missing: dict[str, Any]) -> None:
-    batch.remove(key, stored.place)
-    if stored.pk in batch.judged and "passed" in missing:
-        set_aside(Judgement.objects.filter(trace=stored, is_its_outcome=True))
-        stored.refresh_from_db(fields=["feedback"])
-        stored.score = stored.scored_at = None
-    for name, value in missing.items():
-        setattr(stored, name, value)
-    batch.add(key, stored)

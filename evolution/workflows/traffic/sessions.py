@@ -1,4 +1,4 @@
-"""Keeps sessions, and the totals over them, in step with their traces."""
+"""Keeps sessions, their shared passages and the totals over them in step with their traces."""
 
 import hashlib
 import time
@@ -12,15 +12,14 @@ from django.db.models import F
 from django.utils import timezone
 
 from evolution.core.traffic.metrics import Counting, Moments, session_outcome, tally
+from evolution.core.traffic.passages import OPEN, SHORTEST_ABRIDGED, Abridged, abridged, divided
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import HourlySums, Judgement, Scenario, Session, Totals, Trace
 from evolution.models.bulk import add_to_rows, insert_rows, update_rows
-from evolution.models.traces import Place
+from evolution.models.traces import Passage, Place
 from evolution.queries.rollouts.sessions import SessionPlace
-from evolution.queries.traffic.attribution import Timeline
-from evolution.queries.traffic.parts import Labels, Part, hourly_sums, labels_of, parts_of
+from evolution.queries.traffic.parts import Labels, Part, Timeline, hourly_sums, labels_of, parts_of
 from evolution.workflows.rollouts.checkpoints import note_changed_sessions
-from evolution.workflows.traffic.passages import abridge, drop_unused_passages, may_be_abridged
 
 SUMMARY = [
     *("variant", "environment", "segment", "model", "rollout", "traffic", "started_at", "received_at"),
@@ -133,10 +132,10 @@ class SessionBatch:
         by_session = defaultdict(list)
         for session, trace in self.added:
             trace.session_id = session.pk
-            if may_be_abridged(trace):
+            if _may_be_abridged(trace):
                 by_session[session.key].append(trace)
         for key, traces in by_session.items():
-            abridge(self.entries[key].session, traces)
+            _abridge(self.entries[key].session, traces)
         replaced = [trace for _, trace in self.added if trace.pk]
         if self.counting.has_turns:
             # Those that move first step aside, since no two may share a place even for a moment.
@@ -167,6 +166,42 @@ class SessionBatch:
         counts = serving is not None and session.environment == PRODUCTION
         session.rollout_id, session.traffic = (serving.rollout, serving.traffic) if serving and counts else (None, None)
         return parts
+
+
+def _may_be_abridged(trace: Trace) -> bool:
+    text = trace.input
+    return max(len(text), len(trace.transcript)) >= SHORTEST_ABRIDGED or text.startswith(OPEN)
+
+
+def _abridge(session: Session, traces: Iterable[Trace]) -> None:
+    """Gives a session's traces the form in which they are about to be written, and stores their new passages."""
+    numbers: dict[str, int] = {}
+    new: list[Passage] = []
+    for trace in traces:
+        # Most sessions have one trace, which has nothing to share.
+        is_alone = session.iterations == 1 and trace.turn <= 1
+        for name in Trace.ABRIDGED:
+            whole = getattr(trace, name)
+            passages, end = ([], whole) if is_alone else divided(whole)
+            if passages and not numbers:
+                numbers = dict(session.passages.values_list("text", "number"))
+            free = max(numbers.values(), default=0) + 1
+            for number, text in enumerate((each for each in dict.fromkeys(passages) if each not in numbers), free):
+                numbers[text] = number
+                new.append(Passage(session_id=session.pk, number=number, text=text))
+            setattr(trace, name, abridged([numbers[text] for text in passages], end))
+    insert_rows(new)
+
+
+def drop_unused_passages(sessions: Collection[int]) -> None:
+    """Deletes the passages that no trace refers to any longer."""
+    for session in set(Passage.objects.filter(session__in=sessions).values_list("session", flat=True).distinct()):
+        stored = Passage.objects.filter(session=session)
+        unused = set(stored.values_list("number", flat=True))
+        for texts in Trace.objects.filter(session=session).values_list(*Trace.ABRIDGED).iterator():
+            unused.difference_update(*(each for text in texts if isinstance(text, Abridged) for each in text.ranges))
+        for start in range(0, len(numbers := sorted(unused)), 10_000):
+            stored.filter(number__in=numbers[start : start + 10_000]).delete()
 
 
 def in_turns(items: Sequence[Item], *, key: Callable[[Item], str] | None = None) -> Iterator[Sequence[Item]]:

@@ -6,24 +6,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from evolution.agents.hooks import load_redactor
 from evolution.core.errors import Invalid, TooLarge
 from evolution.core.roles import Permission
 from evolution.core.traffic.redaction import Redactor
 from evolution.core.traffic.spans import BODY_FIELDS, PartialTrace, SpanFacts
-from evolution.core.traffic.traces import UNTAGGED, TraceReport, first_error
-from evolution.models import Actor, Judgement, Scenario, Trace
+from evolution.core.traffic.traces import UNTAGGED, TraceReport, refusing_bad_reports
+from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
 from evolution.workflows.traffic.sessions import SessionBatch, in_turns
-from evolution.workflows.traffic.standards import set_aside
+from evolution.workflows.traffic.standards import overrule_the_judge
 from evolution.workflows.traffic.traces import FUTURE_WARNING, UNTAGGED_WARNING, to_trace, traces_with_ids
 from evolution.workflows.transactions import locked
 
 MOST_SPANS, MOST_TRACES = 100_000, 10_000
 MOST_WARNINGS = 5
-TOO_DEEP = "A value is nested too deeply."
 ID = re.compile("(?!0+$)[0-9a-f]+")
 
 
@@ -92,12 +89,9 @@ def _redacted(spans: list[SpanFacts], redactor: Redactor) -> dict[str, Any] | In
     partial = PartialTrace()
     texts = {name: text for span in spans for name, text in partial.take(span).items()}
     try:
-        report = TraceReport.model_validate({"session": spans[0].trace_id} | texts)
-        return redactor.redact(report).model_dump(include=set(texts))
-    except ValidationError as error:
-        return Invalid(first_error(error))
-    except RecursionError:
-        return Invalid(TOO_DEEP)
+        with refusing_bad_reports():
+            report = TraceReport.model_validate({"session": spans[0].trace_id} | texts)
+            return redactor.redact(report).model_dump(include=set(texts))
     except Invalid as refusal:
         return refusal
 
@@ -112,17 +106,14 @@ def _combine(
     texts = {name: text for span in new.values() for name, text in partial.take(span).items()}
     if not new:
         return None
-    if isinstance(redacted, Invalid):
-        receipt.reject(len(new), str(redacted))
-        return None
     try:
-        texts = texts if redacted is None else {name: redacted[name] for name in texts}
-        report = TraceReport.model_validate(partial.report(spans[0].trace_id) | texts)
-    except ValidationError as error:
-        receipt.reject(len(new), first_error(error))
-        return None
-    except RecursionError:
-        receipt.reject(len(new), TOO_DEEP)
+        if isinstance(redacted, Invalid):
+            raise redacted
+        with refusing_bad_reports():
+            texts = texts if redacted is None else {name: redacted[name] for name in texts}
+            report = TraceReport.model_validate(partial.report(spans[0].trace_id) | texts)
+    except Invalid as refusal:
+        receipt.reject(len(new), str(refusal))
         return None
     return _Arrival(report, partial, list(texts), len(new), stored)
 
@@ -151,8 +142,9 @@ def _place(batch: SessionBatch, arrival: _Arrival, receipt: SpanReceipt) -> None
 
 def _carry_over(stored: Trace, trace: Trace, new_texts: list[str]) -> None:
     """A later span takes away neither earlier texts, nor an outcome that came by the scores route, nor an erasure."""
+    # An agent that hangs fails after it was judged.
     if stored.scored_at and trace.passed is not None:
-        _overrule_the_judge(stored)
+        overrule_the_judge(stored)
     kept = ["pk", *(name for name in BODY_FIELDS if name not in new_texts)]
     kept += [] if "issues" in new_texts else ["issue_count"]
     kept += ["passed", "score", "scored_at"] if stored.scored_at else []
@@ -160,12 +152,3 @@ def _carry_over(stored: Trace, trace: Trace, new_texts: list[str]) -> None:
         setattr(trace, name, getattr(stored, name))
     if trace.spans["is_erased"]:
         vars(trace).update(Trace.no_body())
-
-
-def _overrule_the_judge(stored: Trace) -> None:
-    """Takes back a judge's outcome, since a late span has one. An agent that hangs fails after it was judged."""
-    judged = Judgement.objects.filter(trace=stored, is_its_outcome=True)
-    if judged.exists():
-        set_aside(judged)
-        stored.refresh_from_db(fields=["feedback"])
-        stored.scored_at = None

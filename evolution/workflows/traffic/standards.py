@@ -1,29 +1,77 @@
-"""Keeps traces' judged outcomes to one standard, so that no figure mixes two rubrics.
+"""Keeps stored traffic to today's settings, so that no figure mixes two rubrics, or two meanings of a session.
 
 When the rubric, model or pass mark changes, the earlier verdicts stop being outcomes. They stay stored, and are
 outcomes again if that standard returns. Each function needs the scenario's lock.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from evolution.core.ratings.judges import traffic_standard
+from evolution.core.settings.scenario import Settings
+from evolution.core.text import counted
+from evolution.core.traffic.metrics import Counting, Metric
 from evolution.core.traffic.standards import UNKNOWN, Period, Standards
 from evolution.models import Judgement, Scenario, Trace
 from evolution.models.bulk import update_rows
 from evolution.workflows.rollouts.checkpoints import recount
 from evolution.workflows.traffic.sessions import ITEMS_IN_A_TURN, SessionBatch
 
+# These mean something else once sessions are counted another way.
+BY_SESSION = (Metric.PASS_RATE, Metric.RETRIES, Metric.ERROR_RATE)
 
-@contextmanager
-def changing_settings(scenario: Scenario) -> Iterator[None]:
-    """Surrounds a change of settings that may change the standard. A worker finishes what takes over one batch."""
+
+def save_and_recount(scenario: Scenario, settings: Settings) -> list[str]:
+    """Saves a scenario with new settings, brings its traffic in line, and returns what to tell the operator.
+
+    A worker finishes a change of standard that takes more than one batch.
+    """
+    earlier = scenario.settings.traces.counting
     _begin_record(scenario)
-    yield
+    scenario.stored_settings = settings.model_dump()
+    scenario.save()
+    # Sessions are counted again first, since a change of standard edits them as they are counted now.
+    notes = _recount_sessions(scenario, earlier=earlier)
     follow_standard(scenario)
+    return notes
+
+
+def _recount_sessions(scenario: Scenario, *, earlier: Counting) -> list[str]:
+    counting = scenario.settings.traces.counting
+    if counting == earlier or not scenario.sessions.exists():
+        return []
+    # A session of one trace has the same figures however it is counted.
+    keys = list(scenario.sessions.filter(iterations__gt=1).values_list("key", flat=True))
+    for start in range(0, len(keys), ITEMS_IN_A_TURN):
+        batch = SessionBatch(scenario, keys[start : start + ITEMS_IN_A_TURN], counted_as=earlier)
+        for key in batch.entries:
+            batch.touch(key, is_news=False)
+        if earlier == Counting.ATTEMPTS:
+            _make_turns_of_spans(batch)
+        batch.save()
+    recount(scenario, since=None)
+    notes = [
+        f"Counted {counted(len(keys), 'stored session')} with several traces again, as {counting.description}. "
+        "Pass rates and retries may have moved."
+    ]
+    if rollout := scenario.rollouts.filter(ended_at=None).first():
+        floors = {metric: floor for metric, floor in rollout.terms.floors.items() if metric not in BY_SESSION}
+        rollout.stored_terms |= {"floors": floors}
+        rollout.save(update_fields=["stored_terms"])
+        notes.append("The guard starts its count again, and drops any limit on pass rate, retries or error rate.")
+    return notes
+
+
+def _make_turns_of_spans(batch: SessionBatch) -> None:
+    """Turns the iterations that this server numbered, as OpenTelemetry traces came, into turns."""
+    traces = Trace.objects.filter(session__in=[entry.session.pk for entry in batch.entries.values()])
+    rows = traces.values_list("session", "spans")
+    numbered_by_sender = {session for session, spans in rows if not spans or "iteration" in spans["values"]}
+    for key, entry in batch.entries.items():
+        if entry.session.pk not in numbered_by_sender:
+            batch.number_by_time(key)
 
 
 def follow_standard(scenario: Scenario) -> bool:
@@ -75,6 +123,15 @@ def set_aside(outcomes: QuerySet[Judgement]) -> None:
     """Notes that these verdicts are no longer their traces' outcomes, and takes their reasons off those traces."""
     Trace.objects.filter(pk__in=outcomes.filter(feedback=F("trace__feedback")).values("trace")).update(feedback="")
     outcomes.update(is_its_outcome=False)
+
+
+def overrule_the_judge(trace: Trace) -> None:
+    """Takes back a judge's outcome, if the trace has one, since its own has come late."""
+    judged = Judgement.objects.filter(trace=trace, is_its_outcome=True)
+    if judged.exists():
+        set_aside(judged)
+        trace.refresh_from_db(fields=["feedback"])
+        trace.score = trace.scored_at = None
 
 
 def _begin_record(scenario: Scenario) -> None:

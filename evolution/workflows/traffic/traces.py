@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
-
 from evolution.agents.hooks import load_redactor
 from evolution.core.dialects import MessageReader
 from evolution.core.errors import Invalid
@@ -14,7 +12,7 @@ from evolution.core.text import as_text, shorten, storable
 from evolution.core.traffic.context import as_tag
 from evolution.core.traffic.exchanges import with_messages_read
 from evolution.core.traffic.redaction import Report
-from evolution.core.traffic.traces import UNTAGGED, TraceReport, first_error, outcome
+from evolution.core.traffic.traces import UNTAGGED, TraceReport, outcome, refusing_bad_reports
 from evolution.core.variables import variables_kept
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
@@ -146,13 +144,11 @@ def read_reports(
     reader: MessageReader = MessageReader(variables_kept(settings))
     for index, values in enumerate(given):
         try:
-            report = kind.model_validate(values)
-            read = with_messages_read(report, reader) if isinstance(report, TraceReport) else report
-            yield index, report, redactor.redact(read)
-        except ValidationError as error:
-            receipt.reject(index, first_error(error))
-        except RecursionError:
-            receipt.reject(index, "It is nested too deeply.")
+            with refusing_bad_reports():
+                report = kind.model_validate(values)
+                read = with_messages_read(report, reader) if isinstance(report, TraceReport) else report
+                redacted = redactor.redact(read)
+            yield index, report, redacted
         except Invalid as refusal:
             receipt.reject(index, str(refusal))
     for warning in filter(None, (redactor.warning, *reader.warnings)):

@@ -20,8 +20,7 @@ from evolution.workflows.ratings.imports import record_ratings
 from evolution.workflows.ratings.ratings import rate
 from evolution.workflows.scenarios.curation import problems_from_traces
 from evolution.workflows.search.runs import cancel_run, resume_run
-from evolution.workflows.traffic.erasure import erase_session
-from evolution.workflows.traffic.retention import drop_old_texts
+from evolution.workflows.traffic.erasure import drop_old_texts, erase_session
 from tests.support.audits import POLICY, REPLIES, Auditor, conversation, conversations, diagnose, findings_in, groups_in
 from tests.support.scenarios import UNUSED_URL, finish
 from tests.support.traffic import report

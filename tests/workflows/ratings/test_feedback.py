@@ -7,8 +7,7 @@ from evolution.queries.ratings.feedback import with_ratings
 from evolution.queries.search.seal import seen_keys
 from evolution.workflows.engine.strategies import STRATEGIES
 from evolution.workflows.ratings.ratings import rate, remove_rating
-from evolution.workflows.traffic.erasure import erase_session
-from evolution.workflows.traffic.retention import drop_old_texts
+from evolution.workflows.traffic.erasure import drop_old_texts, erase_session
 from tests.support.quiz import problems
 from tests.support.scenarios import finish, propose, search
 

@@ -20,8 +20,7 @@ from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.scenarios.curation import correct_problem, problems_from_traces
 from evolution.workflows.search.measurements import measure_variant
 from evolution.workflows.search.runs import end_run
-from evolution.workflows.traffic.erasure import erase_session
-from evolution.workflows.traffic.retention import drop_old_texts
+from evolution.workflows.traffic.erasure import drop_old_texts, erase_session
 from evolution.workflows.traffic.traces import record_traces
 from tests.support.diagnoses import teaching
 from tests.support.quiz import problems

@@ -17,8 +17,7 @@ from evolution.models import SYSTEM, Problem, Trace
 from evolution.models.traces import Passage
 from evolution.queries.review.copies import copied_traffic
 from evolution.workflows.scenarios.problems import store_problem
-from evolution.workflows.traffic.erasure import erase_session
-from evolution.workflows.traffic.retention import drop_old_texts
+from evolution.workflows.traffic.erasure import drop_old_texts, erase_session
 from tests.support.scenarios import propose, search
 from tests.support.traffic import report
 

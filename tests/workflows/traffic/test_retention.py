@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from evolution.models import SYSTEM, Trace
 from evolution.workflows.rollouts.deployments import roll_back
-from evolution.workflows.traffic.retention import drop_old_texts
+from evolution.workflows.traffic.erasure import drop_old_texts
 from evolution.workflows.traffic.traces import record_traces
 from tests.support.quiz import problems
 from tests.support.scenarios import approve, search
