@@ -66,14 +66,14 @@ class Failures:
     def modes(self) -> list[RankedMode]:
         """Ranks the modes by their rates, with the closed and the dismissed last."""
         drawn, fixes = self.readings.filter(is_random=True).count(), {each.mode: each for each in self.fixes}
-        rows = list(self.occurrences.values_list("mode", "reading", "reading__is_random", "trace", named=True))
-        ranked = []
+        rows = list(self.occurrences.values_list("mode", "reading", "reading__is_random", "trace"))
+        ranked, failed = [], self._failed_in_draws
         for mode in self.scenario.failure_modes.unmerged():
-            own = [row for row in rows if row.mode == mode.pk]
-            found = rate_of(len({row.reading for row in own if row.reading__is_random}), drawn)
-            traces = {row.trace for row in own if row.reading__is_random} & self._failed_in_draws.keys()
-            verdicts = [self._failed_in_draws[trace] for trace in traces]
-            ranked.append(RankedMode(mode, found, len({row.reading for row in own}), verdicts, fixes.get(mode)))
+            sessions = {reading for pk, reading, _, _ in rows if pk == mode.pk}
+            at_random = {trace: reading for pk, reading, is_random, trace in rows if pk == mode.pk and is_random}
+            found = rate_of(len(set(at_random.values())), drawn)
+            verdicts = [failed[trace] for trace in at_random if trace in failed]
+            ranked.append(RankedMode(mode, found, len(sessions), verdicts, fixes.get(mode)))
         ranked.sort(key=lambda each: (each.rate.value if each.rate else 0, each.sessions), reverse=True)
         return sorted(ranked, key=lambda each: each.mode.status in LAST)
 
