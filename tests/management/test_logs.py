@@ -37,6 +37,8 @@ def written(folder, row):
         lambda n: {"id": n, "intent": "refund", "conversation": chat(n)},
         lambda n: {"task": "refunds", "traj": chat(n)},
         lambda n: {"conversation_id": f"c{n}", "system": POLICY, "messages": chat(n)[1:]},
+        lambda n: {"id": n, "system_prompt": POLICY, "conversations": chat(n)[1:]},
+        chat,
     ],
 )
 def test_a_log_becomes_a_prompt_tools_and_traces_once(db, tmp_path, monkeypatch, command, row):
@@ -64,6 +66,15 @@ def test_a_log_becomes_a_prompt_tools_and_traces_once(db, tmp_path, monkeypatch,
 )
 def test_logged_calls_with_no_session_are_each_one(tmp_path, row):
     assert read_log(written(tmp_path, row)).sessions == 6
+
+
+@pytest.mark.parametrize("key", ["role", "speaker"])
+def test_a_customer_and_an_agent_are_the_user_and_the_assistant(db, tmp_path, monkeypatch, command, key):
+    monkeypatch.chdir(tmp_path)
+    turns = [{key: "Customer", "text": "Refund it."}, {key: "Agent", "text": "Done."}]
+    command("init", written(tmp_path, lambda n: {"id": n, "turns": turns}).name)
+    command("apply", "scenario.yaml")
+    assert set(Trace.objects.values_list("input", "output")) == {("Refund it.", "Done.")}
 
 
 def test_thumbs_become_outcomes(db, tmp_path, monkeypatch, command):

@@ -8,8 +8,8 @@ from evolution.core.text import as_text
 
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    **{"human": "user", "function": "tool", "observation": "tool"},
-    **dict.fromkeys(("ai", "model", "gpt", "bot", "chatbot"), "assistant"),
+    **{"human": "user", "customer": "user", "function": "tool", "observation": "tool"},
+    **dict.fromkeys(("ai", "model", "gpt", "bot", "chatbot", "agent"), "assistant"),
 }
 CONTENT_KEYS = ("parts", "content", "blocks", "text", "message", "value", "refusal")
 CONVERSATION_KEYS = ("messages", "contents", "conversations", "input")
@@ -48,7 +48,7 @@ def unwrapped(given: Any) -> tuple[Any, dict[str, Any]] | None:
             return unwrapped(inner) or (None, inner)
         case {"from": "function_call", "value": call} if isinstance(call := decoded(call), dict | list):
             return "assistant", {"tool_calls": call}
-        case {"type": role, "content": _} | {"from": role, "value": _} if role_of(role):
+        case {"type": role, "content": _} | {"from": role, "value": _} | {"speaker": role} if role_of(role):
             return role, given
         case {"type": str(kind)} if kind in RESULTS:
             return "tool", {"parts": [given]}

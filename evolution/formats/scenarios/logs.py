@@ -24,6 +24,7 @@ from evolution.formats.tabular.cells import TRUTHS, is_blank
 from evolution.formats.tabular.rows import Record, Row
 from evolution.formats.traces.exports import is_langfuse
 from evolution.formats.traces.files import ReadTrace, TraceReader
+from evolution.formats.traces.message_lines import with_named_messages
 
 REPLIES = ("output", "response", "completion")
 OUTCOMES = ("passed", "thumb", "thumbs", "thumbs_up", "liked", "helpful", "success", "resolved", "reward", "feedback")
@@ -55,9 +56,12 @@ class Log:
 def read_log(source: Path | IO[bytes], *, sheet: str = "", is_certain: bool = False) -> Log | None:
     """Reads a file as a log. Returns None if it looks like a data set, unless it `is_certain` to be a log."""
     found = islice(read_rows(UserFile.of(source), AnyColumn(INPUTS, sheet=sheet)), ROWS_LOOKED_AT)
-    rows = [Record(row.value) for row in found if isinstance(row, Row) and isinstance(row.value, dict)]
+    given = [row for row in found if isinstance(row, Row)]
+    rows = [Record(row.value) for row in map(with_named_messages, given) if isinstance(row.value, dict)]
     chat = _conversation_column(rows)
-    if not (is_certain or _is_log(source, sheet, rows, chat)):
+    # A data set's rows are objects, so bare lists of messages can only be a log.
+    is_bare = bool(chat) and any(isinstance(row.value, list) for row in given)
+    if not (is_certain or is_bare or _is_log(source, sheet, rows, chat)):
         return None
     fields = {"transcript": chat if chat not in ("messages", "transcript", "input") else None}
     fields |= {"passed": _outcome_column(rows)} | {"output": _first_held(REPLIES, rows)}

@@ -120,9 +120,7 @@ def _logged_messages(record: Record, reader: MessageReader) -> dict[str, Any]:
     known: dict[str, Any] = {}
     messages = None if record.has("transcript") else decoded(record.get("messages"))
     if is_messages(messages):
-        # Anthropic, Gemini and the Responses API keep the system message beside the others.
-        system = record.first(INSTRUCTION_KEYS) if isinstance(messages, list) else None
-        known["transcript"] = request_in({"system": system, "messages": messages}) or messages
+        known["transcript"] = with_instructions(messages, record)
     elif messages and isinstance(messages, list):
         reader.unread.add("a list under `messages` whose form is unknown")
     if record.get("isApiErrorMessage") is True:
@@ -132,6 +130,12 @@ def _logged_messages(record: Record, reader: MessageReader) -> dict[str, Any]:
         known["tokens"] = sum(counts) if counts and all(isinstance(each, int | float) for each in counts) else None
         known |= _named(record, {"model": ("message.model",)})
     return known
+
+
+def with_instructions(messages: Any, record: Record) -> Any:
+    """Adds the system message, which Anthropic, Gemini, the Responses API and ShareGPT keep beside the others."""
+    system = record.first([*INSTRUCTION_KEYS, "system_prompt"]) if isinstance(messages, list) else None
+    return request_in({"system": system, "messages": messages}) or messages
 
 
 def _latency(record: Record) -> float | None:

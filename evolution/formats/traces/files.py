@@ -17,7 +17,7 @@ from evolution.formats.tabular.rows import BadRow, Record, Row
 from evolution.formats.traces import exports, losless
 from evolution.formats.traces.folders import files_in_folder, files_in_zip
 from evolution.formats.traces.mapping import NO_SESSION, NOT_AN_OBJECT, RENAME_SESSION, TraceMapping
-from evolution.formats.traces.message_lines import Exchange, Exchanges, message_of
+from evolution.formats.traces.message_lines import Exchange, Exchanges, message_of, with_named_messages
 
 MAX_ROWS_BUFFERED = 10_000
 
@@ -99,6 +99,7 @@ class TraceReader:
     def to_traces(
         self, file: UserFile, row: Row, location: losless.Location | None, exchanges: Exchanges
     ) -> Iterator[Found]:
+        row = with_named_messages(row)
         fields = row.value if isinstance(row.value, dict) else {}
         message = message_of(fields, may_be_flat=self.settings.fields.keys().isdisjoint(("input", "output")))
         if location:

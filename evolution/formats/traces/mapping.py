@@ -134,6 +134,8 @@ class _Reading:
         if is_blank(given):
             return None
         match field:
+            case "transcript" if mapped:
+                return exports.with_instructions(to_structure(given), self.record)
             case "variables" | "transcript":
                 return to_structure(given)
             case "tags":

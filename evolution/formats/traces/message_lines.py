@@ -1,16 +1,23 @@
 """Joins the rows of a log that has a message, or a part of one, on each line. A question and its answer are a trace."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evolution.core.dialects import MessageReader, is_messages
 from evolution.core.inputs import Message, text_of
 from evolution.core.traffic.traces import TraceReport
+from evolution.formats.tabular.rows import Row
 
 MOST_OPEN_SESSIONS = 10_000
 OF_THE_FIRST_LINE = {"at", "trace_id", "turn", "iteration"}
 SUMMED = ("tokens", "cost")
+
+
+def with_named_messages(row: Row) -> Row:
+    """Makes a row that is a bare list of messages into one that has them under `messages`."""
+    is_bare = isinstance(row.value, list) and is_messages(row.value)
+    return replace(row, value={"messages": row.value}) if is_bare else row
 
 
 def message_of(row: dict[str, Any], *, may_be_flat: bool) -> dict[str, Any] | None:
