@@ -1,7 +1,7 @@
 // Sends forms, says when the server cannot be reached, and keeps what a person is doing when a page refreshes itself.
 // The server alone keeps a form from acting twice. A form that it did not accept waits in this tab's own storage.
 
-import { draftOf, hasTypedText, rememberFiles, rememberPage, restoreDraft, user } from "./page-state.js";
+import { draftOf, hasTypedText, rememberEntries, rememberPage, restoreDraft, user } from "./page-state.js";
 
 const POLL_TIMEOUT_MS = 15_000;
 
@@ -189,9 +189,9 @@ function goTo(address) {
 /** Shows a page that is itself the answer, such as a new token. A reload then gives the form's page, and sends nothing. */
 function show(html, isRefused) {
   history.pushState(null, "", location.pathname + location.search);
-  const restoreFiles = rememberFiles();
+  const restoreEntries = rememberEntries();
   htmx.swap(document.body, html, { swapStyle: "innerHTML" });
-  if (isRefused) restoreFiles();
+  if (isRefused) restoreEntries();
   heard();
   scrollTo(0, 0);
 }

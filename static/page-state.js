@@ -11,6 +11,7 @@ const isText = (field) => field.type === "text" || field.type === "textarea";
 export const user = () => document.querySelector("main")?.dataset.user;
 
 function isChanged(field) {
+  if ("typed" in field.dataset) return true;
   if (isTick(field)) return field.checked !== field.defaultChecked;
   if (!field.options) return field.value !== field.defaultValue;
   return field.selectedIndex !== Math.max([...field.options].findIndex((option) => option.defaultSelected), 0);
@@ -80,12 +81,14 @@ export function restoreDraft(draft) {
   return restored;
 }
 
-/** Notes the files that are chosen, which no server can put back. The function that it returns chooses them again. */
-export function rememberFiles() {
-  const chosen = [...keyed("[type=file]")].map(([key, { files }]) => [key, files]);
+/** Notes what was entered. The function that it returns carries that over to the same form, shown again with its errors. */
+export function rememberEntries() {
+  const [{ values }, files] = [typedValues(), keyed("[type=file]")];
   return () => {
-    const fields = keyed("[type=file]");
-    for (const [key, files] of chosen) if (fields.has(key)) fields.get(key).files = files;
+    // The server has put the text back, which would make it look like the server's own.
+    const fields = keyed(FIELDS);
+    for (const { key } of values) fields.get(key)?.setAttribute("data-typed", "");
+    for (const [key, field] of keyed("[type=file]")) field.files = files.get(key)?.files ?? null;
   };
 }
 

@@ -49,3 +49,15 @@ def form_on(response, action=""):
     parser.feed(response.content.decode())
     *_, form = (form for address, form in parser.posted_to.items() if address.endswith(action))
     return {name: values[-1].replace("\r\n", "\n") for name, values in form.items()}
+
+
+def posted_to(response):
+    """Lists the addresses to which the page's forms post."""
+    parser = _Fields()
+    parser.feed(response.content.decode())
+    return list(parser.posted_to)
+
+
+def tones_of(response):
+    """Lists the levels of the page's messages, such as success or info."""
+    return [message.level_tag for message in response.context["messages"]]

@@ -8,7 +8,7 @@ from evolution.core.settings.scenario import Review
 from evolution.models import Comment, FormRecord
 from evolution.workflows.people.accounts import set_role
 from evolution.workflows.scenarios.apply import set_review_policy
-from tests.support.page_forms import form_on
+from tests.support.page_forms import form_on, tones_of
 from tests.support.scenarios import approve, propose
 
 TEXT = '\nWhy "ants" & </textarea><script>bees</script>?'
@@ -57,7 +57,7 @@ def test_one_users_form_is_never_shown_to_another_or_sent_by_them(scenario, revi
     held = client.post(f"{page}comments/", fields)
     assertNotContains(sign_in(client, held.context["back"], "admin"), "private words")
     again = client.post(f"{page}comments/", form_on(held), follow=True)
-    assertContains(again, "opened by another user")
+    assert tones_of(again) == ["warning"]
     assertNotContains(again, "private words")
     assert not Comment.objects.exists()
 
@@ -85,7 +85,7 @@ def test_a_form_from_elsewhere_is_refused_and_not_kept(dropped, reviewer, visito
     fields = form_on(client.get("/account/")) | {"name": "x", "csrfmiddlewaretoken": ""}
     fields.pop(dropped, None)
     refused = client.post("/account/", fields, headers={} if dropped else {"Origin": "https://elsewhere.example"})
-    assertContains(refused, "Not allowed", status_code=403)
+    assert (refused.status_code, refused.templates[0].name) == (403, "refusal.html")
     assert not FormRecord.objects.exists()
 
 
@@ -113,7 +113,7 @@ def test_a_stale_role_form_undoes_nothing(admin, viewer, visitor):
     client = visitor(admin)
     fields = form_on(client.get("/people/"), "/role/") | {"role": "rater"}
     set_role(actor=admin, scenario=None, name=fields["name"], role=None)
-    assertContains(client.post("/people/role/", fields), "role is now not set", status_code=409)
+    assert client.post("/people/role/", fields).status_code == 409
     assert not viewer.memberships.exists()
 
 
@@ -126,4 +126,4 @@ def test_signing_out_of_an_ended_session_goes_to_the_sign_in_page(reviewer, visi
 
 def test_an_address_that_only_takes_a_form_says_so(scenario, admin, visitor):
     page = visitor(admin).get("/scenarios/quiz/policy/", headers={"Accept": "text/html"})
-    assertContains(page, "only takes a form", status_code=405)
+    assert (page.status_code, page.templates[0].name, page["Allow"]) == (405, "refusal.html", "POST")

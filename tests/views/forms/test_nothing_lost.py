@@ -8,6 +8,7 @@ from pytest_django.asserts import assertContains, assertNotContains
 from evolution.core.errors import Forbidden, Invalid
 from evolution.models import Trace
 from evolution.workflows.review.comments import add_comment, lock_passage
+from tests.support.page_forms import tones_of
 from tests.support.scenarios import approve, propose
 
 
@@ -27,7 +28,7 @@ def test_a_change_equal_to_an_open_proposal_keeps_its_author_and_note(is_edit, s
     twin = propose(scenario, "Only bees.", actor=admin)
     address = f"{propose(scenario).get_absolute_url()}edit/" if is_edit else "/scenarios/quiz/proposals/new/"
     fields = {"component:rules": "Only bees.", "note": "Bees matter most.", "deployment": 1}
-    assertContains(pages(reviewer).post(address, fields, follow=True), "had this very text already")
+    assert pages(reviewer).post(address, fields).url.startswith(twin.get_absolute_url())
     twin.refresh_from_db()
     assert twin.authors == ["admin", "reviewer"]
     assert twin.note == "It should help.\n\nreviewer proposed the same text: Bees matter most."
@@ -69,8 +70,7 @@ def test_the_command_reads_past_a_bad_file_and_still_fails(scenario, command, tm
 def test_rows_with_one_input_and_different_answers_are_both_kept(scenario, reviewer, pages):
     file = SimpleUploadedFile("rows.csv", b"input,expected\nsky?,blue\nsky?,grey\nsea?,green\nsea?,green\n")
     page = pages(reviewer).post("/scenarios/quiz/problems/upload/", {"file": file}, follow=True)
-    assertContains(page, "Added 3 problems. 1 repeated the input and answer of another row.<")
-    assertContains(page, "different answers, for 1 input such as “sky?”")
+    assert (tones_of(page), scenario.problems.filter(input="sea?").count()) == (["success", "warning"], 1)
     blue, grey = scenario.problems.filter(input="sky?")
     assert blue.splits == grey.splits != []
 

@@ -11,7 +11,7 @@ from evolution.core.roles import Role
 from evolution.models import Comment, FormRecord, Token, Trace, User
 from evolution.tasks import trim
 from evolution.workflows.people.invitations import invite
-from tests.support.page_forms import form_on
+from tests.support.page_forms import form_on, tones_of
 from tests.support.scenarios import propose
 
 
@@ -32,7 +32,7 @@ def test_a_comment_sent_twice_is_posted_once(scenario, reviewer, visitor):
     client = visitor(reviewer)
     page, address, fields = comment_form(client, scenario)
     assertContains(double_click(client, address, fields), "Why ants?")
-    assertContains(client.post(address, fields, follow=True), "You had sent this form already")
+    assert tones_of(client.post(address, fields, follow=True)) == ["info"]
     assert Comment.objects.count() == 1
 
     client.post(address, fields | {"text": "Why not bees?"})

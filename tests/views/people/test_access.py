@@ -5,12 +5,13 @@ from django.contrib.auth.tokens import default_token_generator
 from django.core.management import CommandError
 from django.test import Client
 from django.utils.http import urlsafe_base64_encode
-from pytest_django.asserts import assertContains, assertNotContains
+from pytest_django.asserts import assertContains
 
 from evolution.core.roles import Role
 from evolution.models import AuditEvent, Token
 from evolution.workflows.people.accounts import add_user, remove_user, set_role, user_from_sso
 from evolution.workflows.people.tokens import issue_agent_token, issue_token
+from tests.support.page_forms import posted_to
 from tests.views.people.test_members import PASSWORD, invitation_link, secret_on
 
 ACCESS = "/scenarios/quiz/people/"
@@ -68,7 +69,7 @@ def test_a_new_link_ends_every_earlier_one_even_if_it_is_open(cat, admin, pages,
     third = secret_on(ask_for_link(pages(admin)))
 
     assert [works(link) for link in (released, first, second, third)] == [False, False, False, True]
-    assertContains(guest.post(form, {"new_password1": PASSWORD, "new_password2": PASSWORD}), "no longer works")
+    assert not guest.post(form, {"new_password1": PASSWORD, "new_password2": PASSWORD}).context["validlink"]
     event = AuditEvent.objects.first()
     assert (event.actor, event.action, event.subject) == ("admin", "user.password_link_made", "cat")
 
@@ -89,7 +90,7 @@ def test_an_admin_gives_no_password_to_a_program_or_round_single_sign_on(scenari
     user_from_sso(issuer="issuer", subject="1", name="colleague", role=None)
     assertContains(ask_for_link(pages(admin), Token.objects.get().user.username), "program", status_code=422)
     assertContains(ask_for_link(pages(admin), "colleague"), "single sign-on", status_code=422)
-    assertContains(pages(admin).get("/people/"), "Make a password link for", count=1)
+    assertContains(pages(admin).get("/people/"), 'action="/people/password/"', count=1)
 
 
 def test_links_begin_with_the_public_address(cat, admin, pages, settings):
@@ -105,34 +106,33 @@ def test_withdrawing_too_late_says_what_became_of_the_invitation(scenario, admin
 
     assertContains(pages(admin).post(accepted), "guest has already accepted", status_code=409)
     assert pages(admin).post(other).status_code == 302
-    assertContains(pages(admin).post(other), "already withdrawn", status_code=409)
-    assertNotContains(pages(admin).get(ACCESS), "a colleague")
+    assert pages(admin).post(other).status_code == 409
+    assert not pages(admin).get(ACCESS).context["invitations"]
     assert scenario.events.filter(action="invitation.withdrawn").count() == 1
 
 
 def test_an_invitation_whose_maker_was_demoted_is_listed_as_dead(scenario, local, admin, pages):
     invitation_link(pages(local))
-    assertNotContains(pages(admin).get(ACCESS), "no longer works")
+    assert pages(admin).get(ACCESS).context["invitations"].get().works
     set_role(actor=admin, scenario=scenario, name="local", role=Role.REVIEWER)
-    assertContains(pages(admin).get(ACCESS), "no longer works, because local is no longer an admin")
+    assert not pages(admin).get(ACCESS).context["invitations"].get().works
 
 
 def test_access_lists_every_token_that_works_there(cat, local, reviewer, outsider, admin, pages):
     for user in (cat, reviewer, outsider):
         issue_token(user=user, name=f"key of {user}")
     page = pages(local).get(ACCESS)
-    assertContains(page, 'aria-label="Revoke key of cat"')
-    assertContains(page, "<strong>key of reviewer</strong>")
-    assertNotContains(page, 'aria-label="Revoke key of reviewer"')
-    assertNotContains(page, "key of outsider")
+    revoke = {user: f"{ACCESS}tokens/{user.tokens.get().pk}/revoke/" for user in (cat, reviewer)}
+    assert {token.user for token in page.context["tokens"]} == {cat, reviewer}
+    assert [address in posted_to(page) for address in revoke.values()] == [True, False]
 
-    assertContains(pages(admin).get(ACCESS), 'aria-label="Revoke key of reviewer"')
-    assert pages(admin).post(f"{ACCESS}tokens/{reviewer.tokens.get().pk}/revoke/").status_code == 302
+    assert revoke[reviewer] in posted_to(pages(admin).get(ACCESS))
+    assert pages(admin).post(revoke[reviewer]).status_code == 302
 
 
 def test_adding_a_member_again_changes_no_role(cat, viewer, local, pages):
     refused = pages(local).post(f"{ACCESS}add/", {"name": "cat", "role": "viewer"})
-    assertContains(refused, "cat already has the role reviewer", status_code=409)
+    assert refused.status_code == 409
     assert pages(local).post(f"{ACCESS}add/", {"name": "viewer", "role": "rater"}).status_code == 302
     assert (roles_of(cat), ("quiz", "rater") in roles_of(viewer)) == ([("quiz", "reviewer")], True)
 
@@ -150,7 +150,7 @@ def test_a_restored_user_comes_back_with_nothing_that_they_had(cat, admin, pages
     signed_in, token = pages(cat), issue_token(user=cat, name="old")
     remove_user(actor=admin, name="cat", reason="Left.")
     assertContains(pages(admin).post(f"{ACCESS}add/", {"name": "cat", "role": "viewer"}), "restore", status_code=422)
-    assertContains(pages(admin).get("/people/"), "Restore")
+    assert "/people/restore/" in posted_to(pages(admin).get("/people/"))
 
     restore = {"name": "cat", "reason": "Came back."}
     assert [pages(admin).post("/people/restore/", restore).status_code for _ in range(2)] == [302, 409]

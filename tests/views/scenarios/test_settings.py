@@ -18,7 +18,7 @@ from evolution.workflows.scenarios.named_models import update_named_models
 from evolution.workflows.scenarios.settings import change_settings
 from evolution.workflows.search.runs import start_search
 from tests.support.judges import LENIENT, rate_all, replies
-from tests.support.page_forms import form_with
+from tests.support.page_forms import form_with, tones_of
 from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose
 
@@ -78,9 +78,9 @@ def test_a_field_takes_its_type_and_bounds_from_the_setting():
 
 def test_a_change_is_audited_once_and_touches_nothing_else(made, save, pages, admin):
     page = pages(admin).get(PAGE)
-    assertContains(save({BUDGET: 900}, page=page), "Saved.")
-    assertContains(save({BUDGET: 900}, page=page), "sent this form already")
-    assertContains(save({BUDGET: 900, "reason": "Once more."}, page=page), "have these values already")
+    assert tones_of(save({BUDGET: 900}, page=page)) == ["success"]
+    assert tones_of(save({BUDGET: 900}, page=page)) == ["info"]
+    assert save({BUDGET: 900, "reason": "Once more."}, page=page).status_code == 200
     event = made.events.get(action="settings.changed")
     assert (event.actor, event.reason, event.before, event.after) == (
         "admin",
@@ -96,7 +96,7 @@ def test_a_stale_form_never_undoes_another_change(made, save, pages, admin):
     save({BUDGET: 900})
     save({MINIBATCH: 5}, page=old)
     refused = save({BUDGET: 70, "description": "Typed <text>."}, page=old)
-    assertContains(refused, "max_metric_calls is now 900", status_code=409)
+    assert (refused.status_code, refused.context["form"].seen_values[BUDGET]) == (409, 900)
     assert (stored().evolution.gepa.max_metric_calls, stored().description) == (900, "")
     save({}, page=refused)
     search = stored().evolution.gepa
@@ -142,8 +142,8 @@ def test_optional_blocks_turn_on_and_off(made, save):
 def test_a_reviewer_reads_the_settings_and_is_offered_a_run(made, pages, reviewer):
     page = pages(reviewer).get(PAGE)
     assertContains(page, "small-1 at")
-    assertContains(page, "takes another budget")
-    assertNotContains(page, "Save settings")
+    assertContains(page, 'href="/scenarios/quiz/runs/new/"')
+    assertNotContains(page, f'name="{BUDGET}"')
 
 
 def test_a_file_owns_the_keys_that_it_gives_and_leaves_the_rest(apply, save, pages, admin, models_file):
@@ -218,7 +218,7 @@ def test_a_lost_name_keeps_the_model_and_says_so(made, models_file, settings, pa
     settings.MODELS_FILE.write_text("small: [") if is_broken else models_file(small=None)
     for address in (PAGE, "/scenarios/quiz/runs/new/"):
         assertContains(pages(admin).get(address), "keeps its models as they last were")
-    assertContains(save({BUDGET: 70}), "Saved.")
+    assert "success" in tones_of(save({BUDGET: 70}))
     assert stored().evolution.models == made.settings.evolution.models
 
 

@@ -13,6 +13,7 @@ from evolution.workflows.search.runs import start_search
 from evolution.workflows.traffic.judging import judge_traffic
 from evolution.workflows.traffic.traces import record_traces
 from evolution.workflows.traffic.tuning import tune_if_due
+from tests.support.page_forms import posted_to
 from tests.support.scenarios import approve, finish, propose
 
 
@@ -34,7 +35,7 @@ def test_its_work_stops_and_is_hidden_until_it_is_restored(scenario, apply, page
     proposal = finish(propose(scenario).evidence_run).proposal
     run, client = start_search(actor=SYSTEM, scenario=scenario), pages(admin)
     page = client.post("/scenarios/quiz/archive/", {"reason": "It is retired."}, follow=True)
-    assertContains(page, "Restore scenario")
+    assert "/scenarios/quiz/restore/" in posted_to(page)
     assert (finish(run).status, run.metric_calls) == (Run.Status.CANCELLED, 0)
     assertNotContains(client.get("/"), proposal.get_absolute_url())
     assertNotContains(client.get("/scenarios/"), "/scenarios/quiz/")
