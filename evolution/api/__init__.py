@@ -9,7 +9,6 @@ from ninja.types import DictStrAny
 from evolution.api import (
     agreement,
     definitions,
-    edits,
     failures,
     proposals,
     ratings,
@@ -45,7 +44,6 @@ for module in (
     ratings,
     agreement,
     proposals,
-    edits,
     rollouts,
     runs,
     runners,

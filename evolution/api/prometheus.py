@@ -11,8 +11,7 @@ from evolution.api.base import TokenAuth
 from evolution.core.guard import State
 from evolution.models import Notice, Proposal, Run, Scenario, Totals
 from evolution.queries.people.access import readable_scenarios
-from evolution.queries.rollouts.guard import is_worker_alive
-from evolution.queries.rollouts.statuses import statuses_of
+from evolution.queries.rollouts.guard import is_worker_alive, statuses_of
 from evolution.queries.traffic.metrics import served_pass_rates
 
 

@@ -15,8 +15,9 @@ from evolution.models import Check, Proposal, Scenario, User
 from evolution.models.proposals import LONGEST_COMMIT, LONGEST_KEY, ProposalStatus
 from evolution.queries.people.access import readable, scenario_for, variant_named
 from evolution.queries.review.discussions import threads_of
-from evolution.queries.review.folders import Folder
+from evolution.queries.review.edits import EditReview
 from evolution.schemas.checks import CheckDocument, check_document
+from evolution.schemas.edits import AblationPlanDocument, plan_document
 from evolution.schemas.proposals import (
     PairAnswer,
     PairDocument,
@@ -25,18 +26,25 @@ from evolution.schemas.proposals import (
     pair_answer,
     pair_document,
     proposal_document,
-    proposal_summary,
 )
+from evolution.schemas.runs import RunDocument, run_document
 from evolution.workflows.ratings.pairs import draw_pairs, rate_pair, skip_pair
 from evolution.workflows.review.checks import start_check
 from evolution.workflows.review.comments import add_comment
 from evolution.workflows.review.decisions import approve_proposal, reject_proposal
 from evolution.workflows.review.proposals import Labels
-from evolution.workflows.review.pushes import push_change
-from evolution.workflows.review.revisions import edit_proposal, propose_again, request_changes, settle_clashes
-from evolution.workflows.search.measurements import score_proposal
+from evolution.workflows.review.pushes import Folder, push_change
+from evolution.workflows.review.revisions import (
+    edit_proposal,
+    leave_out_edits,
+    propose_again,
+    request_changes,
+    settle_clashes,
+)
+from evolution.workflows.search.measurements import measure_edits, score_proposal
 
 router = Router(tags=["proposals"])
+Budget = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class Change(Body):
@@ -91,7 +99,6 @@ class Approval(Body):
     stages: list[float] = []
     floors: dict[Metric, float | None] | None = None
     """Each takes the place of that metric's default floor, and null removes it. An empty object removes them all."""
-    """In place of the whole set that the projection gives."""
     margin: float | None = None
     reason: str = ""
     override: str = ""
@@ -165,7 +172,7 @@ def list_proposals(
     """Lists proposals, newest first."""
     found = scenario_for(request.auth, name).proposals.select_related("variant", "replaces")
     proposals, next_page = paging.of(found.filter(status=status) if status else found)
-    return Proposals(proposals=[proposal_summary(proposal) for proposal in proposals], next_page=next_page)
+    return Proposals(proposals=proposals, next_page=next_page)
 
 
 @router.post("/scenarios/{name}/proposals", response=ProposalDocument)
@@ -292,3 +299,43 @@ def comment(request: ApiRequest, id: int, body: NewComment) -> CommentDocument:
     """Comments on a proposal or on a passage of it, or replies in a thread."""
     proposal = readable(request.auth, Proposal, id)
     return CommentDocument.model_validate(add_comment(actor=request.auth, proposal=proposal, **dict(body)))
+
+
+class PlanQuery(BaseModel):
+    budget: Budget | None = None
+    edits: list[str] = []
+
+
+class Measurement(Body):
+    budget: Budget
+    """The most metric calls to spend."""
+    edits: list[str] | None = None
+    """By default those with no result yet or, failing that, all."""
+
+
+class Omission(Body):
+    edits: list[str]
+    """The ids of the edits to leave out."""
+    note: str = ""
+
+
+@router.get("/proposals/{int:id}/edits/plan", response=AblationPlanDocument)
+def plan_edits(request: ApiRequest, id: int, asked: Query[PlanQuery]) -> AblationPlanDocument:
+    """Says what measuring would cover and cost, and calls no model. The default budget is `max_metric_calls`."""
+    review = EditReview(readable(request.auth, Proposal, id))
+    budget = review.usual_budget if asked.budget is None else asked.budget
+    return plan_document(review.plan(budget=budget, ids=asked.edits or None))
+
+
+@router.post("/proposals/{int:id}/edits/measure", response=RunDocument)
+def measure(request: ApiRequest, id: int, body: Measurement) -> RunDocument:
+    """Starts a run that scores the proposal without each edit. The results appear in the proposal's `edits`."""
+    proposal = readable(request.auth, Proposal, id)
+    return run_document(measure_edits(actor=request.auth, proposal=proposal, **dict(body)))
+
+
+@router.post("/proposals/{int:id}/edits/leave-out", response=ProposalDocument)
+def leave_out(request: ApiRequest, id: int, body: Omission) -> ProposalDocument:
+    """Leaves edits out, and returns the new proposal that has the rest."""
+    proposal = readable(request.auth, Proposal, id)
+    return proposal_document(leave_out_edits(actor=request.auth, proposal=proposal, **dict(body)))

@@ -9,7 +9,7 @@ from evolution.models import Check, Problem, Run
 from evolution.queries.estimates import estimate_if_queued
 from evolution.queries.review.cautions import MustPass
 from evolution.queries.review.checks import CheckResult
-from evolution.queries.review.pair_texts import ShownPair
+from evolution.queries.review.evidence import ShownPair
 from evolution.queries.rollouts.guard import is_worker_alive
 from evolution.queries.search.remote import wait_for_a_process
 from evolution.schemas.proposals import EvidenceDocument
@@ -64,7 +64,6 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
 
 def check_document(check: Check) -> CheckDocument:
     result, run = CheckResult(check), check.run
-    evidence = [result.comparison] if result.comparison else []
     return CheckDocument(
         id=check.pk,
         status=result.status,
@@ -80,7 +79,7 @@ def check_document(check: Check) -> CheckDocument:
         outdated=result.is_outdated,
         max_drop=check.max_drop,
         strict=check.strict,
-        evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence],
+        evidence=[result.comparison] if result.comparison else [],
         must_pass=result.must_pass,
         worst=list(map(_problem_result, result.worst)),
         run=check.run_id,

@@ -9,7 +9,7 @@ from evolution.core.review.edit_lists import EditKind
 from evolution.core.statistics import PairedChange
 from evolution.core.text import shorten
 from evolution.queries.review.blame import Failure, Source
-from evolution.queries.review.edits import AblationPlan, Effect, ShownEdit
+from evolution.queries.review.edits import AblationPlan, ShownEdit
 
 LONGEST_TEXT = 400
 
@@ -103,7 +103,7 @@ def edit_document(shown: ShownEdit) -> EditDocument:
         tied=list(edit.tied),
         can_be_left_out=not shown.is_fixed,
         sources=list(map(_source_document, shown.sources)),
-        without=_effect_document(shown.effect) if shown.effect else None,
+        without=shown.effect and EffectDocument(**vars(shown.effect) | {"run": shown.effect.run.pk}),
     )
 
 
@@ -144,7 +144,3 @@ def _failure_document(failure: Failure) -> FailureDocument:
         score_after=failure.score_after,
         evaluation=failure.evaluation,
     )
-
-
-def _effect_document(effect: Effect) -> EffectDocument:
-    return EffectDocument(**vars(effect) | {"run": effect.run.pk})

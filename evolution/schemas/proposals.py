@@ -1,9 +1,9 @@
 """Proposals as JSON."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
@@ -27,8 +27,10 @@ from evolution.queries.review.projections import stored_form
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.schemas.edits import EditDocument, edit_document
 
+Name = Annotated[str, BeforeValidator(str)]
 
-class EvidenceDocument(BaseModel):
+
+class EvidenceDocument(BaseModel, from_attributes=True):
     split: Split
     result: PairedChange | None
     scores: dict[str, PairedChange]
@@ -97,13 +99,13 @@ class TradeDocument(BaseModel, from_attributes=True):
     monthly_saving: float | None
 
 
-class ProposalSummary(BaseModel):
+class ProposalSummary(BaseModel, from_attributes=True):
     id: int
-    scenario: str
+    scenario: Name
     title: str
     status: str
-    variant: str
-    replaces: str
+    variant: Name
+    replaces: Name
     author: str
     note: str
     key: str
@@ -151,23 +153,6 @@ class ProposalDocument(ProposalSummary):
     simulated: bool
 
 
-def proposal_summary(proposal: Proposal) -> ProposalSummary:
-    return ProposalSummary(
-        id=proposal.pk,
-        scenario=proposal.scenario.name,
-        title=proposal.title,
-        status=proposal.status,
-        variant=proposal.variant.name,
-        replaces=proposal.replaces.name,
-        author=proposal.author,
-        note=proposal.note,
-        key=proposal.key,
-        commit=proposal.commit,
-        created_at=proposal.created_at,
-        projection=proposal.projection,
-    )
-
-
 def pair_document(pair: BlindPair) -> PairDocument:
     problem, variables = pair.problem, variables_of_pair(pair)
     return PairDocument(
@@ -209,7 +194,8 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
     findings = Findings(proposal)
     settings, evidence = proposal.scenario.settings, findings.evidence
     return ProposalDocument(
-        **dict(proposal_summary(proposal)) | {"projection": proposal.projection | stored_form(findings.projection)},
+        **dict(ProposalSummary.model_validate(proposal))
+        | {"projection": proposal.projection | stored_form(findings.projection)},
         floors=findings.floors,
         components=proposal.variant.components,
         parameters=proposal.variant.parameters,
@@ -217,7 +203,7 @@ def proposal_document(proposal: Proposal) -> ProposalDocument:
         deployment=current_deployment(proposal.scenario).number,
         approvals=approvers_of(proposal),
         approvals_needed=settings.review.approvals,
-        evidence=[EvidenceDocument.model_validate(each, from_attributes=True) for each in evidence],
+        evidence=evidence,
         rated=rated_document(findings.blind),
         cautions=findings.cautions,
         imported=proposal.is_imported,

@@ -12,8 +12,7 @@ from django.utils.text import capfirst, slugify
 from django.utils.timezone import localtime
 
 from evolution.core.components import STRUCTURED
-from evolution.core.review.diffs import Span, find_passage
-from evolution.core.review.quotes import new_side, quoted_spans
+from evolution.core.review.diffs import Span, find_passage, new_side, quoted_spans
 from evolution.core.roles import Permission
 from evolution.core.settings.editable import TASK
 from evolution.core.text import as_text

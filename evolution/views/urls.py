@@ -8,7 +8,7 @@ from evolution.views.failures import modes
 from evolution.views.people import accounts, audit, members
 from evolution.views.ratings import pairs, rating, ratings, scorers
 from evolution.views.review import blame, comments, editing, edits, proposals
-from evolution.views.rollouts import deployments, environments, guard
+from evolution.views.rollouts import deployments, guard
 from evolution.views.scenarios import comparison, creation, overview, problems, settings, variants
 from evolution.views.search import runs
 from evolution.views.traffic import metrics, sessions
@@ -76,7 +76,7 @@ scenario_pages = [
     path("notices/", guard.notice_list, name="notices"),
     path("history/", deployments.history, name="history"),
     path("history/live/", deployments.live_at, name="live_at"),
-    path("environments/<str:environment>/deploy/", environments.deploy, name="deploy_environment"),
+    path("environments/<str:environment>/deploy/", deployments.deploy, name="deploy_environment"),
     path("widen/", guard.widen_canary, name="widen"),
     path("rollback/", deployments.rollback, name="rollback"),
     path("mute/", guard.mute, name="mute"),
@@ -106,7 +106,7 @@ urlpatterns = [
     path("proposals/<int:pk>/edits/leave-out/", edits.leave_out, name="leave_out_edits"),
     path("proposals/<int:pk>/settle/", proposals.settle, name="settle"),
     path("proposals/<int:pk>/revise/", proposals.revise, name="revise"),
-    path("proposals/<int:pk>/revision/", proposals.revision_progress, name="revision"),
+    path("proposals/<int:pk>/revision/", proposals.progress, name="proposal_progress"),
     path("proposals/<int:pk>/score/", proposals.score, name="score"),
     path("proposals/<int:pk>/pairs/", pairs.next_pair, name="pairs"),
     path("proposals/<int:pk>/pairs/<int:pair>/", pairs.pair, name="pair"),

@@ -172,7 +172,7 @@ def watch_the_rollout(page, other):
 
     other.goto("/rollouts/1/")
     other.get_by_label("Why, such as an outage").fill("An outage.")
-    button(other, "Mute").click()
+    button(other, "Mute the guard").click()
     expect(page.get_by_text("author muted the guard")).to_be_visible()
     expect(page.locator(".page-notices")).to_contain_text("The provider is down")
 

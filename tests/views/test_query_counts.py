@@ -17,7 +17,7 @@ from tests.support.quiz import problems
 from tests.support.scenarios import approve, finish, propose, search
 
 MOST_QUERIES = {
-    "/": 32,
+    "/": 33,
     "/failures/": 20,
     "/proposals/": 15,
     "/runs/": 17,
@@ -47,7 +47,7 @@ MOST_QUERIES = {
     "Session": 17,
     "FailureMode": 20,
     "inbox": 10,
-    "inbox row": 22,
+    "inbox row": 15,
     "log": 15,
 }
 

@@ -65,14 +65,8 @@ def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *,
     if name and metric_state.tolerance:
         name += f", even allowing the {metric.shown(metric_state.tolerance)} that reviewers accepted"
     if metric_state.is_traded and metric_state.below_projection and not metric_state.below_projection.alarms:
-        unmoved = _finding(
-            Alarm.REGRESSED,
-            metric,
-            state,
-            SequentialTest(metric_state.regressed.threshold),
-            estimate(metric, moments),
-            "",
-        )
+        untried = SequentialTest(metric_state.regressed.threshold)
+        unmoved = _finding(Alarm.REGRESSED, metric, state, untried, estimate(metric, moments), "")
         return replace(unmoved, sentence=f"Reviewers accepted a higher {metric.label}, as far as its limit.")
     return _finding(Alarm.REGRESSED, metric, state, metric_state.regressed, estimate(metric, moments), name)
 

@@ -15,7 +15,7 @@ from rapidfuzz.distance import Indel
 
 from evolution.core.components import DESCRIBED, PROSE, ComponentKind
 from evolution.core.content import Content
-from evolution.core.review.diffs import TOKEN, aligned
+from evolution.core.review.diffs import TOKEN, aligned, changed_names
 from evolution.core.review.edit_lists import ContentEdit
 from evolution.core.search.edits import LINE, REWORDED, passages_in
 from evolution.core.structured import STRING
@@ -87,7 +87,7 @@ class Blame:
 
     def followed_by(self, content: Content, *, version: int, kinds: Mapping[str, ComponentKind]) -> "Blame":
         old, new, was, now = self.content.components, content.components, self.content.parameters, content.parameters
-        changed = {name for name in old | new if old.get(name) != new.get(name)}
+        changed = set(changed_names(old, new))
         before = [piece for piece in self.histories if piece.component in changed]
         after = [piece for name in new if name in changed for piece in _pieces(name, new[name], kinds[name])]
         unchanged = {piece: history for piece, history in self.histories.items() if piece.component not in changed}
@@ -96,7 +96,7 @@ class Blame:
             content,
             unchanged | _carried_over(self.histories, before, after, version=version),
             self.removed_by | dict.fromkeys(gone, version),
-            self.set_by | {name: version for name in was | now if was.get(name) != now.get(name)},
+            self.set_by | dict.fromkeys(changed_names(was, now), version),
         )
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from evolution.core.components import DESCRIBED, ComponentKind
 from evolution.core.review.copying import strings_in, words_in
+from evolution.core.review.diffs import changed_names
 from evolution.core.search.edits import passages_in
 from evolution.core.templates import listed, variables_in
 from evolution.core.text import counted
@@ -63,7 +64,7 @@ def removed_instructions(
 
     A rewording counts, since nothing here can tell whether "never" to "rarely" keeps the rule.
     """
-    changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    changed = changed_names(before, after)
     old, new = (
         {_wording(each): each for name in changed for each in _sentences(side.get(name, ""), kinds[name])}
         for side in (before, after)

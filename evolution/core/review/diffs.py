@@ -1,4 +1,4 @@
-"""Word-level differences between two texts as data, and finding passages in them."""
+"""Word-level differences between two texts as data, and passages quoted from them, as `git diff --word-diff` would."""
 
 import re
 from collections import Counter
@@ -24,6 +24,9 @@ MAX_ALIGNMENT = 400_000_000
 # A phrase that both texts hold is shown as kept only if it is this long, or longer than a change beside it.
 MIN_ANCHOR = 24
 LONG_CHANGE = 600
+# A mark holds no opening of its own kind, so a text full of unclosed ones is still read in one pass.
+MARK = re.compile(r"(\[-(?:(?!\[-).)+?-\]|\{\+(?:(?!\{\+).)+?\+\})", re.DOTALL)
+KINDS: dict[str, Kind] = {"[": "removed", "{": "added"}
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,10 @@ class _Block:
     @property
     def is_same(self) -> bool:
         return self.old == self.new
+
+
+def changed_names(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    return [name for name in {**one, **other} if one.get(name) != other.get(name)]
 
 
 def word_diff(old: str, new: str) -> list[Span]:
@@ -189,3 +196,18 @@ def altered_passages(before: Mapping[str, str], after: Mapping[str, str], locked
         for passage in passages
         if passage in before.get(name, "") and passage not in after.get(name, "")
     ]
+
+
+def quoted_spans(passage: str) -> list[Span]:
+    """Reads a passage's marks. Without both `[-removed-]` and `{+added+}` words, it is plain text."""
+    parts = enumerate(MARK.split(passage))
+    spans = [Span(KINDS[part[0]], part[2:-2]) if place % 2 else Span("same", part) for place, part in parts if part]
+    return spans if {"removed", "added"} <= {span.kind for span in spans} else [Span("same", passage)]
+
+
+def old_side(passage: str) -> str:
+    return "".join(span.text for span in quoted_spans(passage) if span.kind != "added")
+
+
+def new_side(passage: str) -> str:
+    return "".join(span.text for span in quoted_spans(passage) if span.kind != "removed")

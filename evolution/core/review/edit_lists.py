@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from evolution.core.components import DESCRIBED, PROSE, ComponentKind, split_front_matter
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Stale
-from evolution.core.review.diffs import Span, word_diff
+from evolution.core.review.diffs import Span, changed_names, word_diff
 from evolution.core.search.edits import Edit, apply_edits, edits_between, is_blank
 from evolution.core.structured import descriptions_in, parsed, with_descriptions
 from evolution.core.text import digest, shorten
@@ -92,10 +92,8 @@ class EditList:
 def list_edits(before: Content, after: Content, kinds: Mapping[str, ComponentKind]) -> EditList:
     """Divides a change into edits, in the order of its diff. Every subset of them gives a valid variant."""
     by_name, respacing = dict[str, list[ContentEdit]](), list[Edit]()
-    for name in after.components | before.components:
+    for name in changed_names(after.components, before.components):
         old, new = before.components.get(name), after.components.get(name)
-        if old == new:
-            continue
         passages = [] if old is None or new is None else _passage_edits(name, old, new, kinds[name])
         edits, shift, kind = [], 0, _kind_of_edit(kinds[name])
         for each in passages:
@@ -110,8 +108,7 @@ def list_edits(before: Content, after: Content, kinds: Mapping[str, ComponentKin
     found = [*_with_ties([edit for edits in by_name.values() for edit in edits], kinds)]
     found += [
         ContentEdit("parameter", name, before.parameters.get(name), after.parameters.get(name))
-        for name in after.parameters | before.parameters
-        if before.parameters.get(name) != after.parameters.get(name)
+        for name in changed_names(after.parameters, before.parameters)
     ]
     return EditList(before, after, [replace(edit, number=number) for number, edit in enumerate(found, 1)], respacing)
 

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from textwrap import shorten
 
 from evolution.core.content import Content, ParameterValue
-from evolution.core.review.diffs import aligned, count_changed_words
+from evolution.core.review.diffs import aligned, changed_names, count_changed_words
 from evolution.core.review.edit_lists import ContentEdit
 from evolution.core.settings.parameters import MODEL
 from evolution.core.text import as_text, counted
@@ -58,8 +58,8 @@ def _quoted(words: list[str], start: int = 0) -> str:
 
 def default_title(before: Content, after: Content) -> str:
     """Describes a change without quoting a component, as a notice to an outside service must."""
-    components = _changed(before.components, after.components)
-    parameters = _changed(before.parameters, after.parameters)
+    components = changed_names(before.components, after.components)
+    parameters = changed_names(before.parameters, after.parameters)
     names = components + parameters
     if not names:
         return "Change nothing"
@@ -72,10 +72,6 @@ def default_title(before: Content, after: Content) -> str:
         + [_of_value(name, after.parameters.get(name)) for name in parameters]
     )
     return title[0].upper() + title[1:]
-
-
-def _changed(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    return [name for name in {**before, **after} if before.get(name) != after.get(name)]
 
 
 def _of_text(name: str, before: str | None, after: str | None) -> str:

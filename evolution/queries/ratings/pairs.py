@@ -10,6 +10,8 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
+from django.db.models import prefetch_related_objects
+
 from evolution.core.ratings.pairs import PeoplesChange, Preference, peoples_change
 from evolution.core.text import digest
 from evolution.models import BlindPair, Evaluation, PairRating, Problem, Proposal
@@ -102,7 +104,9 @@ class BlindReview:
 
     @cached_property
     def drawn(self) -> list[BlindPair]:
-        return list(self.proposal.pairs.prefetch_related("ratings"))
+        # Unlike prefetch_related, this keeps what the inbox has fetched for all its rows.
+        prefetch_related_objects(pairs := list(self.proposal.pairs.all()), "ratings")
+        return pairs
 
     @cached_property
     def ratings(self) -> list[PairRating]:

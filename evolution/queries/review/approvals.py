@@ -1,7 +1,5 @@
 """The approval status of a proposal."""
 
-from collections.abc import Iterable
-
 from django.db.models import Exists, OuterRef, Q
 
 from evolution.core.errors import Forbidden, Refusal, Stale
@@ -11,11 +9,6 @@ from evolution.models import Decision, Membership, Proposal, Run, User
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require, require_unarchived
 from evolution.queries.rollouts.deployments import current_deployment
-
-
-def latest_approvals(decisions: Iterable[Decision]) -> list[Decision]:
-    """Picks each reviewer's last approval. They give another if their first stopped counting."""
-    return list({each.reviewer: each for each in decisions if each.verdict == Decision.Kind.APPROVE}.values())
 
 
 def void_approvals(proposal: Proposal) -> list[str]:
@@ -40,17 +33,18 @@ def void_approvals(proposal: Proposal) -> list[str]:
 
 
 def approvers_of(proposal: Proposal) -> list[str]:
-    return [approval.reviewer for approval in _counted_approvals(proposal)]
+    return [approval.reviewer for approval in counted_approvals(proposal)]
 
 
 def terms_agreed(proposal: Proposal) -> list[Terms]:
-    return [Terms.stored(approval.terms) for approval in _counted_approvals(proposal)]
+    return [Terms.stored(approval.terms) for approval in counted_approvals(proposal)]
 
 
-def _counted_approvals(proposal: Proposal) -> list[Decision]:
-    given = latest_approvals(proposal.decisions.filter(verdict=Decision.Kind.APPROVE))
+def counted_approvals(proposal: Proposal) -> list[Decision]:
+    """Gives each reviewer's last approval, if it counts. They give another if their first stopped counting."""
+    given = {each.reviewer: each for each in proposal.decisions.all() if each.verdict == Decision.Kind.APPROVE}
     void = void_approvals(proposal) if given else []
-    return [approval for approval in given if approval.reviewer not in void]
+    return [approval for reviewer, approval in given.items() if reviewer not in void]
 
 
 def revision_under_way(proposal: Proposal) -> Run | None:

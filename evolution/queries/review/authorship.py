@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from django.db.models import Q
 
@@ -11,7 +13,7 @@ from evolution.core.review.diffs import WORD
 from evolution.models import SYSTEM, Proposal, Variant
 from evolution.queries.review.discussions import test_exposures_of
 from evolution.queries.rollouts.deployments import live_variant
-from evolution.queries.scenarios.lineage import parent_ids
+from evolution.queries.scenarios.lineage import ancestry, parent_ids
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,21 @@ def inherited_authorship(variant: Variant) -> Authorship:
     return _combined(found)
 
 
+def authorship_from_checks(variant: Variant) -> Authorship:
+    """Names whoever wrote this variant, or one that it was built on, in a check.
+
+    Otherwise they could check a text, have a run propose it, and approve it themselves.
+    """
+    scenario = variant.scenario
+    # A variant that has been proposed passes its authors on through that proposal.
+    unproposed = scenario.checks.filter(is_first=True, variant__proposals=None)
+    if not (authors := dict(unproposed.values_list("variant", "author"))):
+        return Authorship()
+    served = set(scenario.deployments.values_list("variant", flat=True))
+    checked = sorted(ancestry(parent_ids(scenario), variant.pk, short_of=served) & authors.keys(), reverse=True)
+    return reduce(or_, (written_by(variant, authors[each]) for each in checked), Authorship())
+
+
 def _proposals_by_wording(variant: Variant) -> dict[str, list[Proposal]]:
     scenario, grouped = variant.scenario, defaultdict(list)
     # Whoever respaces an approved text has made a change of their own.
@@ -106,7 +123,4 @@ def _words(content: Content) -> Counter[object]:
 
 
 def _combined(proposals: Iterable[Proposal]) -> Authorship:
-    combined = Authorship()
-    for proposal in proposals:
-        combined |= Authorship.of(proposal)
-    return combined
+    return reduce(or_, map(Authorship.of, proposals), Authorship())

@@ -14,8 +14,8 @@ from evolution.core.review.blame import Blame, Block, blame, wrote
 from evolution.core.review.edit_lists import ContentEdit, list_edits
 from evolution.core.search.state import TriedEdit
 from evolution.models import Decision, Deployment, Evaluation, Problem, Proposal, Run, Step, TraceUse, Variant
-from evolution.queries.review.approvals import latest_approvals
-from evolution.queries.scenarios.lineage import parent_ids
+from evolution.queries.review.approvals import counted_approvals
+from evolution.queries.scenarios.lineage import ancestry, parent_ids
 
 # A search may come upon such a variant later, but did not write it.
 NOT_BY_A_STEP = (Variant.Origin.BASELINE, Variant.Origin.HAND, Variant.Origin.FILE, Variant.Origin.REBASE)
@@ -97,8 +97,9 @@ def _writers(
     edits: Sequence[ContentEdit], before: Variant, after: Variant, parents: defaultdict[int, list[int]]
 ) -> tuple[dict[int, Variant], dict[str, list[int]]]:
     """Blames the variants between two, and gives them with each edit's writers. Words that only moved have none."""
-    known = _ancestors(before.pk, parents, stop_at=[after.pk]) - {after.pk}
-    variants = Variant.objects.in_bulk({before.pk, *_ancestors(after.pk, parents, stop_at=known)})
+    known = ancestry(parents, before.pk, short_of={after.pk})
+    between = ancestry(parents, after.pk, short_of=known)
+    variants = Variant.objects.in_bulk(between.union([before.pk], *(parents[pk] for pk in between)))
 
     def birth(pk: int) -> tuple[int, ...]:
         # One that was first made for measuring may be older than the parent that it got on joining the lineage.
@@ -125,14 +126,6 @@ def _parents(variant: Variant, proposals: Sequence[Proposal]) -> defaultdict[int
         if each.follows_id and variants[each.follows_id] not in (each.variant_id, *parents[each.variant_id]):
             parents[each.variant_id].append(variants[each.follows_id])
     return parents
-
-
-def _ancestors(variant: int, parents: defaultdict[int, list[int]], *, stop_at: Collection[int]) -> set[int]:
-    found, waiting = set[int](), {variant}
-    while waiting := waiting - found:
-        found |= waiting
-        waiting = {parent for each in waiting.difference(stop_at) for parent in parents[each]}
-    return found
 
 
 class _Steps:
@@ -210,16 +203,9 @@ class Version:
     proposal: Proposal | None = None
 
     @cached_property
-    def title(self) -> str:
-        return self.proposal.title if self.proposal else ""
-
-    @cached_property
     def approvals(self) -> list[Decision]:
         """Those that counted when it was deployed."""
-        if self.proposal is None:
-            return []
-        given = latest_approvals(self.proposal.decisions.all())
-        return [each for each in given if each.reviewer not in self.proposal.void_approvals]
+        return counted_approvals(self.proposal) if self.proposal else []
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 from django.db.models import F, Q, Sum, Value
 
@@ -19,14 +20,16 @@ from evolution.models import Decision, Proposal, Purpose, Run
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.models.runs import UNFINISHED
 from evolution.queries.ratings.pairs import BlindReview, Sample
+from evolution.queries.review.authorship import proposals_alike
 from evolution.queries.review.cautions import MustPass, cautions_about, must_pass_results, scoring_run
 from evolution.queries.review.copies import copied_traffic
+from evolution.queries.review.discussions import series_of
 from evolution.queries.review.evidence import Comparison, evidence_splits, slices_in
 from evolution.queries.review.projections import Outlook
-from evolution.queries.review.versions import earlier_versions
 from evolution.queries.rollouts.deployments import current_deployment
+from evolution.queries.scenarios.lineage import undeployed_seeds
 from evolution.queries.search.plans import current_setup
-from evolution.queries.search.remote import process_owners, wait_for_a_process
+from evolution.queries.search.remote import process_owners
 from evolution.queries.traffic.copies import erasures_quoted_by
 
 MUST_PASS = "must_pass"
@@ -36,14 +39,11 @@ SETUP_PARTS = {
     "scorer_version": "scorer's code",
     "feedback": "feedback hook",
 }
+GIVE_EVIDENCE = Q(kind__in=[Run.Kind.REFLECT, Run.Kind.TUNE, Run.Kind.IMPORT]) | Q(purpose=Purpose.EVIDENCE)
 
 
 class Findings(Outlook):
     """Adds a proposal's concerns to its outlook."""
-
-    @property
-    def wait(self) -> str:
-        return wait_for_a_process(run) if (run := self.proposal.evidence_run) else ""
 
     @cached_property
     def ran_by(self) -> list[str]:
@@ -86,13 +86,13 @@ class Findings(Outlook):
         return list(map(Findings, earlier_versions(self.proposal)))
 
     @property
-    def is_being_scored(self) -> bool:
-        return any(each.kind == "scoring" for each in self.blockers)
+    def blocker_kinds(self) -> set[str]:
+        return {each.kind for each in self.blockers}
 
     @property
     def needs_scoring(self) -> bool:
         """Says whether scoring it again could clear a blocker."""
-        kinds = {each.kind for each in self.blockers}
+        kinds = self.blocker_kinds
         is_lacking = bool(kinds & {"old_evidence", "scoring_failed"} or self.must_pass.unscored)
         return is_lacking and not kinds & {"scoring", "scoring_paused"}
 
@@ -319,3 +319,30 @@ RULES = [
     Rule(_other_request),
     Rule(_unfinished_scoring),
 ]
+
+
+def earlier_versions(proposal: Proposal) -> list[Proposal]:
+    """Lists a change's earlier versions, latest first. A proposal is there once for each run that scored it.
+
+    They are what it was edited, revised or reapplied from, other proposals of its text, and what its search began at.
+    The list ends at an approval, which answered for all that came before.
+    """
+    seeds = proposal.scenario.proposals.filter(variant__in=undeployed_seeds(proposal))
+    alike = (each for each in (*proposals_alike(proposal.variant), *seeds) if each != proposal)
+    related = {each for latest in (proposal, *alike) for each in series_of(latest)} - {proposal}
+    by_age = sorted(related, key=lambda each: (each.closed_at or each.created_at, each.pk), reverse=True)
+    proposals = [proposal, *takewhile(lambda each: each.status != Proposal.Status.APPROVED, by_age)]
+    # Proposing the same variant again may borrow a run, so runs go by the variants that they compared.
+    compared = {each.pk: (each.replaces_id, each.variant_id) for each in proposals}
+    runs = Run.objects.filter(GIVE_EVIDENCE, proposal__in=proposals).exclude(setup=None).order_by("-id")
+    versions = []
+    for each in proposals:
+        own = [run for run in runs if compared[run.proposal_id or 0] == compared[each.pk]]
+        versions += [each, *(_as_scored_by(each, run) for run in own if run.pk != each.evidence_run_id)]
+    return versions[1:]
+
+
+def _as_scored_by(proposal: Proposal, run: Run) -> Proposal:
+    earlier = copy(proposal)
+    earlier.evidence_run = run
+    return earlier

@@ -1,6 +1,7 @@
 """What a reviewer should know before trusting a change: cautions, and must-pass results."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from django.db.models import Min
 
@@ -68,6 +69,11 @@ class MustPass:
     unscored: list[int]
     """With no score there is nothing to show that it passes."""
 
+    @classmethod
+    def of(cls, problems: list[int], scores: dict[int, float], threshold: float) -> Self:
+        failed = [problem for problem in problems if scores.get(problem, threshold) < threshold]
+        return cls(len(problems), failed, unscored=[problem for problem in problems if problem not in scores])
+
     @property
     def shortfall(self) -> str:
         parts = [
@@ -98,9 +104,4 @@ def must_pass_results(proposal: Proposal) -> MustPass:
     setup = run.setup_id if run else None
     scored = proposal.variant.evaluations.filter(setup=setup, problem__in=problems, error="")
     worst = dict(scored.order_by().values_list("problem").annotate(Min("score")))
-    threshold = proposal.scenario.settings.pass_threshold
-    return MustPass(
-        problems=len(problems),
-        failed=[problem for problem in problems if worst.get(problem, threshold) < threshold],
-        unscored=[problem for problem in problems if problem not in worst],
-    )
+    return MustPass.of(problems, worst, proposal.scenario.settings.pass_threshold)

@@ -1,28 +1,24 @@
 """What differs between two variants."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evolution.core.components import ComponentKind
 from evolution.core.content import ParameterValue
-from evolution.core.review.diffs import Hunk, count_changed_words, fold, word_diff
+from evolution.core.review.diffs import changed_names, count_changed_words, fold, word_diff
+from evolution.core.spending import CHARACTERS_IN_A_TOKEN
 from evolution.models import Variant
 
-CHARACTERS_PER_TOKEN = 4
 
-
-@dataclass(frozen=True)
 class ComponentChange:
-    name: str
-    kind: str
-    hunks: list[Hunk]
-    words_added: int
-    words_removed: int
-    length_before: int
-    length_after: int
+    def __init__(self, name: str, before: str | None, after: str | None) -> None:
+        self.name, self.kind = name, "added" if before is None else "removed" if after is None else "changed"
+        before, after = before or "", after or ""
+        self.hunks, self.growth = fold(word_diff(before, after)), len(after) - len(before)
+        self.words_added, self.words_removed = count_changed_words(before, after)
 
 
-@dataclass(frozen=True)
-class ParameterChange:
+class ParameterChange(NamedTuple):
     name: str
     before: ParameterValue | None
     after: ParameterValue | None
@@ -38,40 +34,16 @@ class TreeEntry:
     change: int | None = None
 
 
-@dataclass(frozen=True)
 class Changes:
-    components: list[ComponentChange]
-    parameters: list[ParameterChange]
-    unchanged: list[str]
-    tree: list[TreeEntry]
-
-    @property
-    def characters_added(self) -> int:
-        return sum(change.length_after - change.length_before for change in self.components)
-
-    @property
-    def tokens_added(self) -> int:
-        """Estimates the tokens added. It is only a guess, since each model has its own tokenizer."""
-        return round(self.characters_added / CHARACTERS_PER_TOKEN)
-
-
-def changes_between(before: Variant, after: Variant) -> Changes:
-    names = list(after.components | before.components)
-    unchanged = [name for name in names if before.components.get(name) == after.components.get(name)]
-    return Changes(
-        components=[
-            _component_change(name, before.components.get(name), after.components.get(name))
-            for name in names
-            if name not in unchanged
-        ],
-        parameters=[
-            ParameterChange(name, before.parameters.get(name), after.parameters.get(name))
-            for name in after.parameters | before.parameters
-            if before.parameters.get(name) != after.parameters.get(name)
-        ],
-        unchanged=unchanged,
-        tree=_tree(after.scenario.settings.kinds_of(names), changed=[name for name in names if name not in unchanged]),
-    )
+    def __init__(self, before: Variant, after: Variant) -> None:
+        old, new, was, now = before.components, after.components, before.parameters, after.parameters
+        changed = changed_names(new, old)
+        self.components = [ComponentChange(name, old.get(name), new.get(name)) for name in changed]
+        self.parameters = [ParameterChange(name, was.get(name), now.get(name)) for name in changed_names(now, was)]
+        self.tree = _tree(after.scenario.settings.kinds_of(new | old), changed=changed)
+        self.characters_added = sum(each.growth for each in self.components)
+        # Only a guess, since each model has its own tokenizer.
+        self.tokens_added = round(self.characters_added / CHARACTERS_IN_A_TOKEN)
 
 
 def _tree(kinds: dict[str, ComponentKind], *, changed: list[str]) -> list[TreeEntry]:
@@ -83,16 +55,3 @@ def _tree(kinds: dict[str, ComponentKind], *, changed: list[str]) -> list[TreeEn
         place = changed.index(name) + 1 if name in changed else None
         entries[(*folders, file)] = TreeEntry("   " * len(folders), file, kinds[name].replace("_", " "), place)
     return list(entries.values())
-
-
-def _component_change(name: str, before: str | None, after: str | None) -> ComponentChange:
-    added, removed = count_changed_words(before or "", after or "")
-    return ComponentChange(
-        name=name,
-        kind="added" if before is None else "removed" if after is None else "changed",
-        hunks=fold(word_diff(before or "", after or "")),
-        words_added=added,
-        words_removed=removed,
-        length_before=len(before or ""),
-        length_after=len(after or ""),
-    )

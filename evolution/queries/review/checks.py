@@ -1,17 +1,14 @@
-"""What a check found, and whose text it brought in."""
+"""What a check found."""
 
 from functools import cached_property
 
 from evolution.core.problems import Split
 from evolution.core.review.checks import CheckOutcome, Ruling, Scores, rule_on
 from evolution.core.text import counted
-from evolution.models import Check, Run, Variant
-from evolution.queries.review.authorship import Authorship, written_by
+from evolution.models import Check, Run
 from evolution.queries.review.cautions import MustPass
-from evolution.queries.review.evidence import Comparison, Pair, pairs_of
-from evolution.queries.review.pair_texts import ShownPair, with_texts
+from evolution.queries.review.evidence import Comparison, Pair, ShownPair, pairs_of, with_texts
 from evolution.queries.rollouts.deployments import live_variant
-from evolution.queries.scenarios.lineage import parent_ids
 from evolution.queries.search.remote import process_owners
 
 MOST_SHOWN = 5
@@ -33,14 +30,9 @@ class CheckResult:
 
     @cached_property
     def must_pass(self) -> MustPass:
-        problems, scores = self.check.must_pass, {}
-        if self.run is None:
-            return MustPass(0, failed=[], unscored=[])
-        for pair in self._must_pass_pairs:
-            if pair.after.score is not None and not pair.after.has_own_error:
-                scores[pair.problem] = pair.after.score
-        failed = [problem for problem, score in scores.items() if score < self.run.settings.pass_threshold]
-        return MustPass(len(problems), failed, unscored=[problem for problem in problems if problem not in scores])
+        pairs = (pair for pair in self._must_pass_pairs if not pair.after.has_own_error)
+        scores = {pair.problem: pair.after.score for pair in pairs if pair.after.score is not None}
+        return MustPass.of(self.check.must_pass, scores, (self.run or self.check.scenario).settings.pass_threshold)
 
     @cached_property
     def ruling(self) -> Ruling:
@@ -108,23 +100,3 @@ class CheckResult:
 def _change(pair: Pair) -> float:
     before, after = pair.scores or (0, 0)
     return after - before
-
-
-def authorship_from_checks(variant: Variant) -> Authorship:
-    """Names whoever wrote this variant, or one that it was built on, in a check.
-
-    Otherwise they could check a text, have a run propose it, and approve it themselves.
-    """
-    scenario, authorship = variant.scenario, Authorship()
-    # A variant that has been proposed passes its authors on through that proposal.
-    unproposed = scenario.checks.filter(is_first=True, variant__proposals=None)
-    if not (authors := dict(unproposed.values_list("variant", "author"))):
-        return authorship
-    parents, visited = parent_ids(scenario), set(scenario.deployments.values_list("variant", flat=True))
-    waiting = {variant.pk}
-    while waiting := waiting - visited:
-        visited |= waiting
-        for each in sorted(waiting & authors.keys()):
-            authorship |= written_by(variant, authors[each])
-        waiting = {parent for each in waiting for parent in parents[each]}
-    return authorship

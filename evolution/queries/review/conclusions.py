@@ -11,6 +11,7 @@ from evolution.core.tuning.values import Basis
 from evolution.queries.failures.fixes import FixResult
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import Comparison, is_unbiased
+from evolution.queries.search.remote import wait_for_a_process
 
 Tone = Literal["success", "warning", "error", "info"]
 
@@ -27,7 +28,7 @@ class Conclusion:
 def conclusion_of(findings: Findings, fix: FixResult | None) -> Conclusion:
     """A figure never looks like good news while it is out of date, or while a blocker stands beside it."""
     found = _best_evidence(findings, fix)
-    if any(each.kind == "old_evidence" for each in findings.blockers):
+    if "old_evidence" in findings.blocker_kinds:
         found = replace(found, words=f"Out of date. {found.words}")
     return replace(found, tone="warning") if findings.blockers and found.tone == "success" else found
 
@@ -36,7 +37,9 @@ def _best_evidence(findings: Findings, fix: FixResult | None) -> Conclusion:
     """Takes the most trustworthy evidence: people's ratings, then scores, then a projection of traffic."""
     run, comparison = findings.proposal.evidence_run, next((each for each in findings.evidence if each.result), None)
     if run and not run.is_finished:
-        return Conclusion("info", "Not scored yet", basis=findings.wait or f"Its scoring, {run}, is {run.status}.")
+        return Conclusion(
+            "info", "Not scored yet", basis=wait_for_a_process(run) or f"Its scoring, {run}, is {run.status}."
+        )
     if rated := _of_ratings(findings):
         return rated
     if fix:

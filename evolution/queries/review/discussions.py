@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from django.db.models import Count, QuerySet
 
 from evolution.core.errors import Invalid
-from evolution.core.review.diffs import find_passage
-from evolution.core.review.quotes import new_side, old_side
+from evolution.core.review.diffs import find_passage, new_side, old_side
 from evolution.core.text import storable
 from evolution.models import Comment, LockedPassage, Proposal, Scenario, TestExposure, Variant
 from evolution.queries.rollouts.deployments import live_variant

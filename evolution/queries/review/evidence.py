@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -102,8 +103,7 @@ class Comparison:
         return len(self.going("pending"))
 
 
-@dataclass(frozen=True)
-class TokensPerCall:
+class TokensPerCall(NamedTuple):
     before: float
     after: float
     problems: int
@@ -111,11 +111,10 @@ class TokensPerCall:
 
 def tokens_per_call(evidence: list[Comparison]) -> TokensPerCall | None:
     sides = [(pair.before.tokens, pair.after.tokens) for comparison in evidence for pair in comparison.pairs]
-    known = [(before, after) for before, after in sides if before is not None and after is not None]
-    if not known:
+    if not (known := [(before, after) for before, after in sides if before is not None and after is not None]):
         return None
-    before, after = zip(*known, strict=True)
-    return TokensPerCall(fmean(before), fmean(after), len(known))
+    before, after = map(fmean, zip(*known, strict=True))
+    return TokensPerCall(before, after, len(known))
 
 
 def slices_in(evidence: list[Comparison]) -> list[Slice]:
@@ -250,3 +249,45 @@ class _Try(NamedTuple):
 
 def _errors(tries: dict[int, _Try]) -> set[int]:
     return {sample for sample, each in tries.items() if each.score is None}
+
+
+@dataclass(frozen=True)
+class ShownSide:
+    evaluations: list[Evaluation]
+    score: float | None
+
+
+@dataclass(frozen=True)
+class ShownPair:
+    problem: Problem
+    before: ShownSide
+    after: ShownSide
+    direction: str
+
+
+def with_texts(pairs: Sequence[Pair]) -> list[ShownPair]:
+    problems = Problem.objects.in_bulk([pair.problem for pair in pairs])
+    evaluations = Evaluation.objects.select_related("setup").defer("transcript").in_bulk(_ids(pairs))
+
+    def shown(side: Attempts) -> ShownSide:
+        return ShownSide([evaluations[pk] for pk in side.ids], side.score)
+
+    return [ShownPair(problems[pair.problem], shown(pair.before), shown(pair.after), pair.direction) for pair in pairs]
+
+
+def mentioning(pairs: Sequence[Pair], words: str) -> list[Pair]:
+    """Finds the text in the problem, or in either side's output or feedback.
+
+    Matching is done in Python, since SQLite folds case only for ASCII.
+    """
+    texts = chain(
+        Problem.objects.filter(pk__in=[pair.problem for pair in pairs]).values_list("pk", "input", "expected"),
+        Evaluation.objects.filter(pk__in=_ids(pairs)).values_list("problem", "output", "feedback"),
+    )
+    sought = words.casefold()
+    found = {problem for problem, one, other in texts if sought in one.casefold() or sought in other.casefold()}
+    return [pair for pair in pairs if pair.problem in found]
+
+
+def _ids(pairs: Sequence[Pair]) -> list[int]:
+    return [pk for pair in pairs for pk in (*pair.before.ids, *pair.after.ids)]

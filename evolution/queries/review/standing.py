@@ -1,16 +1,11 @@
 """Where an open proposal stands, as the inbox shows it to one person."""
 
-from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from evolution.core.review.concerns import Concern
-from evolution.core.roles import Permission
 from evolution.models import Decision, Proposal, Run, Scenario, User
-from evolution.queries.people.access import permissions_of
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import evidence_splits
@@ -18,21 +13,23 @@ from evolution.queries.review.evidence import evidence_splits
 STALE_LISTED_FOR = timedelta(days=14)
 
 
-@dataclass(frozen=True)
-class Standing:
-    proposal: Proposal
-    approvers: list[str]
-    request: Decision | None
-    """The latest request for changes."""
-    revision: Run | None
-    has_approved: bool
-    is_author: bool
-    awaits_user: bool
+class Standing(Findings):
+    """It finds the blockers afresh, as the proposal's own page does, so that the two never disagree."""
 
-    @cached_property
-    def blockers(self) -> list[Concern]:
-        """Finds the blockers afresh, as the proposal's own page does, so that the two never disagree."""
-        return Findings(self.proposal).blockers
+    def __init__(self, proposal: Proposal, user: User) -> None:
+        super().__init__(proposal)
+        self.name, self.approvers = user.username, approvers_of(proposal)
+        self.requests = [each for each in proposal.decisions.all() if each.verdict == Decision.Kind.REVISE]
+        self.revision = proposal.runs.filter(kind=Run.Kind.REVISE).first() if self.requests else None
+
+    @property
+    def awaits_user(self) -> bool:
+        """Says whether it waits for this person, supposing that they may decide."""
+        review, has_asked = self.scenario.settings.review, any(each.reviewer == self.name for each in self.requests)
+        # After a policy is relaxed, it takes one more approval to deploy, and that may come from an earlier approver.
+        has_answered = self.name in self.approvers and len(self.approvers) < review.approvals
+        may_review = review.self_approval or self.name not in self.proposal.authors
+        return may_review and not has_answered and (self.revision.is_finished if self.revision else not has_asked)
 
     @property
     def evidence_size(self) -> int:
@@ -40,42 +37,11 @@ class Standing:
         run = self.proposal.evidence_run
         return sum(len(run.problems(split)) for split in evidence_splits(run)) if run else 0
 
-    @property
-    def blocker_kinds(self) -> set[str]:
-        return {blocker.kind for blocker in self.blockers}
-
-
-def standing_of(proposal: Proposal, user: User) -> Standing:
-    approvers, review = approvers_of(proposal), proposal.scenario.settings.review
-    requests = list(proposal.decisions.filter(verdict=Decision.Kind.REVISE))
-    revision = proposal.runs.filter(kind=Run.Kind.REVISE).first() if requests else None
-    # After a policy is relaxed, it takes one more approval to deploy, and that may come from an earlier approver.
-    has_answered = user.username in approvers and len(approvers) < review.approvals
-    awaits_user = (
-        not has_answered
-        and _may_review(proposal, user)
-        and (revision.is_finished if revision else all(each.reviewer != user.username for each in requests))
-        and Permission.DECIDE in permissions_of(user, proposal.scenario)
-    )
-    return Standing(
-        proposal,
-        approvers,
-        request=requests[-1] if requests else None,
-        revision=revision,
-        has_approved=user.username in approvers,
-        is_author=user.username in proposal.authors,
-        awaits_user=awaits_user,
-    )
-
 
 def awaiting_review(scenario: Scenario, user: User) -> list[Proposal]:
     """Lists the open proposals that wait for someone who may decide. Only those with a decision cost more queries."""
-    proposals = scenario.proposals.filter(status=Proposal.Status.OPEN)
-    return [
-        each
-        for each in proposals.annotate(has_decisions=Exists(Decision.objects.filter(proposal=OuterRef("pk"))))
-        if (standing_of(each, user).awaits_user if each.has_decisions else _may_review(each, user))
-    ]
+    proposals = scenario.proposals.filter(status=Proposal.Status.OPEN).prefetch_related("decisions")
+    return [each for each in proposals if Standing(each, user).awaits_user]
 
 
 def left_stale(user: User, scenarios: QuerySet[Scenario]) -> QuerySet[Proposal]:
@@ -90,7 +56,3 @@ def left_stale(user: User, scenarios: QuerySet[Scenario]) -> QuerySet[Proposal]:
     )
     own = [each.pk for each in stale.only("author", "coauthors") if user.username in each.authors]
     return Proposal.objects.filter(pk__in=own).select_related("scenario", "variant", "replaces")
-
-
-def _may_review(proposal: Proposal, user: User) -> bool:
-    return proposal.scenario.settings.review.self_approval or user.username not in proposal.authors

@@ -1,5 +1,7 @@
 """The guard's report on a rollout."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db.models.functions import Now
@@ -12,7 +14,8 @@ from evolution.core.guard.backlog import MOST_MISSING, Backlog, Cause
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
-from evolution.models import Heartbeat, Rollout, Scenario
+from evolution.models import Deployment, Heartbeat, Mute, Rollout, Scenario
+from evolution.queries.rollouts.deployments import current_deployments
 from evolution.queries.rollouts.mutes import mute_in_force
 
 MISSED_HEARTBEATS = timedelta(seconds=30)
@@ -22,6 +25,7 @@ NO_WORKER = "No worker has checked in for half a minute, so nothing is being gua
 NO_VERDICT = "It ended before the guard reached a verdict."
 NOTHING_FOUND = "The guard had found nothing wrong while it watched."
 NO_TRAFFIC = "A rubric serves no traffic, so the guard has nothing to watch."
+TEXTS = [f"{side}__components" for side in ("variant", "control")]
 
 
 class Sides(BaseModel):
@@ -152,3 +156,26 @@ def _has_gone_silent(rollout: Rollout, report: Report) -> bool:
     last = report.last_session_at or rollout.started_at
     usual_gap = (last - rollout.started_at) / max(report.sessions, 1)
     return timezone.now() - last > max(SILENT_GAPS * usual_gap, SHORTEST_SILENCE)
+
+
+@dataclass(frozen=True)
+class Status:
+    scenario: Scenario
+    deployment: Deployment
+    state: State
+    is_muted: bool
+
+
+def statuses_of(scenarios: Collection[Scenario]) -> list[Status]:
+    """Takes three queries for any number of scenarios, and one more for each rollout that is muted."""
+    current = current_deployments().filter(scenario__in=scenarios).select_related("variant", "control", "rollout")
+    deployments = {each.scenario_id: each for each in current.defer(*TEXTS)}
+    muted = set(Mute.objects.filter(until__gt=timezone.now()).values_list("scenario", flat=True))
+    has_worker, statuses = is_worker_alive(), []
+    for scenario in scenarios:
+        deployment, is_muted, state = deployments[scenario.pk], scenario.pk in muted, State.IDLE
+        if rollout := deployment.rollout:
+            rollout.scenario = scenario
+            state = report_of(rollout, may_be_muted=is_muted, has_worker=has_worker).state
+        statuses.append(Status(scenario, deployment, state, is_muted))
+    return statuses

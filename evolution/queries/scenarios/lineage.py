@@ -44,10 +44,10 @@ def parent_ids(scenario: Scenario) -> defaultdict[int, list[int]]:
 
 
 def descends_from(variant: Variant, ancestor: Variant) -> bool:
-    return ancestor.pk in _ancestry(parent_ids(variant.scenario), variant.pk)
+    return ancestor.pk in ancestry(parent_ids(variant.scenario), variant.pk)
 
 
-def _ancestry(parents: defaultdict[int, list[int]], variant: int, *, short_of: Set[int] = frozenset()) -> set[int]:
+def ancestry(parents: defaultdict[int, list[int]], variant: int, *, short_of: Set[int] = frozenset()) -> set[int]:
     """Returns the ids of a variant and its ancestors, going no further than `short_of`."""
     found, waiting = set[int](), {variant}
     while waiting := waiting - found - short_of:
@@ -79,5 +79,5 @@ def undeployed_seeds(proposal: Proposal) -> list[int]:
     if not seeds:
         return []
     parents, served = parent_ids(scenario), set(scenario.deployments.values_list("variant", flat=True))
-    ancestors = _ancestry(parents, proposal.variant_id, short_of=served)
+    ancestors = ancestry(parents, proposal.variant_id, short_of=served)
     return [each for seed in ancestors.intersection(seeds) for each in (seed, *parents[seed]) if each not in served]

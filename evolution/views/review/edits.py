@@ -13,11 +13,10 @@ from django.views.decorators.http import require_POST
 
 from evolution.core.errors import Invalid, Refusal, Stale
 from evolution.core.roles import Permission
-from evolution.models import Proposal, Purpose
-from evolution.models.runs import ACTIVE
+from evolution.models import Proposal
 from evolution.queries.people.access import permissions_of, readable, require
 from evolution.queries.review.edits import EditReview
-from evolution.views.base import PageRequest, scenario_page, valid
+from evolution.views.base import PageRequest, valid
 from evolution.workflows.review.revisions import leave_out_edits
 from evolution.workflows.search.measurements import measure_edits
 
@@ -73,14 +72,6 @@ def edits_context(request: PageRequest, proposal: Proposal) -> dict[str, Any]:
             elif not plan.has_every_problem:
                 context["ablation_obstacle"] = f"More problems would take over {review.usual_budget:,} calls."
     return context
-
-
-def edits_once_measured(request: PageRequest, proposal: Proposal) -> HttpResponse:
-    """Answers the page's polling. The list is replaced once, when measuring stops."""
-    if proposal.runs.filter(purpose=Purpose.EDITS, status__in=ACTIVE).exists():
-        return HttpResponse(status=204)
-    context = edits_context(request, proposal) | {"proposal": proposal, "is_unfolded": True}
-    return scenario_page(request, "proposals/_edits.html", proposal.scenario, status=200, **context)
 
 
 @require_POST

@@ -5,9 +5,8 @@ from typing import Any
 from evolution.core.problems import Split
 from evolution.models import Variant
 from evolution.queries.review.cautions import cautions_about
-from evolution.queries.review.changes import changes_between
-from evolution.queries.review.evidence import Comparison, tokens_per_call
-from evolution.queries.review.pair_texts import mentioning, with_texts
+from evolution.queries.review.changes import Changes
+from evolution.queries.review.evidence import Comparison, mentioning, tokens_per_call, with_texts
 from evolution.views.base import PageRequest, page_of
 from evolution.workflows.scenarios.problems import record_test_exposure
 
@@ -26,7 +25,7 @@ def changes_context(
     request: PageRequest, before: Variant, after: Variant, evidence: list[Comparison]
 ) -> dict[str, Any]:
     return {
-        "changes": changes_between(before, after),
+        "changes": Changes(before, after),
         "cautions": cautions_about(before, after, evidence),
         "tokens": tokens_per_call(evidence),
     }

@@ -1,5 +1,8 @@
+from collections.abc import Iterable
+
 from django import forms
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -9,7 +12,7 @@ from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.problems import Split
 from evolution.core.review.rebasing import Side
 from evolution.core.roles import Permission
-from evolution.models import Proposal, Purpose, Run
+from evolution.models import Proposal, Purpose, Run, Scenario, User
 from evolution.models.runs import ACTIVE
 from evolution.queries.estimates import Estimates
 from evolution.queries.failures.fixes import result_of_fix
@@ -20,15 +23,14 @@ from evolution.queries.review.approvals import approval_obstacle, approvers_of, 
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.conclusions import conclusion_of
 from evolution.queries.review.discussions import locks_of, series_of, test_exposures_of, threads_of
-from evolution.queries.review.standing import left_stale, standing_of
+from evolution.queries.review.standing import Standing, left_stale
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.scenarios.lineage import steps_leading_to
 from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, valid, wants_fragment
-from evolution.views.review.edits import edits_context, edits_once_measured
+from evolution.views.review.edits import edits_context
 from evolution.views.review.evidence import changes_context, evidence_context
 from evolution.views.review.terms import TermsForm, terms_context
 from evolution.workflows.review.decisions import approve_proposal, reject_proposal
-from evolution.workflows.review.proposals import SCORING
 from evolution.workflows.review.revisions import propose_again, request_changes, settle_clashes
 from evolution.workflows.search.measurements import score_proposal
 
@@ -39,23 +41,28 @@ INBOX_ROWS, INBOX_PROBLEMS = 15, 2000
 def inbox(request: PageRequest) -> HttpResponse:
     scenarios = active_scenarios(request.user)
     waiting = Proposal.objects.filter(scenario__in=scenarios, status=Proposal.Status.OPEN)
-    page = page_of(
-        request, waiting.select_related("scenario", "variant", "replaces", "evidence_run__setup"), INBOX_ROWS
-    )
+    related = waiting.select_related("variant", "replaces", "evidence_run__setup")
+    page = page_of(request, related.prefetch_related("scenario", "decisions", "pairs__ratings"), INBOX_ROWS)
     rows, allowance = [], INBOX_PROBLEMS
     for proposal in page:
-        standing = standing_of(proposal, request.user)
+        proposal.variant.scenario = proposal.replaces.scenario = proposal.scenario
+        standing = Standing(proposal, request.user)
         is_deferred = standing.evidence_size > allowance
         allowance -= 0 if is_deferred else standing.evidence_size
         rows.append((standing, is_deferred))
     context = {
         "page": page,
         "rows": rows,
+        "decides": _decided_by(request.user, {proposal.scenario for proposal in page}),
         "stale": left_stale(request.user, scenarios),
         "scenarios": scenarios,
         "to_rate": scenarios_to_rate(request.user),
     }
     return render(request, "proposals/inbox.html", context)
+
+
+def _decided_by(user: User, scenarios: Iterable[Scenario]) -> list[int]:
+    return [each.pk for each in scenarios if Permission.DECIDE in permissions_of(user, each)]
 
 
 def proposal_list(request: PageRequest, name: str) -> HttpResponse:
@@ -65,15 +72,13 @@ def proposal_list(request: PageRequest, name: str) -> HttpResponse:
 
 
 def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
+    # Read first, so that a run which ends while the page is being built is still noticed.
+    active_runs = _active_runs(pk)
     proposal = readable(request.user, Proposal, pk)
     findings, scenario = Findings(proposal), proposal.scenario
-    if wants_fragment(request, "blockers"):
-        return _refresh_once_scored(findings)
     if wants_fragment(request, f"standing-{pk}"):
-        standing = standing_of(proposal, request.user)
-        return render(request, "proposals/_standing.html", {"proposal": proposal, "standing": standing})
-    if wants_fragment(request, "edits"):
-        return edits_once_measured(request, proposal)
+        row = {"standing": Standing(proposal, request.user), "decides": _decided_by(request.user, [scenario])}
+        return render(request, "proposals/_standing.html", row | {"proposal": proposal})
     evidence, fix = findings.evidence, result_of_fix(proposal, findings.evidence)
     series, decisions = series_of(proposal), list(proposal.decisions.all())
     return scenario_page(
@@ -82,6 +87,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         scenario,
         deployment=current_deployment(scenario),
         findings=findings,
+        active_runs=active_runs,
         conclusion=conclusion_of(findings, fix),
         trade=findings.trade_at_todays_traffic,
         moves_address=_moves_address(proposal),
@@ -124,11 +130,22 @@ def _split_to_keep_blind(request: PageRequest, review: BlindReview) -> Split | N
     return review.comparison.split if is_rater else None
 
 
-def _refresh_once_scored(findings: Findings) -> HttpResponse:
+def progress(request: PageRequest, pk: int) -> HttpResponse:
     """Answers the page's polling. Scores bring concerns and floors with them, so the whole page is fetched again."""
-    if findings.proposal.runs.filter(purpose__in=SCORING, status__in=ACTIVE).exists() or findings.is_being_scored:
+    proposal = readable(request.user, Proposal, pk)
+    if request.GET.get("runs") == _active_runs(pk):
         return HttpResponse(status=204)
+    is_revised = proposal.runs.filter(kind=Run.Kind.REVISE, status=Run.Status.SUCCEEDED).exists()
+    if is_revised and (successor := proposal.successors.first()):
+        return HttpResponseClientRedirect(successor.get_absolute_url())
     return HttpResponseClientRefresh()
+
+
+def _active_runs(proposal: int) -> str:
+    """Names the runs that are scoring it, measuring its edits or revising it."""
+    evidence = Proposal.objects.filter(pk=proposal).values("evidence_run")
+    runs = Run.objects.filter(Q(proposal=proposal) | Q(pk__in=evidence), status__in=ACTIVE)
+    return "-".join(map(str, runs.exclude(purpose=Purpose.TRIAL).values_list("pk", flat=True)))
 
 
 @require_POST
@@ -181,14 +198,6 @@ def revise(request: PageRequest, pk: int) -> HttpResponse:
         actor=request.user, proposal=proposal, reason=given.get("reason", ""), component=given.get("component", "")
     )
     return redirect(proposal)
-
-
-def revision_progress(request: PageRequest, pk: int) -> HttpResponse:
-    """Reports a revision's progress. The page polls this while the revision is being written."""
-    proposal = readable(request.user, Proposal, pk)
-    if proposal.runs.filter(kind=Run.Kind.REVISE, status__in=ACTIVE).exists():
-        return HttpResponse(status=204)
-    return HttpResponseClientRedirect((proposal.successors.first() or proposal).get_absolute_url())
 
 
 @require_POST

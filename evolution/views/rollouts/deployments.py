@@ -13,8 +13,9 @@ from evolution.core.traffic.traces import YEARS
 from evolution.queries.people.access import scenario_for
 from evolution.queries.review.evidence import evidence_for
 from evolution.queries.rollouts.deployments import current_deployment, rollback_targets
-from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, status_of
+from evolution.views.base import PageRequest, came_from, deployment_seen, page_of, scenario_page, status_of
 from evolution.workflows.rollouts.deployments import roll_back
+from evolution.workflows.rollouts.environments import deploy_to_environment
 
 
 def history(request: PageRequest, name: str) -> HttpResponse:
@@ -108,3 +109,18 @@ def rollback(request: PageRequest, name: str) -> HttpResponse:
     )
     messages.success(request, f"Rolled back. {deployment.variant} is live.")
     return redirect(scenario)
+
+
+@require_POST
+def deploy(request: PageRequest, name: str, environment: str) -> HttpResponse:
+    scenario = scenario_for(request.user, name)
+    pin = deploy_to_environment(
+        actor=request.user,
+        scenario=scenario,
+        environment=environment,
+        variant=request.POST.get("variant") or None,
+        reason=request.POST.get("reason", ""),
+    ).pin
+    state = f"serves {pin.variant}" if pin else "follows production"
+    messages.success(request, f"The environment {environment} {state}. Production is as it was.")
+    return redirect(came_from(request, scenario.get_absolute_url()))

@@ -21,8 +21,7 @@ from evolution.queries.people.access import active_scenarios, scenario_for
 from evolution.queries.review.discussions import locks_of
 from evolution.queries.review.standing import awaiting_review
 from evolution.queries.rollouts.deployments import current_deployment, rollback_targets
-from evolution.queries.rollouts.guard import is_worker_alive, report_of
-from evolution.queries.rollouts.statuses import statuses_of
+from evolution.queries.rollouts.guard import is_worker_alive, report_of, statuses_of
 from evolution.queries.scenarios.overview import COMPARED, connection_of, latest_results
 from evolution.queries.traffic.trends import Reading, Trend, leading_variant, pass_rate_trends, rows_by_variant
 from evolution.views.base import PageRequest, page_of, scenario_page, wants_fragment

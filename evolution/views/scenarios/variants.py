@@ -5,7 +5,7 @@ from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.models import Evaluation
 from evolution.queries.people.access import NOT_FOUND, require, scenario_for, variant_named
-from evolution.queries.review.changes import changes_between
+from evolution.queries.review.changes import Changes
 from evolution.queries.review.discussions import locks_of
 from evolution.queries.rollouts.deployments import variant_statuses
 from evolution.queries.scenarios.lineage import children_of, parents_of, steps_leading_to
@@ -45,7 +45,7 @@ def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpRe
         has_served=variant.deployments.exists(),
         parents=parents,
         children=children_of(variant),
-        changes=changes_between(parents[0], variant) if parents else None,
+        changes=Changes(parents[0], variant) if parents else None,
         scores=[score for _, score in split_scores(scenario, setup, [variant], Split)],
         setup=setup,
         steps=steps_leading_to(variant),

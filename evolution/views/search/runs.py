@@ -20,10 +20,9 @@ from evolution.queries.estimates import Estimates
 from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.ledger import spending_by_month
 from evolution.queries.people.access import readable, require, scenario_for, step_numbered
-from evolution.queries.review.changes import changes_between
+from evolution.queries.review.changes import Changes
 from evolution.queries.review.checks import CheckResult
-from evolution.queries.review.evidence import pairs_of
-from evolution.queries.review.pair_texts import with_texts
+from evolution.queries.review.evidence import pairs_of, with_texts
 from evolution.queries.review.projections import Outlook
 from evolution.queries.scenarios.scores import imported_means, pass_scores
 from evolution.queries.search.story import chapter_of
@@ -248,7 +247,7 @@ def step_detail(request: PageRequest, pk: int, number: int) -> HttpResponse:
         chapter=chapter,
         edits=chapter.edits,
         uses=step.uses.select_related("trace"),
-        changes=changes_between(step.parent, step.child) if step.child else None,
+        changes=Changes(step.parent, step.child) if step.child else None,
     )
 
 

@@ -9,11 +9,10 @@ from evolution.core.search.subsets import size_for_comparison
 from evolution.core.text import counted
 from evolution.models import SYSTEM, Actor, Check, Purpose, Run, Scenario, Variant
 from evolution.queries.people.access import require
-from evolution.queries.review.folders import Folder
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.search.jobs import ScoringJob
 from evolution.queries.search.plans import Plan, plan_evaluation
-from evolution.workflows.review.pushes import pushed_content
+from evolution.workflows.review.pushes import Folder, pushed_content
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import end_run, queue_scoring
 from evolution.workflows.transactions import locked

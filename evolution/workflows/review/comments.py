@@ -2,7 +2,7 @@
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid, NotFound, Stale
-from evolution.core.review.quotes import new_side
+from evolution.core.review.diffs import new_side
 from evolution.core.roles import Permission
 from evolution.core.text import storable
 from evolution.models import Comment, LockedPassage, Proposal, Scenario, User, Variant

@@ -89,7 +89,7 @@ def _answer_for_blockers(actor: User, findings: Findings, override: str, *, show
         if unseen := [blocker.text for blocker in blockers if blocker.kind not in shown]:
             raise Stale(f"This is new since you loaded the page: {' '.join(unseen)} Look at the proposal again.")
         # A page from before the scores were in has no floors to send.
-        if set(shown) - {blocker.kind for blocker in blockers}:
+        if set(shown) - findings.blocker_kinds:
             raise Stale(
                 "Its evidence has changed since you loaded the page, and its limits may have. Look at it again."
             )

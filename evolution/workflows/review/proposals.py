@@ -21,9 +21,14 @@ from evolution.models import SYSTEM, Actor, Evaluation, Proposal, Purpose, Run, 
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require
 from evolution.queries.review.approvals import approvers_of, void_approvals
-from evolution.queries.review.authorship import Authorship, earlier_authorship, inherited_authorship, written_by
+from evolution.queries.review.authorship import (
+    Authorship,
+    authorship_from_checks,
+    earlier_authorship,
+    inherited_authorship,
+    written_by,
+)
 from evolution.queries.review.cautions import must_pass_results
-from evolution.queries.review.checks import authorship_from_checks
 from evolution.queries.review.evidence import project
 from evolution.queries.rollouts.deployments import current_deployment, live_variant, require_current
 from evolution.queries.search.jobs import ScoringJob
@@ -78,7 +83,7 @@ def propose_change(
         content = edited(current.stable, changes)
         if content.digest == current.stable.digest:
             raise NoChange("This is the same as the live variant, so there is nothing to propose.")
-        if twin := open_proposal_of(scenario, content):
+        if twin := scenario.proposals.filter(variant__digest=content.digest, status=Proposal.Status.OPEN).first():
             join_proposal(actor, twin, note=note, authorship=written_by(twin.variant, actor.username))
         change = draft.edited(content) if draft else Merged(content)
         return propose_content(actor, scenario, change, origin=Variant.Origin.HAND, note=note)
@@ -108,7 +113,7 @@ def open_proposal(
 
     The actor is the author, unless `authorship` says otherwise or someone proposed this variant before.
     """
-    if proposal := variant.proposals.filter(status=Proposal.Status.OPEN).first():
+    if proposal := open_proposal_of(variant):
         proposal.scenario = scenario
         return proposal
     live, inherited = live_variant(scenario), Authorship() if follows else inherited_authorship(variant)
@@ -144,8 +149,8 @@ def open_proposal(
     return proposal
 
 
-def open_proposal_of(scenario: Scenario, content: Content) -> Proposal | None:
-    return scenario.proposals.filter(variant__digest=content.digest, status=Proposal.Status.OPEN).first()
+def open_proposal_of(variant: Variant) -> Proposal | None:
+    return variant.proposals.filter(status=Proposal.Status.OPEN).first()
 
 
 def join_proposal(actor: Actor, proposal: Proposal, *, note: str, authorship: Authorship) -> None:

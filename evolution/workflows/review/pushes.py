@@ -1,26 +1,61 @@
 """Proposals that a program sends again on every commit, under one key."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from evolution.core.audit import AuditAction
 from evolution.core.content import Content
 from evolution.core.errors import NoChange
-from evolution.core.review.rebasing import Merged
+from evolution.core.review.rebasing import Merged, rebase
 from evolution.core.roles import Permission
 from evolution.core.text import storable_json
 from evolution.models import Actor, Proposal, Scenario, Variant
 from evolution.queries.people.access import require
 from evolution.queries.people.members import accounts_of
 from evolution.queries.review.authorship import Authorship, carried_over, written_by
+from evolution.queries.review.blame import versions_up_to
 from evolution.queries.review.discussions import test_exposures_of
-from evolution.queries.review.folders import Folder
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.workflows.audit import record_event
 from evolution.workflows.review.proposals import Labels, close_proposal, edited, join_proposal, open_proposal
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import queue_evaluation
 from evolution.workflows.transactions import locked
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of prompts as someone keeps it in git, to be merged with what has gone live since it was pulled."""
+
+    pulled: Variant
+    deployment: int | None
+    changes: Content
+    """What was edited since the pull."""
+    sender: str
+    key: str
+    place: str
+    """Tells the sender's folders apart where they give no key."""
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return vars(self) | {"pulled": self.pulled.name, "changes": asdict(self.changes)}
+
+    def merged_with(self, live: Variant) -> Merged:
+        base = self.pulled.content.updated(self._last_served(live))
+        return rebase(self.pulled.content.updated(self.changes), made_to=base, onto=live.content)
+
+    def _last_served(self, live: Variant) -> Content:
+        """Finds this folder's edits as they were when last approved. One that it no longer has was reverted in git."""
+        mine, same = self.stored, ("pulled", "deployment", "sender", "key" if self.key else "place")
+        for version in reversed(versions_up_to(live)):
+            # A reviewer may have edited or reapplied what was sent.
+            proposal = version.proposal
+            while proposal and proposal.folder is None:
+                proposal = proposal.follows
+            if proposal and all(proposal.folder.get(name) == mine[name] for name in same):
+                return Content(**proposal.folder["changes"])
+        return Content()
 
 
 def push_change(

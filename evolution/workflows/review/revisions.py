@@ -11,7 +11,7 @@ from evolution.core.audit import AuditAction
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale, suggestion
 from evolution.core.review.diffs import altered_passages
-from evolution.core.review.rebasing import Clash, Side, rebase
+from evolution.core.review.rebasing import Side, rebase
 from evolution.core.roles import Permission
 from evolution.core.text import shorten, storable
 from evolution.models import SYSTEM, Actor, Comment, Decision, Proposal, Run, Step, User, Variant
@@ -50,12 +50,9 @@ def edit_proposal(*, actor: User, proposal: Proposal, changes: Content, note: st
         content = edited(proposal.variant, changes)
         if content.digest == proposal.variant.digest:
             raise Invalid("Nothing was changed.")
-        if content.digest == proposal.replaces.digest:
-            raise Invalid("This is the same as the live variant. Reject the proposal instead.")
         child = store_variant(scenario, content, origin=Variant.Origin.HAND, parent=proposal.variant)
         authorship = written_by(child, actor.username) | carried_over(proposal, child)
-        clashes = proposal.merged.edited(content).clashes
-        return _supersede(actor, proposal, child, note=note, authorship=authorship, clashes=clashes)
+        return _supersede(actor, proposal, child, note=note, authorship=authorship)
 
 
 def leave_out_edits(*, actor: User, proposal: Proposal, edits: Collection[str], note: str = "") -> Proposal:
@@ -73,9 +70,8 @@ def leave_out_edits(*, actor: User, proposal: Proposal, edits: Collection[str], 
         require_open(proposal)
         if content.digest == proposal.variant.digest:
             raise Invalid("That leaves the proposal as it is. Choose the edits to leave out.")
-        if content.digest == proposal.replaces.digest:
-            raise Invalid("That leaves the live variant as it is. Reject the proposal instead.")
-        if lost := altered_passages(proposal.variant.components, content.components, locked_passages(scenario)):
+        lost = altered_passages(proposal.variant.components, content.components, locked_passages(scenario))
+        if lost and content.digest != proposal.replaces.digest:
             raise Invalid(f"That would alter a locked passage. Keep it, or unlock it first: “{shorten(lost[0], 200)}”")
         child = store_variant(scenario, content, origin=Variant.Origin.SUBSET, parent=proposal.variant)
         # The log can never be erased, so it names the edits and holds none of their words.
@@ -83,10 +79,11 @@ def leave_out_edits(*, actor: User, proposal: Proposal, edits: Collection[str], 
         after = {"left_out": named, "edits": count, "variant": child.name}
         record_event(actor, AuditAction.PROPOSAL_EDITS_LEFT_OUT, proposal, reason=storable(note).strip(), after=after)
         note = f"{actor.username} left out {len(left_out):,} of the {count:,} edits of {proposal}. {note}".strip()
-        authorship, clashes = _shaped(proposal, [actor.username]), proposal.merged.edited(content).clashes
         # The sender's title may name what was left out, and their next push must not undo the reviewer's choice.
         labels, note = Labels(key=proposal.key), f"{proposal.note}\n{note}"
-        return _supersede(actor, proposal, child, note=note, authorship=authorship, clashes=clashes, labels=labels)
+        return _supersede(
+            actor, proposal, child, note=note, authorship=_shaped(proposal, [actor.username]), labels=labels
+        )
 
 
 def settle_clashes(*, actor: User, proposal: Proposal, keep: Sequence[Side]) -> Proposal:
@@ -98,17 +95,16 @@ def settle_clashes(*, actor: User, proposal: Proposal, keep: Sequence[Side]) -> 
         if not (clashes := proposal.clashes):
             raise Stale(f"Proposal {proposal.pk} has no clash left to settle.")
         content = proposal.merged.settled(keep)
-        if content.digest == proposal.replaces.digest:
-            raise Invalid("That leaves the live variant as it is. Reject the proposal instead.")
         after = {"kept": [{"in": clash.name, "side": side} for clash, side in zip(clashes, keep, strict=True)]}
         record_event(actor, AuditAction.PROPOSAL_CLASHES_SETTLED, proposal, after=after)
+        # A successor takes over whatever clashes are left, and none is.
+        proposal.stored_clashes = []
         if content.digest == proposal.variant.digest:
-            proposal.stored_clashes = []
             proposal.save(update_fields=["stored_clashes"])
             return proposal
         child = store_variant(scenario, content, origin=Variant.Origin.REBASE, parent=proposal.variant)
         note = f"{proposal.note}\nIts clashes were settled by {actor.username}."
-        return _supersede(actor, proposal, child, note=note, authorship=_shaped(proposal, [actor.username]), clashes=[])
+        return _supersede(actor, proposal, child, note=note, authorship=_shaped(proposal, [actor.username]))
 
 
 def request_changes(*, actor: User, proposal: Proposal, reason: str, component: str = "") -> Run | None:
@@ -200,9 +196,9 @@ def _propose_revision(proposal: Proposal, revised: Variant, steps: Sequence[Step
     request = proposal.decisions.filter(verdict=Decision.Kind.REVISE).latest("id")
     commenters = [comment.author for thread in _open_threads(proposal) for comment in (thread, *thread.replies.all())]
     note = f"Revised at the request of {request.reviewer}: {request.reason}\n{_left_unrevised(steps)}"
-    authorship = _shaped(proposal, [request.reviewer, *commenters])
-    clashes = proposal.merged.edited(revised.content).clashes
-    return _supersede(SYSTEM, proposal, revised, note=note, authorship=authorship, clashes=clashes)
+    return _supersede(
+        SYSTEM, proposal, revised, note=note, authorship=_shaped(proposal, [request.reviewer, *commenters])
+    )
 
 
 def _open_threads(proposal: Proposal) -> QuerySet[Comment]:
@@ -215,17 +211,13 @@ def _shaped(proposal: Proposal, names: list[str]) -> Authorship:
 
 
 def _supersede(
-    actor: Actor,
-    proposal: Proposal,
-    child: Variant,
-    *,
-    note: str,
-    authorship: Authorship,
-    clashes: Sequence[Clash],
-    labels: Labels | None = None,
+    actor: Actor, proposal: Proposal, child: Variant, *, note: str, authorship: Authorship, labels: Labels | None = None
 ) -> Proposal:
-    if twin := open_proposal_of(proposal.scenario, child.content):
+    if child == proposal.replaces:
+        raise Invalid("That leaves the live variant as it is. Reject the proposal instead.")
+    if twin := open_proposal_of(child):
         join_proposal(actor, twin, note=note, authorship=authorship)
+    clashes = proposal.merged.edited(child.content).clashes
     successor = open_proposal(
         actor,
         proposal.scenario,

@@ -108,7 +108,8 @@ def test_scoring_blocks_while_it_runs_is_paused_or_has_failed(scenario):
 
 def test_the_page_is_fetched_again_when_scoring_ends(scenario, pages, reviewer):
     proposal = propose(scenario)
-    address, poll = proposal.get_absolute_url(), {"HX-Request": "true", "HX-Target": "blockers"}
+    runs = pages(reviewer).get(proposal.get_absolute_url()).context["active_runs"]
+    address, poll = f"{proposal.get_absolute_url()}revision/?runs={runs}", {"HX-Request": "true"}
     assert pages(reviewer).get(address, headers=poll).status_code == 204
     finish(proposal.evidence_run)
     assert pages(reviewer).get(address, headers=poll).headers["HX-Refresh"] == "true"
