@@ -16,6 +16,7 @@ TASK, REFLECTION, JUDGE, ALTERNATIVES = (
 )
 STRATEGY, BUDGET = "evolution.gepa.strategy", "evolution.gepa.max_metric_calls"
 MONTHLY_BUDGET, CONTINUOUS = "budget.monthly", "evolution.gepa.continuous.every_days"
+JUDGED_SHARE = "traces.judge.share"
 SCORER, RUBRIC = "evolution.evaluate.name", "evolution.evaluate.rubric"
 
 # A page gives these as names from the operator's models.yaml.
@@ -88,7 +89,7 @@ SECTIONS = {
         "traces.keep_days": Setting(
             "Days to keep the texts of traces", "Older texts are deleted, and cannot be recovered.", "Always"
         ),
-        "traces.judge.share": Setting("Share of traffic that the judge scores", "Write 0.1 for a tenth.", "Off"),
+        JUDGED_SHARE: Setting("Share of traffic that the judge scores, in %", blank="Off"),
         "traces.judge.daily_calls": Setting("Calls a day for that judge", blank="1000"),
     },
     "Rollouts": {

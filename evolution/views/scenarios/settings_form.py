@@ -34,6 +34,17 @@ class Weekly(forms.BooleanField):
         return bool(value)
 
 
+class Percentage(forms.FloatField):
+    """A field for a setting that holds a fraction."""
+
+    def clean(self, value: Any) -> float | None:
+        percent: float | None = super().clean(value)
+        return percent and round(percent / 100, 12)
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{100 * value:.12g}" if isinstance(value, int | float) else value
+
+
 def field_for(key: str) -> forms.Field:
     setting, schema = editable.KEYS[key], editable.schema_of(key)
     words: dict[str, Any] = {"label": setting.label, "help_text": setting.hint}
@@ -54,6 +65,8 @@ def field_for(key: str) -> forms.Field:
         case "string":
             return TextArea(rows=3, required=False, **words)
     words |= {"required": not setting.blank, "widget": forms.NumberInput({"placeholder": setting.blank})}
+    if key == editable.JUDGED_SHARE:
+        return Percentage(min_value=0, max_value=100, **words)
     if schema["type"] == "number":
         return forms.FloatField(**words)
     return forms.IntegerField(min_value=schema["minimum"], max_value=schema.get("maximum", 10**15), **words)
@@ -138,4 +151,6 @@ class SettingsForm(forms.Form):
             return f"{value.model} at {value.url}"
         if value is None or value in ("", [], {}):
             return ""
+        if key == editable.JUDGED_SHARE:
+            return f"{100 * value:g}%"
         return ", ".join(value) if isinstance(value, list | dict) else as_text(value)

@@ -72,7 +72,7 @@ def test_a_field_takes_its_type_and_bounds_from_the_setting():
     fields = {key: field_for(key) for key in KEYS}
     calls, share = fields["evolution.gepa.concurrency"], fields["traces.judge.share"]
     assert (calls.min_value, calls.max_value, calls.required) == (1, 256, True)
-    assert (share.clean("0.5"), share.clean("")) == (0.5, None)
+    assert (share.clean("50"), share.clean("")) == (0.5, None)
     assert [name for name, _ in fields["evolution.gepa.strategy"].choices] == ["auto", "classic"]
 
 
@@ -115,7 +115,7 @@ def test_a_stale_form_never_undoes_another_change(made, save, pages, admin):
         ({SCORER: "hooks:score"}, "Select a valid choice"),
         ({RUBRIC: "Be kind."}, "belongs to the judge"),
         ({"traces.judge.daily_calls": 5}, "no effect without traces.judge.share"),
-        ({"traces.judge.share": 7}, "traces.judge.share: Input should be less"),
+        ({"traces.judge.share": 700}, "less than or equal to 100"),
         ({"environments": "Bad!"}, "cannot name an environment"),
     ],
 )
@@ -133,8 +133,10 @@ def test_a_page_cannot_name_an_address_or_code(made, admin):
 
 
 def test_optional_blocks_turn_on_and_off(made, save):
-    save({"evolution.gepa.continuous.every_days": "on", "traces.judge.share": 0.5, JUDGE: "large"})
-    assert (stored().evolution.gepa.continuous.every_days, stored().traces.judge.share) == (7, 0.5)
+    save({"evolution.gepa.continuous.every_days": "on", "traces.judge.share": 7, JUDGE: "large"})
+    assert (stored().evolution.gepa.continuous.every_days, stored().traces.judge.share) == (7, 0.07)
+    save({})
+    assert stored().traces.judge.share == 0.07, "The page shows it as it was typed."
     save({"evolution.gepa.continuous.every_days": "", "traces.judge.share": "", JUDGE: ""})
     assert stored() == made.settings
 
