@@ -127,7 +127,7 @@ def test_from_nothing_to_a_proposal_with_no_terminal(installation, served_quiz, 
 
     page.get_by_role("link", name="Create one here").click()
     page.get_by_label("Name", exact=True).fill("mine")
-    page.get_by_label("Prompt, unless").fill(SEED_PROMPT)
+    page.get_by_label("Prompt", exact=True).fill(SEED_PROMPT)
     page.get_by_label("Data set").set_input_files(
         {"name": "rows.csv", "mimeType": "text/csv", "buffer": f"input,expected\n{rows}".encode()}
     )
