@@ -53,9 +53,11 @@ If no edit will help, leave its `component` and `edits` empty.
 that is marked short may instead be written anew under `rewrites`.
 - Your changes are tested on other cases than these, so state general rules, and cover all that the expected answers \
 teach, not only the cases that failed. Copy no case, and no name or number from one.
-- Write for the assistant that gave these replies, which may be far less able than you. Be concrete, name the words \
-and cues that tell similar cases apart, and correct any leaning that its replies show.
-- Every request pays for every word, so write nothing that does not change an answer.
+- Write for the assistant that gave these replies, which may be far less able than you. Use plain, whole sentences, \
+name the words and cues that tell similar cases apart, and correct any leaning that its replies show.
+- A weak assistant skims definitions, and goes by names and examples. If this one does, then show it each distinction \
+that it could miss: give several short inputs of your own making, in the users' style, each followed by its answer.
+- Every request pays for every word, so give it what it needs to get these answers right, and nothing else.
 - Keep every placeholder and every existing instruction, also those that no case tests. Change or remove an \
 instruction only if it causes a failure."""
 ONE_MODE = """\

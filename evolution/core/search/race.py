@@ -46,8 +46,10 @@ class Tally:
         """Returns by how many standard errors the mean change is above `bar`."""
         return (self.lead - bar * self.n) / self.error
 
-    def is_decided(self, bar: float) -> bool:
-        return abs(self.z(bar)) >= CLEAR or (self.n >= PATIENCE and self.z(bar) <= 0)
+    def is_decided(self, bar: float, *, must_be_clear: bool = False) -> bool:
+        """Whether more problems are unlikely to change the result."""
+        is_safely_ahead = self.n >= FEWEST_RACED and self.z(bar) >= AHEAD + LIKELY and not must_be_clear
+        return is_safely_ahead or abs(self.z(bar)) >= CLEAR or (self.n >= PATIENCE and self.z(bar) <= 0)
 
     def clears(self, bar: float, confidence: float) -> bool:
         """Whether the mean change is above `bar`. Of a loss, few problems can show only that none got worse."""

@@ -16,6 +16,12 @@ def test_a_race_ends_when_it_is_clear_or_hopeless(result, is_decided):
     assert result.is_decided(0) is is_decided
 
 
+def test_a_race_ends_once_its_lead_is_safe_unless_it_must_be_clear():
+    assert tally(6, 1, 9).is_decided(0)
+    assert not tally(6, 1, 9).is_decided(0, must_be_clear=True)
+    assert not tally(6, 1, 1).is_decided(0)
+
+
 def test_graded_scores_count_as_much_as_passes():
     assert tally(5, 1, 10, step=0.01).z() == pytest.approx(tally(5, 1, 10).z())
 

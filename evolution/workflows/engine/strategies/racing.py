@@ -78,17 +78,16 @@ def race(run: Run, step: Step, record: Record, *, calls: int) -> None:
     rival = run.scenario.variants.get(digest=goal.rival(step.parent.content).digest)
     bar = goal.bar(step.parent.content, step.child.content, scale=scale)
     record.lineup = record.lineup or lineup_for(run, rival, step.child, most=longest_race(run))
+    # A new text that drops instructions is kept only if that surely helps.
+    must_be_clear = record.move == Move.FIX and record.mode is None
     while True:
         require_pass(run, [rival, step.child], record.lineup[: record.raced])
         tally = record.tally = tally_of(run, rival, step.child, record.lineup[: record.raced])
-        batch = record.lineup[record.raced :][: next_batch(record.raced)]
-        if tally.is_decided(bar) or not (batch := affordable(run, [rival, step.child], batch, calls=calls)):
+        batch = [] if tally.is_decided(bar, must_be_clear=must_be_clear) else record.lineup[record.raced :]
+        if not (batch := affordable(run, [rival, step.child], batch[: next_batch(record.raced)], calls=calls)):
             break
         record.raced += len(batch)
-    # A new text that drops instructions is kept only if that surely helps.
-    must_be_clear = tally.n < min(FEWEST_RACED, len(record.lineup)) // 2 or (
-        record.move == Move.FIX and record.mode is None
-    )
+    must_be_clear |= tally.n < min(FEWEST_RACED, len(record.lineup)) // 2
     mends = 2 * (record.mended or 0) > len(record.own_cases)
     is_kept = tally.z(bar) >= CLEAR if must_be_clear else goal.keeps(tally, bar, mends_its_cases=mends)
     _close(step, record, is_kept=bool(tally.n) and is_kept)
