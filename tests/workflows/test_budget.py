@@ -53,7 +53,7 @@ def test_all_work_pauses_at_the_budget_with_one_notice(budgeted, quiz, pages, vi
     runs = [search(scenario), finish(propose(scenario).evidence_run)]
     assert ([run.status for run in runs], calls_made(quiz)) == (["paused"] * 2, 15)
     assert scenario.notices.filter(occasion="warning").count() == 1
-    assertContains(pages(viewer).get(scenario.get_absolute_url()), "budget of $1.50 is used up")
+    assertContains(pages(viewer).get(scenario.get_absolute_url()), f"{scenario.get_absolute_url()}runs/#spending")
     with pytest.raises(Stale, match="is used up"):
         resume_run(actor=SYSTEM, run=runs[0])
 
@@ -196,4 +196,5 @@ def test_a_search_costs_no_more_than_its_dry_run_said(apply, capsys, strategy):
 
 def test_a_paused_run_says_what_the_rest_would_cost(budgeted, pages, reviewer):
     run = measure(budgeted(1))
-    assertContains(pages(reviewer).get(run.get_absolute_url()), "Up to 2 calls, for about $0.20")
+    rest = pages(reviewer).get(run.get_absolute_url()).context["rest"]
+    assert (rest.calls, rest.cost) == (2, pytest.approx(0.2))

@@ -42,14 +42,16 @@ class Command(ProductCommand):
         server = Server(host=host, port=port, log=self.note)
         file = read_scenario_file(Path(str(files("evolution") / "demo/tickets/scenario.yaml")))
         real = _with_real_model(file, model) if model else None
-        _name_the_simulated_models()
+        if not (named := settings.DATA_DIR / "models.yaml").exists():
+            named.write_text((files("evolution") / "demo/models.yaml").read_text())
         # The week comes first, since it is played only into an empty audit log.
         try:
             tickets = set_up_tickets(file, self.note)
         except KeyboardInterrupt:
             raise CommandError("It was interrupted. Run the same command to start again.") from None
         scenario = apply_scenario(actor=SYSTEM, file=real, source="the demo").scenario if real else tickets
-        if not scenario.proposals.exists() and (unfinished_search(scenario) or not _has_searched(scenario)):
+        searches = scenario.runs.filter(kind=Run.Kind.REFLECT, status=Run.Status.SUCCEEDED)
+        if not scenario.proposals.exists() and (unfinished_search(scenario) or not searches.exists()):
             self.search(scenario)
         agent, replies = set_up_agent(), set_up_replies(self.note)
 
@@ -90,16 +92,6 @@ class Command(ProductCommand):
         lines.append(f"To see blind ratings expose a judge, go to {public_address()}{exposed.get_absolute_url()}")
         lines += [f"API token of {user}: {issue_token(user=user, name='demo')}", "Ctrl-C stops the demo."]
         self.say("\n".join(lines))
-
-
-def _name_the_simulated_models() -> None:
-    path = settings.DATA_DIR / "models.yaml"
-    if not path.exists():
-        path.write_text((files("evolution") / "demo/models.yaml").read_text())
-
-
-def _has_searched(scenario: Scenario) -> bool:
-    return scenario.runs.filter(kind=Run.Kind.REFLECT, status=Run.Status.SUCCEEDED).exists()
 
 
 def _with_real_model(file: ScenarioFile, model: Endpoint) -> ScenarioFile:

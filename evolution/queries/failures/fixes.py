@@ -53,22 +53,15 @@ class FixResult:
         if not self.replayed:
             return [*told, "No session with the mistake has been replayed apart from the search, so this is untested."]
         unread = " that the search never read" if self.is_sealed else ", which a search or an author may have read"
-        harm = f"It is worse in another way on {self.harmed:,} of {counted(self.checked, 'session')} replayed."
-        if not (self.before or self.after):
-            return [
-                *told,
-                f"No gain was measured: on {counted(self.replayed, 'such session')}{unread}, "
-                "the variant that it replaces did not repeat the mistake either.",
-                "Only its rate after a rollout can show whether this helps. Check that the task model is the agent's.",
-                harm,
-                "A model judged these.",
-            ]
-        doubt = "; this could be chance" if self.could_be_chance and self.before != self.after else ""
+        if self.before or self.after:
+            doubt = "; this could be chance" if self.could_be_chance and self.before != self.after else ""
+            found = f"it still happens in {self.after:,}, against {self.before:,} without this change{doubt}."
+        else:
+            found = "neither variant repeated it, so only a rollout can show a gain. Is the task model the agent's?"
         return [
             *told,
-            f"On {counted(self.replayed, 'such session')}{unread}, it still happens in {self.after:,}, "
-            f"against {self.before:,} with the variant that it replaces{doubt}.",
-            harm,
+            f"On {counted(self.replayed, 'such session')}{unread}, {found}",
+            f"It is worse in another way on {self.harmed:,} of {counted(self.checked, 'session')} replayed.",
             "A model judged these.",
         ]
 

@@ -65,7 +65,8 @@ class Failures:
     @cached_property
     def modes(self) -> list[RankedMode]:
         """Ranks the modes by their rates, with the closed and the dismissed last."""
-        drawn, fixes = self.readings.filter(is_random=True).count(), {each.mode: each for each in self.fixes}
+        drawn = self.readings.filter(is_random=True).count() if self.since else self.counts["drawn"]
+        fixes = {each.mode: each for each in self.fixes}
         rows = list(self.occurrences.values_list("mode", "reading", "reading__is_random", "trace"))
         ranked, failed = [], self._failed_in_draws
         for mode in self.scenario.failure_modes.unmerged():

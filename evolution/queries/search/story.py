@@ -37,7 +37,11 @@ class Chapter:
             return "Looked for what can be cut"
         if not record.surveyed:
             return "Looked for failures"
-        return f"Found {counted(len(record.failures), 'failure')} in {counted(record.surveyed, 'case')}"
+        failures, run = counted(len(record.failures), "failure"), self.step.run
+        if run.fixes_id and self.step.parent_id == run.start_id:
+            # These were logged, so a later round's replays are no comparison with them.
+            return f"Began from {failures} in {counted(record.surveyed, 'logged session')}"
+        return f"Found {failures} in {counted(record.surveyed, 'case')}"
 
     @property
     def modes(self) -> list[FoundMode]:

@@ -85,7 +85,7 @@ def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mo
     requests = "".join(Step.objects.values_list("request", flat=True))
     assert not any(f"{each.input}\n" in requests for each in Problem.objects.filter(pk__in=run.problems(Split.TEST)))
     assert (run.scenario.settings, list(scenario.problems.in_use())) == before[:2]
-    assertContains(pages(reviewer).get(proposal.get_absolute_url()), "still happens in 0")
+    assert pages(reviewer).get(proposal.get_absolute_url()).context["conclusion"].tone == "success"
 
 
 def test_a_mistake_that_no_replay_repeats_is_fixed_from_the_log_and_claims_no_gain(mode, monkeypatch):
