@@ -234,6 +234,17 @@ def keep_drafts(page, other):
     page.locator("[name=approvals]").press("Enter")
     expect(page.get_by_role("status")).to_contain_text("The policy is changed.")
 
+    page.goto("/scenarios/quiz/problems/upload/")
+    page.locator("[type=file]").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"input\nHi"})
+    page.get_by_label("Column of inputs").fill("no such column")
+    button(page, "Add").click()
+    expect(page.get_by_role("alert")).to_be_visible()
+    assert page.locator("[type=file]").evaluate("field => field.files.length") == 1
+    page.context.clear_cookies()
+    button(page, "Add").click()
+    sign_in(page, "admin")
+    expect(page.get_by_label("Column of inputs")).to_have_value("no such column")
+
     page.goto("/proposals/1/")
     page.get_by_label("Comment", exact=True).fill("Private words.")
     page.context.clear_cookies()
