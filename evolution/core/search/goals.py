@@ -50,7 +50,7 @@ class BetterScore:
 
     def keeps(self, tally: Tally, bar: float, *, mends_its_cases: bool) -> bool:
         """A fix for a rare failure may meet no case of it in a race, so it need only break nothing."""
-        return tally.z(bar) >= AHEAD or (mends_its_cases and tally.lead >= 0)
+        return (tally.z() >= AHEAD and tally.gain >= bar) or (mends_its_cases and tally.lead >= 0)
 
     def objection(self, overall: Tally, holdout: Tally, saving: Saving | None, *, scale: float) -> str:
         """Says why the result is not to be proposed, by its comparison with the live variant."""

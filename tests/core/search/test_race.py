@@ -1,5 +1,6 @@
 import pytest
 
+from evolution.core.search.goals import BetterScore
 from evolution.core.search.race import LIKELY, Tally, divide_for_races, divide_validation
 
 
@@ -14,6 +15,14 @@ def tally(better, worse, same=0, *, step=1):
 )
 def test_a_race_ends_when_it_is_clear_or_hopeless(result, is_decided):
     assert result.is_decided(0) is is_decided
+
+
+@pytest.mark.parametrize(
+    ("result", "price", "is_kept"),
+    [(tally(8, 5, 23), 0.04, True), (tally(8, 5, 23), 0.1, False), (tally(6, 5, 25), 0, False)],
+)
+def test_a_candidate_must_be_ahead_and_its_gain_must_pay_for_its_tokens(result, price, is_kept):
+    assert BetterScore(state=None).keeps(result, price, mends_its_cases=False) is is_kept
 
 
 def test_a_race_ends_once_its_lead_is_safe_unless_it_must_be_clear():
