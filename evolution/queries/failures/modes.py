@@ -67,7 +67,7 @@ class Failures:
         """Ranks the modes by their rates, with the closed and the dismissed last."""
         drawn = self.readings.filter(is_random=True).count() if self.since else self.counts["drawn"]
         fixes = {each.mode: each for each in self.fixes}
-        rows = list(self.occurrences.values_list("mode", "reading", "reading__is_random", "trace"))
+        rows = list(self.occurrences.values_list("mode", "reading", "reading__is_random", "trace__pk"))
         ranked, failed = [], self._failed_in_draws
         for mode in self.scenario.failure_modes.unmerged():
             sessions = {reading for pk, reading, _, _ in rows if pk == mode.pk}
