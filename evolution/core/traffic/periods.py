@@ -1,16 +1,54 @@
-"""A period of traffic, divided into the buckets that a chart draws."""
+"""What is summed for each hour of traffic, and periods of hours, divided into the buckets that a chart draws."""
 
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta, tzinfo
-from itertools import pairwise
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from enum import StrEnum
 from typing import Self
 
-from evolution.core.traffic.hours import EPOCH, HOUR, hour_of, start_of
+from evolution.core.traffic.metrics import Metric
 
 DAY, WEEK = 24, 7 * 24
 STEPS, MOST_BUCKETS = (1, 3, 6, 12, DAY, 3 * DAY, WEEK), 36
+EPOCH, HOUR = datetime(1970, 1, 1, tzinfo=UTC), timedelta(hours=1)
+ANY = ""
+"""In place of a segment or model, it stands for all of them together."""
+
+
+class Measure(StrEnum):
+    """What is summed. Values are stored, so never change a released one."""
+
+    SESSIONS = "sessions"
+    """Its total counts traces."""
+    UNSCORED = "unscored"
+    REPORTED = "reported"
+    JUDGED = "judged"
+    ERRORS = "errors"
+    LATENCY = "latency"
+    COST = "cost"
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self]
+
+
+METRICS = {
+    Measure.REPORTED: Metric.PASS_RATE,
+    Measure.JUDGED: Metric.PASS_RATE,
+    Measure.ERRORS: Metric.ERROR_RATE,
+    Measure.LATENCY: Metric.LATENCY,
+    Measure.COST: Metric.COST,
+}
+
+
+def hour_of(at: datetime) -> int:
+    """Counts the whole hours since 1970 began in UTC."""
+    return (at - EPOCH) // HOUR
+
+
+def start_of(hour: int) -> datetime:
+    return EPOCH + hour * HOUR
 
 
 @dataclass(frozen=True)
@@ -52,10 +90,6 @@ class Period:
     @property
     def end(self) -> datetime:
         return start_of(self.edges[-1])
-
-    @property
-    def buckets(self) -> list[tuple[int, int]]:
-        return list(pairwise(self.edges))
 
     @property
     def earlier(self) -> "Period":

@@ -11,9 +11,8 @@ from evolution.core.guard import State
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.statistics import Estimate
 from evolution.core.traffic.changes import Change
-from evolution.core.traffic.hours import Measure, hour_of
 from evolution.core.traffic.metrics import Metric, Moments, estimate
-from evolution.core.traffic.periods import WEEK, Period
+from evolution.core.traffic.periods import WEEK, Measure, Period, hour_of
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import Deployment, Rollout, Scenario, Session, Variant
 from evolution.queries.rollouts.guard import Report, Sides

@@ -8,8 +8,8 @@ from datetime import datetime
 from itertools import product
 from typing import NamedTuple
 
-from evolution.core.traffic.hours import ANY, Measure, hour_of
 from evolution.core.traffic.metrics import Counting, Metric, Moments, Tally, tally
+from evolution.core.traffic.periods import ANY, Measure, hour_of
 from evolution.core.traffic.traces import BASELINE, MIXED, UNTAGGED
 from evolution.models import Scenario, Trace
 from evolution.models.traces import LABEL_LENGTH

@@ -11,9 +11,8 @@ from django.db.models import F, QuerySet, Sum
 
 from evolution.core.statistics import Estimate
 from evolution.core.text import storable
-from evolution.core.traffic.hours import ANY, METRICS, Measure, hour_of
 from evolution.core.traffic.metrics import Moments, are_errors_alone, estimate, pass_rate_of
-from evolution.core.traffic.periods import Period
+from evolution.core.traffic.periods import ANY, METRICS, Measure, Period, hour_of
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import HourlySums, Scenario, Variant
 

@@ -13,8 +13,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.traffic.changes import Change
-from evolution.core.traffic.hours import Measure, hour_of
-from evolution.core.traffic.periods import DAY, WEEK, Period
+from evolution.core.traffic.periods import DAY, WEEK, Measure, Period, hour_of
 from evolution.models import Deployment, Proposal, Purpose, Scenario
 from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.people.access import active_scenarios, scenario_for

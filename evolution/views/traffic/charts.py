@@ -9,7 +9,7 @@ from django.utils.html import format_html, format_html_join
 from evolution.core.guard.samples import ENOUGH
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
-from evolution.core.traffic.hours import Measure
+from evolution.core.traffic.periods import Measure
 from evolution.queries.traffic.trends import Reading, Trend
 from evolution.views.plotting import Axis, Frame, Tick, ends_of, polyline
 from evolution.views.traffic.timeline import TimeAxis, summary_of

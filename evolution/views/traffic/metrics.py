@@ -5,8 +5,8 @@ from typing import Any
 
 from django.http import HttpResponse
 
-from evolution.core.traffic.hours import Measure
 from evolution.core.traffic.metrics import Metric
+from evolution.core.traffic.periods import Measure
 from evolution.core.traffic.traces import PRODUCTION, UNTAGGED
 from evolution.models import Scenario
 from evolution.queries.people.access import scenario_for

@@ -12,8 +12,7 @@ from django.utils import timezone
 from django.utils.dateformat import format as formatted
 
 from evolution.core.text import counted
-from evolution.core.traffic.hours import EPOCH, HOUR, hour_of, start_of
-from evolution.core.traffic.periods import DAY, Period
+from evolution.core.traffic.periods import DAY, EPOCH, HOUR, Period, hour_of, start_of
 from evolution.core.traffic.traces import PRODUCTION, YEARS
 from evolution.models import Deployment, Scenario
 from evolution.views.plotting import Axis, Frame, Tick

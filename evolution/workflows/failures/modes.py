@@ -74,26 +74,32 @@ def follow_fixes(scenario: Scenario) -> None:
         if mode.status == FailureMode.Status.CLOSED:
             if is_undone or fix.has_returned(since=mode.watched_since or fix.rollout.started_at):
                 reason = "Its fix was rolled back." if is_undone else "It is clearly more common again."
-                _move(mode, FailureMode.Status.OPEN, AuditAction.MODE_REOPENED, reason)
+                _move(SYSTEM, mode, FailureMode.Status.OPEN, AuditAction.MODE_REOPENED, reason)
                 notify(scenario, Occasion.WARNING, title=f"{scenario} has {mode} again", text=reason, link=link)
         elif mode.status != FailureMode.Status.DISMISSED and not is_undone and fix.is_rarer(since=mode.watched_since):
-            _move(mode, FailureMode.Status.CLOSED, AuditAction.MODE_CLOSED, str(fix))
+            _move(SYSTEM, mode, FailureMode.Status.CLOSED, AuditAction.MODE_CLOSED, str(fix))
 
 
-def _move(mode: FailureMode, status: str, action: AuditAction, reason: str) -> None:
-    record_event(SYSTEM, action, mode, reason=reason, before={"status": mode.status}, after={"status": status})
-    mode.status, mode.watched_since = status, timezone.now()
-    mode.save(update_fields=["status", "watched_since"])
+def _move(actor: Actor, mode: FailureMode, status: str, action: AuditAction, reason: str = "") -> FailureMode:
+    if mode.status != status:
+        record_event(actor, action, mode, reason=reason, before={"status": mode.status}, after={"status": status})
+        mode.status = status
+        if action in (AuditAction.MODE_CLOSED, AuditAction.MODE_REOPENED):
+            mode.watched_since = timezone.now()
+        mode.save(update_fields=["status", "watched_since"])
+    return mode
 
 
 def confirm_mode(*, actor: Actor, mode: FailureMode) -> FailureMode:
     """Says that a mode is a real mistake. It also brings back one that was dismissed."""
-    return _set_status(actor, mode, FailureMode.Status.CONFIRMED, AuditAction.MODE_CONFIRMED)
+    with _reviewing(actor, mode):
+        return _move(actor, mode, FailureMode.Status.CONFIRMED, AuditAction.MODE_CONFIRMED)
 
 
 def dismiss_mode(*, actor: Actor, mode: FailureMode, reason: str = "") -> FailureMode:
     """Says that a mode is no mistake. Later diagnoses still match their findings to it, so it does not come back."""
-    return _set_status(actor, mode, FailureMode.Status.DISMISSED, AuditAction.MODE_DISMISSED, reason)
+    with _reviewing(actor, mode):
+        return _move(actor, mode, FailureMode.Status.DISMISSED, AuditAction.MODE_DISMISSED, reason)
 
 
 def rename_mode(
@@ -126,15 +132,6 @@ def merge_mode(*, actor: Actor, mode: FailureMode, into: int) -> FailureMode:
         mode.save(update_fields=["merged_into"])
         record_event(actor, AuditAction.MODE_MERGED, mode, after={"into": target.pk})
     return target
-
-
-def _set_status(actor: Actor, mode: FailureMode, status: str, action: AuditAction, reason: str = "") -> FailureMode:
-    with _reviewing(actor, mode):
-        if mode.status != status:
-            record_event(actor, action, mode, reason=reason, before={"status": mode.status}, after={"status": status})
-            mode.status = status
-            mode.save(update_fields=["status"])
-    return mode
 
 
 @contextmanager

@@ -1,13 +1,13 @@
 from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from evolution.core.statistics import Estimate, difference, wilson
 from evolution.core.traffic.changes import Change
-from evolution.core.traffic.hours import hour_of, start_of
 from evolution.core.traffic.metrics import Metric
-from evolution.core.traffic.periods import MOST_BUCKETS, Period
+from evolution.core.traffic.periods import MOST_BUCKETS, Period, hour_of, start_of
 
 BERLIN, INDIA = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Kolkata")
 
@@ -15,8 +15,8 @@ BERLIN, INDIA = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Kolkata")
 def test_a_bucket_is_a_local_day_even_when_the_clocks_change():
     period = Period.of_days(date(2025, 10, 1), date(2025, 10, 30), zone=BERLIN)
     assert {f"{start_of(edge).astimezone(BERLIN):%H:%M}" for edge in period.edges} == {"00:00"}
-    assert [end - start for start, end in period.buckets] == [24] * 25 + [25] + [24] * 4
-    assert len(Period.of_days(date(2025, 10, 26), date(2025, 10, 26), zone=BERLIN).buckets) == 25
+    assert [end - start for start, end in pairwise(period.edges)] == [24] * 25 + [25] + [24] * 4
+    assert len(Period.of_days(date(2025, 10, 26), date(2025, 10, 26), zone=BERLIN).edges) == 25 + 1
 
 
 @pytest.mark.parametrize("zone", [UTC, BERLIN, INDIA])
@@ -25,12 +25,12 @@ def test_the_latest_period_ends_with_the_bucket_that_holds_the_present(zone, day
     for minutes in range(0, 48 * 60, 20):
         now = datetime(2025, 10, 25, tzinfo=UTC) + timedelta(minutes=minutes)
         period = Period.latest(24 * days, now=now, zone=zone)
-        assert period.bucket_of(hour_of(now)) == len(period.buckets) - 1
+        assert period.bucket_of(hour_of(now)) == len(period.edges) - 2
         assert abs(period.edges[-1] - period.edges[0] - 24 * days) <= 1
 
 
 def test_centuries_take_no_more_buckets_than_a_month():
-    assert len(Period.of_days(date(1900, 1, 1), date(2999, 12, 31), zone=INDIA).buckets) <= MOST_BUCKETS
+    assert len(Period.of_days(date(1900, 1, 1), date(2999, 12, 31), zone=INDIA).edges) <= MOST_BUCKETS + 1
 
 
 def rate(passes, n):

@@ -1,9 +1,8 @@
 import pytest
 from django.utils import timezone
 
-from evolution.core.traffic.hours import hour_of
 from evolution.core.traffic.metrics import Metric
-from evolution.core.traffic.periods import Period
+from evolution.core.traffic.periods import Period, hour_of
 from evolution.models import Trace
 from evolution.queries.ratings.verdicts import customer_verdict
 from evolution.queries.review.projections import live_traffic, measured

@@ -10,8 +10,7 @@ from django.db import connection
 from django.utils import timezone
 
 from evolution import migrations
-from evolution.core.traffic.hours import Measure
-from evolution.core.traffic.periods import Period
+from evolution.core.traffic.periods import Measure, Period
 from evolution.models import HourlySums
 from evolution.queries.traffic.metrics import traffic_of
 from evolution.queries.traffic.trends import Trend, pass_rate_trends, rows_by_variant
