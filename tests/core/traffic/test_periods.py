@@ -49,8 +49,8 @@ def test_the_interval_of_a_difference_is_that_of_newcombes_example():
         (Metric.PASS_RATE, rate(56, 70), rate(52, 70), "−5.7 points", "could be chance"),
         (Metric.PASS_RATE, rate(80, 80), rate(0, 5), "−100.0 points", "too few sessions"),
         (Metric.LATENCY, Estimate(500, 490, 510, 50), Estimate(700, 690, 710, 50), "+200 ms", "worse"),
-        (Metric.COST, Estimate(1e-4, 9e-5, 11e-5, 50), Estimate(4e-5, 3e-5, 5e-5, 50), "−0.00006", "better"),
-        (Metric.COST, Estimate(0.3, 0.3, 0.3, 50), Estimate(*[0.1 + 0.2] * 3, 50), "+0", "no change"),
+        (Metric.COST, Estimate(1e-4, 9e-5, 11e-5, 50), Estimate(4e-5, 3e-5, 5e-5, 50), "−60%", "better"),
+        (Metric.COST, Estimate(0.3, 0.3, 0.3, 50), Estimate(*[0.1 + 0.2] * 3, 50), "+0%", "no change"),
     ],
 )
 def test_a_change_is_called_better_or_worse_only_when_it_is_clear(metric, before, after, amount, verdict):
