@@ -146,6 +146,7 @@ def approve_through_outages(page):
 def watch_the_rollout(page, other):
     page.set_viewport_size({"width": 390, "height": 500})
     verdict = page.locator("#verdict .badge:visible")
+    page.get_by_text("ignore an outage").click()
     state, reason = verdict.inner_text(), page.get_by_label("Why, such as an outage")
     reason.fill("The provider is")
     page.route("**/rollouts/1/?*", bad_gateway)
@@ -171,6 +172,7 @@ def watch_the_rollout(page, other):
     page.context.add_cookies(cookies)
 
     other.goto("/rollouts/1/")
+    other.get_by_text("ignore an outage").click()
     other.get_by_label("Why, such as an outage").fill("An outage.")
     button(other, "Mute the guard").click()
     expect(page.get_by_text("author muted the guard")).to_be_visible()

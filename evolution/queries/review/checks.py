@@ -1,6 +1,7 @@
 """What a check found."""
 
 from functools import cached_property
+from operator import attrgetter
 
 from evolution.core.problems import Split
 from evolution.core.review.checks import CheckOutcome, Ruling, Scores, rule_on
@@ -84,7 +85,7 @@ class CheckResult:
         unmet = {*self.must_pass.failed, *self.must_pass.unscored}
         pairs = [pair for pair in self._must_pass_pairs if pair.problem in unmet]
         pairs += [pair for pair in self.comparison.pairs if pair.after.has_own_error]
-        pairs += sorted(self.comparison.going("worse"), key=_change) + self.comparison.going("error")
+        pairs += sorted(self.comparison.going("worse"), key=attrgetter("change")) + self.comparison.going("error")
         first = list({pair.problem: pair for pair in pairs}.values())[:MOST_SHOWN]
         # One may have been moved to the test split since.
         return [each for each in with_texts(first) if not each.problem.in_test]
@@ -95,8 +96,3 @@ class CheckResult:
 
     def _pairs(self, problems: list[int]) -> list[Pair]:
         return pairs_of(self.run, self.check.live, self.check.variant, problems) if self.run and problems else []
-
-
-def _change(pair: Pair) -> float:
-    before, after = pair.scores or (0, 0)
-    return after - before

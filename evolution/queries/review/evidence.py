@@ -48,12 +48,15 @@ class Pair:
         before, after = self.before.score, self.after.score
         return None if before is None or after is None else (before, after)
 
+    @property
+    def change(self) -> float:
+        return self.scores[1] - self.scores[0] if self.scores else 0
+
     @cached_property
     def direction(self) -> str:
         if self.scores is None:
             return "error" if self.before.ids and self.before.score is None else "pending"
-        before, after = self.scores
-        return "same" if before == after else "better" if after > before else "worse"
+        return "better" if self.change > 0 else "worse" if self.change < 0 else "same"
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,7 @@ FILTERS = {
 USUALLY_EMPTY = ("errors", "unpaired")
 
 
-def changes_context(
-    request: PageRequest, before: Variant, after: Variant, evidence: list[Comparison]
-) -> dict[str, Any]:
+def changes_context(before: Variant, after: Variant, evidence: list[Comparison]) -> dict[str, Any]:
     return {
         "changes": Changes(before, after),
         "cautions": cautions_about(before, after, evidence),

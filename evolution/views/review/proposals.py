@@ -107,7 +107,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         steps=steps_leading_to(proposal.variant, since=proposal.replaces),
         cycles=proposal.runs.filter(kind=Run.Kind.TUNE)[:1],
         events=scenario.events.filter(subject__in=list(map(str, series))).order_by("number"),
-        **changes_context(request, proposal.replaces, proposal.variant, evidence),
+        **changes_context(proposal.replaces, proposal.variant, evidence),
         **edits_context(request, proposal),
         **evidence_context(request, evidence, blind=_split_to_keep_blind(request, findings.blind)),
         **terms_context(findings),

@@ -89,7 +89,9 @@ def terms_context(outlook: Outlook) -> dict[str, Any]:
     guard, agreed, projection = outlook.scenario.settings.guard, terms_agreed(outlook.proposal), outlook.projection
     terms = most_cautious(agreed) if agreed else outlook.suggested_terms
     now, is_staged = outlook.live if outlook.proposal.is_open else {}, terms.traffic < ALL_TRAFFIC
-    metrics = dict.fromkeys([*guard.watched, *terms.floors])
+    # Once there is traffic, a metric that it does not report needs no limit.
+    reported = [each for each in guard.watched if each in now or each in projection or not now]
+    metrics = dict.fromkeys([*reported, *terms.floors])
     return {
         "is_staged": is_staged,
         "stages": ", ".join(f"{each:g}" for each in ([terms.traffic, *terms.stages] if is_staged else USUAL_STAGES)),

@@ -64,7 +64,7 @@ def compare(request: PageRequest, name: str) -> HttpResponse:
         setup=setup,
         is_own_model=setup is None or is_on_own_model(scenario, setup),
         **measure_context(scenario, after, variants=2),
-        **changes_context(request, before, after, evidence),
+        **changes_context(before, after, evidence),
         **evidence_context(request, evidence),
     )
 

@@ -12,6 +12,7 @@ from evolution.core.review.edit_lists import list_edits
 from evolution.core.review.titles import quoting_title
 from evolution.models import SYSTEM
 from evolution.queries.review.edits import EditReview
+from evolution.workflows.review.revisions import request_changes
 from evolution.workflows.search.measurements import measure_edits
 from evolution.workflows.traffic.tuning import start_cycle
 from tests.support.page_forms import form_on
@@ -100,6 +101,17 @@ def test_a_gain_that_is_unsealed_or_out_of_date_is_not_good_news(apply, pages, v
 
 def test_a_proposal_has_no_figure_until_it_is_scored(scenario, pages, viewer):
     assert pages(viewer).get(propose(scenario).get_absolute_url()).context["conclusion"].figure == ""
+
+
+def test_the_page_goes_on_to_a_revision_once_it_is_written(scenario, quiz, pages, reviewer):
+    quiz.rewrite = lambda _request: "```\nKnow about ants and bees.\n```"
+    proposal, client = scored(scenario, "Know about ants."), pages(reviewer)
+    run = request_changes(actor=reviewer, proposal=proposal, reason="Add one more.")
+    poll = f"{proposal.get_absolute_url()}revision/?runs={run.pk}"
+    assert f'hx-get="{poll}"' in client.get(proposal.get_absolute_url()).text
+    assert client.get(poll).status_code == 204
+    finish(run)
+    assert client.get(poll)["HX-Redirect"] == proposal.successors.get().get_absolute_url()
 
 
 def test_a_harmful_edit_has_a_negative_figure(apply, reviewer):

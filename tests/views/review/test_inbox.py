@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from django.utils.html import escape, strip_tags
+from django.utils.html import escape
 
 from evolution.core.roles import Role
 from evolution.models import SYSTEM, Membership, Run
@@ -14,40 +14,51 @@ from tests.support.traffic import report, sessions
 
 @pytest.fixture
 def inbox(pages):
-    return lambda user: " ".join(strip_tags(pages(user).get("/").text).split())
+    """Gives the one row's standing, and the kinds of its badges."""
+
+    def row(user):
+        page = pages(user).get("/")
+        [(standing, _)] = page.context["rows"]
+        return standing, set(re.findall(r'class="badge ([\w-]+)"', page.text))
+
+    return row
 
 
 def test_the_inbox_counts_approvals_and_says_whether_mine_is_one(apply, inbox, reviewer, second_reviewer, viewer):
+    def seen_by(user):
+        standing, badges = inbox(user)
+        return standing.approvers, badges
+
     proposal = finish(propose(apply(review={"approvals": 2}).scenario).evidence_run).proposal
-    assert "Needs your review 0 of 2 approvals" in inbox(reviewer)
+    assert seen_by(reviewer) == ([], {"open"})
     approve(proposal, reviewer)
-    assert "You approved 1 of 2 approvals (reviewer)" in inbox(reviewer)
-    assert "Needs your review 1 of 2 approvals" in inbox(second_reviewer)
-    assert "Needs your review" not in inbox(viewer)
+    assert seen_by(reviewer) == (["reviewer"], {"approved"})
+    assert seen_by(second_reviewer) == (["reviewer"], {"open"})
+    assert seen_by(viewer) == (["reviewer"], set())
 
     Membership.objects.filter(user=reviewer).update(role=Role.VIEWER)
-    assert "0 of 2 approvals" in inbox(reviewer)
-    assert "You approved" not in inbox(reviewer)
+    assert seen_by(reviewer) == ([], set())
 
 
 def test_an_author_is_not_asked_to_review(scenario, inbox, reviewer):
     propose(scenario, actor=reviewer)
-    assert "Yours" in inbox(reviewer)
-    assert "Needs your review" not in inbox(reviewer)
+    assert inbox(reviewer)[1] & {"yours", "open"} == {"yours"}
 
 
 def test_the_inbox_follows_scoring(scenario, inbox, reviewer):
     run = propose(scenario).evidence_run
-    assert "Being scored" in inbox(reviewer)
+    assert "running" in inbox(reviewer)[1]
     end_run(SYSTEM, run, Run.Status.FAILED, cause="The model is down.")
-    assert re.search("Scoring failed.*1 blocker.*The model is down.", inbox(reviewer))
+    standing, badges = inbox(reviewer)
+    assert (standing.blocker_kinds, badges) == ({"scoring_failed"}, {"open", "failed", "error"})
 
 
 def test_the_inbox_has_todays_blockers(apply, scenario, inbox, reviewer):
     finish(propose(scenario).evidence_run)
-    assert "blocker" not in inbox(reviewer)
+    assert "error" not in inbox(reviewer)[1]
     apply(evolution={"evaluate": "contains"})
-    assert re.search("1 blocker.*Its scores are out of date", inbox(reviewer))
+    standing, badges = inbox(reviewer)
+    assert (standing.blocker_kinds, "error" in badges) == ({"old_evidence"}, True)
 
 
 def test_blockers_that_take_much_evidence_to_find_are_fetched_after_the_page(scenario, pages, reviewer, monkeypatch):
@@ -78,10 +89,10 @@ def test_a_rewrite_that_was_not_scored_on_its_minibatch_is_given_no_score(apply,
 def test_the_inbox_shows_requested_changes(scenario, inbox, reviewer):
     proposal = finish(propose(scenario).evidence_run).proposal
     run = request_changes(actor=reviewer, proposal=proposal, reason="Mention bees.")
-    assert re.search("Changes requested.*Being revised.*reviewer asked: Mention bees.", inbox(reviewer))
-    assert "Needs your review" not in inbox(reviewer)
+    standing, badges = inbox(reviewer)
+    assert ([each.reason for each in standing.requests], badges) == (["Mention bees."], {"warning", "running"})
     end_run(SYSTEM, run, Run.Status.FAILED, cause="The model is down.")
-    assert "Revision failed" in inbox(reviewer)
+    assert "failed" in inbox(reviewer)[1]
 
 
 def test_proposals_of_every_origin_are_named_for_what_they_change(apply, pages, admin):
