@@ -6,16 +6,16 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from rapidfuzz import fuzz
+from rapidfuzz.utils import default_process
 
-from evolution.agents.chat import Reply
 from evolution.agents.diagnosis_prompts import may_be_rewritten
-from evolution.agents.reflection import rewrite_in
 from evolution.agents.reflection_edits import with_edits
 from evolution.agents.reflection_prompts import RewriteTarget
-from evolution.core.components import PROSE
+from evolution.agents.reflection_replies import fenced_text
+from evolution.core.components import DESCRIBED, PROSE
 from evolution.core.errors import Invalid
 from evolution.core.replies import after_reasoning, final_json, unfenced
-from evolution.core.review.diffs import WORD
+from evolution.core.review.concerns import lost_sentences
 from evolution.core.search.diagnosis import Diagnosis, FailureMode, NewText
 from evolution.core.search.edits import passages_in
 from evolution.core.text import storable_json
@@ -31,12 +31,16 @@ def read_diagnosis(reply: str, targets: Targets) -> Diagnosis:
     if not any(f'"{key}"' in answer for key in ("failure_modes", "rewrites")):
         return Diagnosis(rewrites=[_whole_text(answer, targets)])
     found = read_json(answer, Diagnosis)
-    if len(targets) == 1:
-        # With one component to choose from, a slip in its name is forgiven.
-        parts: list[FailureMode | NewText] = [mode for mode in found.failure_modes if mode.component or mode.edits]
-        for part in [*parts, *found.rewrites]:
-            [part.component] = targets
+    parts: list[FailureMode | NewText] = [mode for mode in found.failure_modes if mode.component or mode.edits]
+    for part in [*parts, *found.rewrites]:
+        part.component = _component_meant(part.component, targets)
     return found
+
+
+def _component_meant(name: str, targets: Targets) -> str:
+    """Forgives a slip in a name's case or punctuation, and any slip if there is only one component to choose."""
+    alike = [each for each in targets if len(targets) == 1 or default_process(each) == default_process(name)]
+    return alike[0] if len(alike) == 1 else name
 
 
 def read_json(reply: str, form: type[Form]) -> Form:
@@ -54,14 +58,10 @@ def read_json(reply: str, form: type[Form]) -> Form:
 def _whole_text(answer: str, targets: Targets) -> NewText:
     """Takes a fenced block for a new version of the component that it is most like, unless it is only a snippet."""
     target = max(targets.values(), key=lambda each: fuzz.token_set_ratio(each.text, unfenced(answer)))
-    if unfenced(answer) == answer.strip():
+    text = fenced_text(answer.strip().replace("\r\n", "\n"), target.text)
+    if not text or (text.startswith("{") and not target.text.lstrip().startswith("{")):
         raise Invalid(NEITHER)
-    if not (rewrite := rewrite_in(Reply(answer), target)).text:
-        raise Invalid(rewrite.defect)
-    text = rewrite.text.removeprefix(target.front_matter)
-    is_outside_the_fence = text != unfenced(text) and answer.strip().startswith(text[:20])
-    is_a_snippet = len(text) < len(target.text) / 2 and text.splitlines()[0] not in target.text
-    if is_outside_the_fence or is_a_snippet or (text.startswith("{") and not target.text.lstrip().startswith("{")):
+    if len(text) < len(target.text) / 2 and text.splitlines()[0] not in target.text:
         raise Invalid(NEITHER)
     return NewText(component=target.component, text=text)
 
@@ -85,11 +85,12 @@ class NewTexts:
             return
         text = new.text.strip()
         if target.kind in PROSE and not may_remove:
-            text = "\n".join([text, *_dropped(target.text, text)])
-        if defect := target.defect_in(text) if text else "The new text is empty.":
-            self.defects.append(defect)
-        else:
-            self.texts[target.component] = text
+            old, now = ([each.text for each in passages_in(side)] for side in (target.text, text))
+            text = text and "\n".join([text, *lost_sentences(old, now, may_reword=True)])
+        try:
+            self.texts[target.component] = target.accepted(text)
+        except Invalid as defect:
+            self.defects.append(str(defect))
 
     def edit(self, modes: Iterable[FailureMode]) -> None:
         for mode in modes:
@@ -100,18 +101,8 @@ class NewTexts:
 
     def _target(self, component: str) -> RewriteTarget | None:
         if component not in self.targets:
-            self.defects.append("A change was to a component that the search may not edit.")
+            self.defects.append("A change named no component that the search may edit.")
         return self.targets.get(component)
-
-
-def _dropped(old: str, new: str) -> list[str]:
-    """Lists the sentences that have no counterpart in the new text: none that keeps over half of their words."""
-    sentences = [set(WORD.findall(each.text.casefold())) for each in passages_in(new)]
-
-    def is_dropped(words: set[str]) -> bool:
-        return bool(words) and all(2 * len(words & each) <= len(words) for each in sentences)
-
-    return [each.text for each in passages_in(old) if is_dropped(set(WORD.findall(each.text.casefold())))]
 
 
 def all_changes(diagnosis: Diagnosis, targets: Targets, *, may_remove: bool) -> NewTexts:
@@ -120,7 +111,7 @@ def all_changes(diagnosis: Diagnosis, targets: Targets, *, may_remove: bool) -> 
     for new in diagnosis.rewrites:
         target = targets.get(new.component)
         # A model that cannot follow the form gives a whole text and no failure mode, whatever the length.
-        if target and diagnosis.failure_modes and not may_be_rewritten(target):
+        if target and diagnosis.failure_modes and not (may_be_rewritten(target) or target.kind in DESCRIBED):
             result.defects.append(f"{new.component} may only be edited, and the reply rewrote it.")
         else:
             result.rewrite(new, may_remove=may_remove)

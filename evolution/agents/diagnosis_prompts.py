@@ -6,20 +6,17 @@ from itertools import chain, zip_longest
 
 from evolution.agents.reflection_prompts import (
     LONGEST_CHANGE,
-    LONGEST_QUOTE,
-    SHORTEST_QUOTE,
     Case,
     RejectedChange,
     RewriteTarget,
     describe_case,
     describe_rejection,
+    longest_quote,
 )
 from evolution.core.components import PROSE
 from evolution.core.replies import fenced
 from evolution.core.text import shorten
 
-# In characters. A model with a smaller context refuses the request, and is then sent one of half the size.
-LARGEST_REQUEST = 200_000
 LONGEST_REWRITTEN = 2_000
 LONGEST_UNSUMMARISED = 8_000
 
@@ -123,7 +120,7 @@ class Brief:
         wanted = chain.from_iterable(zip_longest(failures[::2], failures[1::2], unrun, passes))
         left, kept = room - len(replace(self, cases={}).request(room)), set[int]()
         for pk in (pk for pk in wanted if pk is not None):
-            size = len(describe_case("## Case 100", self.cases[pk], limit=_longest_quote(room))) + 2
+            size = len(describe_case("## Case 100", self.cases[pk], limit=longest_quote(room))) + 2
             if size <= left or not kept:
                 left -= size
                 kept.add(pk)
@@ -132,14 +129,14 @@ class Brief:
         return replace(self, cases={pk: self.cases[pk] for pk in [*failures, *others] if pk in kept})
 
     def request(self, room: int) -> str:
-        limit = _longest_quote(room)
+        limit = longest_quote(room)
         cases = [describe_case(f"## Case {n}", case, limit=limit) for n, case in enumerate(self.cases.values(), 1)]
         cases += [describe_case("## A reply that a person rated", case, limit=limit) for case in self.rated]
         history = [
             f"## An earlier attempt\n{shorten(each.change, max(limit, LONGEST_CHANGE))}\n{each.result}"
             for each in self.attempts
         ]
-        history += map(describe_rejection, self.rejected)
+        history += (describe_rejection(change, limit=limit) for change in self.rejected)
         return PROMPT.format(
             assistant=self.assistant and f"{self.assistant} ",
             components=self._components(limit),
@@ -153,7 +150,7 @@ class Brief:
         case = describe_case("## The case", self.cases[problem], limit=room // 2)
         if len(case) <= LONGEST_UNSUMMARISED:
             return None
-        return SUMMARY.format(components=self._components(_longest_quote(room)), case=shorten(case, room // 2))
+        return SUMMARY.format(components=self._components(longest_quote(room)), case=shorten(case, room // 2))
 
     def _components(self, limit: int) -> str:
         parts = [
@@ -170,7 +167,3 @@ class Brief:
 def may_be_rewritten(target: RewriteTarget) -> bool:
     """A long text gets edits, so that its diff can be reviewed."""
     return target.kind in PROSE and len(target.text) <= LONGEST_REWRITTEN
-
-
-def _longest_quote(room: int) -> int:
-    return max(min(room // 16, LONGEST_QUOTE), SHORTEST_QUOTE)

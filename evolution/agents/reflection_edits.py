@@ -1,7 +1,9 @@
 """Makes the edits that a diagnosis asks for. Slips in its quotations are forgiven."""
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from rapidfuzz import fuzz
 
@@ -14,6 +16,7 @@ from evolution.core.structured import descriptions_in, parsed, why_malformed, wi
 
 # A quotation must be this like a sentence, out of 100, to be taken for it.
 NEAR_ENOUGH = 85
+DESCRIPTION = re.compile(r'"description"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
 def with_edits(target: RewriteTarget, text: str, edits: Sequence[AskedEdit]) -> tuple[str, list[str]]:
@@ -23,8 +26,8 @@ def with_edits(target: RewriteTarget, text: str, edits: Sequence[AskedEdit]) -> 
     original, texts, defects = text, list(places.values()) if is_described else [text], []
     # What shortens the text goes first, to make room under max_chars.
     for edit in sorted(edits, key=lambda edit: edit.action == "add" or len(edit.text) > len(edit.quote)):
-        if (changed := _with_edit(texts, edit)) is None:
-            defects.append("An edit quoted words that are not in the text just once, or changed nothing.")
+        if (changed := _with_edit(texts, _inside_strings(edit) if is_described else edit)) is None:
+            defects.append("An edit quoted words that are not in the text just once.")
             continue
         whole = with_descriptions(original, dict(zip(places, changed, strict=True))) if is_described else changed[0]
         if defect := target.defect_in(whole) or ("" if whole.strip() else "The edits left no text."):
@@ -34,36 +37,50 @@ def with_edits(target: RewriteTarget, text: str, edits: Sequence[AskedEdit]) -> 
     return text, defects
 
 
-def _with_edit(texts: Sequence[str], edit: AskedEdit) -> list[str] | None:
-    """Makes an edit in the text that holds what it quotes. Returns None if none does, or if it would change nothing.
+def _inside_strings(edit: AskedEdit) -> AskedEdit:
+    """Takes off the JSON that a model quotes along with a description."""
+    found = {side: DESCRIPTION.findall(getattr(edit, side)) for side in ("quote", "text")}
+    with suppress(ValueError):
+        return edit.model_copy(update={side: json.loads(each[0]) for side, each in found.items() if len(each) == 1})
+    return edit
+
+
+def _with_edit(texts: list[str], edit: AskedEdit) -> list[str] | None:
+    """Makes an edit in the text that holds what it quotes, or returns None. One that is already made changes nothing.
 
     An addition with no such place goes at the end, provided that there is only one text.
     """
-    places = ((number, _place_of(edit.quote, text)) for number, text in enumerate(texts))
-    number, place = next(((number, place) for number, place in places if place), (0, None))
-    if place is None and (edit.action != "add" or len(texts) != 1):
-        return None
-    text, words = texts[number], "" if edit.action == "remove" else edit.text.strip()
-    if place and edit.action != "add":
-        new = _replaced(text, *place, words)
-    elif not words or find_passage(text, words):
-        return None
+    words = "" if edit.action == "remove" else edit.text.strip()
+    if len(places := _places_of(edit.quote, texts)) == 1:
+        [(number, start, end)] = places
+    elif edit.action == "add" and len(texts) == 1:
+        number, end = 0, len(texts[0].rstrip())
     else:
-        new = _added(text, words, after=place[1] if place else len(text.rstrip()))
-    return None if new == text else [*texts[:number], new, *texts[number + 1 :]]
+        return texts if not places and words and any(find_passage(text, words) for text in texts) else None
+    text = texts[number]
+    if edit.action != "add":
+        text = _replaced(text, start, end, words)
+    elif words and not find_passage(text, words):
+        text = _added(text, words, after=end)
+    return [*texts[:number], text, *texts[number + 1 :]]
 
 
-def _place_of(quotation: str, text: str) -> tuple[int, int] | None:
-    """Finds a quotation, or else the sentence that is nearly the same. One that is there twice is taken for neither."""
+def _places_of(quotation: str, texts: Sequence[str]) -> list[tuple[int, int, int]]:
+    """Finds a quotation: as a whole text, as whole words, inside words, or else as the most similar sentence."""
     if not quotation:
-        return None
-    if passage := find_passage(text, quotation):
-        found = [each.span() for each in re.finditer(rf"(?<!\w){re.escape(passage)}(?!\w)", text)]
-        if found := found or [each.span() for each in re.finditer(re.escape(passage), text)]:
-            return found[0] if len(found) == 1 else None
-    likeness = {each: fuzz.ratio(quotation.casefold(), each.text.casefold()) for each in passages_in(text)}
-    nearest = max(likeness, key=likeness.__getitem__, default=None)
-    return (nearest.start, nearest.end) if nearest and likeness[nearest] >= NEAR_ENOUGH else None
+        return []
+    passages = [re.escape(find_passage(text, quotation) or quotation) for text in texts]
+    for form in (r"\A{}\Z", r"(?<!\w){}(?!\w)", "{}"):
+        found = (re.finditer(form.format(passage), text) for passage, text in zip(passages, texts, strict=True))
+        if places := [(number, *match.span()) for number, matches in enumerate(found) for match in matches]:
+            return places
+    likeness = {
+        (number, each.start, each.end): fuzz.ratio(quotation.casefold(), each.text.casefold())
+        for number, text in enumerate(texts)
+        for each in passages_in(text)
+    }
+    nearest = max([NEAR_ENOUGH, *likeness.values()])
+    return [place for place, each in likeness.items() if each == nearest]
 
 
 def _replaced(text: str, start: int, end: int, new: str) -> str:

@@ -1,16 +1,17 @@
 """Builds the prompts for the reflection model."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from evolution.agents.chat import Message
-from evolution.core.components import DESCRIBED, STRUCTURED, ComponentKind
+from evolution.core.components import DESCRIBED, STRUCTURED, ComponentKind, split_front_matter
 from evolution.core.content import LONGEST_COMPONENT
+from evolution.core.errors import Invalid
 from evolution.core.inputs import readable
-from evolution.core.replies import fenced
-from evolution.core.structured import why_malformed
+from evolution.core.replies import fenced, final_json
+from evolution.core.structured import descriptions_in, parsed, why_malformed, with_descriptions
 from evolution.core.templates import identifiers_in, listed, placeholders_in, variables_in
 from evolution.core.text import as_text, shorten
 
@@ -49,14 +50,15 @@ FORMS = {
     ComponentKind.EXAMPLES: '- This part holds worked examples, each one line of {"input": ..., "output": ...}.\n',
 }
 EDITS_TO_DESCRIPTIONS = (
-    '- This part is JSON. Only its "description" strings can change, so quote one, and replace it.\n'
+    '- This part is JSON. Only its "description" strings can change, so quote one, and replace it. If another has the '
+    "same words, give the whole JSON under `rewrites` instead.\n"
 )
 PLACEHOLDER = re.compile(r"\{(component|text|examples|limit)\}")
 LONGEST_QUOTE = 6000
 LONGEST_CHANGE = 1000
 SHORTEST_QUOTE, BESIDE_A_SUMMARY = 200, 1000
-SECTION = re.compile(r"\n\n(?=## (?:Case \d+|A reply that a person rated|An earlier change, not to be repeated)\n)")
-FIELD = re.compile(r"^(Input: |Variable [^:\n]*: |What it did:\n|Reply: |Feedback \(score [^)\n]*\): )", re.MULTILINE)
+# In characters. A model with a smaller context refuses the request, and is then sent one of half the size.
+LARGEST_REQUEST = 200_000
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,25 @@ class RewriteTarget:
         locks = [f"- Keep this passage word for word:\n{fenced(each)}\n" for each in self.locked]
         return "".join([form, *length, *locks])
 
+    def accepted(self, offered: str) -> str:
+        """Returns the text that a model's whole new version amounts to. Raises Invalid, with the cause."""
+        text = split_front_matter(offered)[1] if self.front_matter else offered
+        if not text:
+            raise Invalid("The reply held no new text.")
+        text = self._with_descriptions_of(text) if self.kind in DESCRIBED else text
+        if defect := self.defect_in(text):
+            raise Invalid(defect)
+        return text
+
+    def _with_descriptions_of(self, new: str) -> str:
+        try:
+            offered = descriptions_in(final_json(new, kind=list if self.kind == ComponentKind.TOOLS else dict))
+        except ValueError:
+            raise Invalid("The reply held no valid JSON.") from None
+        if why_malformed(self.text, self.kind) or not offered.keys() & descriptions_in(parsed(self.text)).keys():
+            raise Invalid("The reply held none of the component's descriptions in their places.")
+        return with_descriptions(self.text, offered)
+
     def defect_in(self, new: str) -> str:
         if len(self.front_matter) + len(new) > LONGEST_COMPONENT:
             return f"The new text is longer than a component may be, {LONGEST_COMPONENT:,} characters."
@@ -129,10 +150,16 @@ def write_request(
     rated: Sequence[Case] = (),
     rejected: Sequence[RejectedChange] = (),
     prompt: str | None = None,
+    room: int = LARGEST_REQUEST,
 ) -> str:
-    examples = [describe_case(f"## Case {number}", case) for number, case in enumerate(cases, 1)]
-    examples += [describe_case("## A reply that a person rated", case) for case in rated]
-    return _filled(prompt or PROMPT, target, "\n\n".join([*examples, *map(describe_rejection, rejected)]))
+    """Builds a request for a whole new text. To fit `room`, it shortens quotations, and then drops cases."""
+    limit, prompt = longest_quote(room), prompt or PROMPT
+    examples = [describe_case(f"## Case {number}", case, limit=limit) for number, case in enumerate(cases, 1)]
+    examples += [describe_case("## A reply that a person rated", case, limit=limit) for case in rated]
+    examples += [describe_rejection(change, limit=limit) for change in rejected]
+    while len(request := _filled(prompt, target, "\n\n".join(examples))) > room and len(examples) > 1:
+        examples.pop()
+    return request
 
 
 def write_revision_request(target: RewriteTarget, *, wishes: str, remarks: Sequence[tuple[str, str]]) -> str:
@@ -142,38 +169,8 @@ def write_revision_request(target: RewriteTarget, *, wishes: str, remarks: Seque
     return _filled(REVISION_PROMPT, target, "\n\n".join([wishes, *context]))
 
 
-def smaller_requests(request: str, target: RewriteTarget, *, prompt: str | None = None) -> Iterator[str]:
-    """Yields versions of a request, each with at most half the last one's examples, down to one short case.
-
-    Quotes are shortened first, then sections are dropped from the end. The text to rewrite is never cut.
-    """
-    prompt = prompt or PROMPT
-    if not (examples := _examples_in(request, target, prompt)):
-        return
-    sections, limit, size = SECTION.split(examples), LONGEST_QUOTE, len(examples)
-    while limit > SHORTEST_QUOTE or len(sections) > 1:
-        if limit > SHORTEST_QUOTE:
-            limit = max(limit * 2 // 3, SHORTEST_QUOTE)
-        else:
-            sections.pop()
-        shorter = "\n\n".join("".join(shorten(part, limit) for part in FIELD.split(each)) for each in sections)
-        is_last = limit == SHORTEST_QUOTE and len(sections) == 1
-        if len(shorter) <= size // 2 or (is_last and len(shorter) < size):
-            size = len(shorter)
-            yield _filled(prompt, target, shorter)
-
-
-def without_cases(request: str, target: RewriteTarget, *, prompt: str | None = None) -> str | None:
-    """Returns the request with its cases left out, or None if it has none."""
-    prompt = prompt or PROMPT
-    return _filled(prompt, target, "(none)") if _examples_in(request, target, prompt) else None
-
-
-def _examples_in(request: str, target: RewriteTarget, prompt: str) -> str:
-    """Recovers what `write_request` put in place of {examples}. A step stores only the finished request."""
-    before, _, after = (_filled(part, target, "") for part in prompt.partition("{examples}"))
-    is_from_prompt = request.startswith(before) and request.endswith(after)
-    return request[len(before) : len(request) - len(after)] if is_from_prompt else ""
+def longest_quote(room: int) -> int:
+    return max(min(room // 16, LONGEST_QUOTE), SHORTEST_QUOTE)
 
 
 def _filled(prompt: str, target: RewriteTarget, examples: str) -> str:
@@ -183,12 +180,13 @@ def _filled(prompt: str, target: RewriteTarget, examples: str) -> str:
     return PLACEHOLDER.sub(lambda match: values[match[1]], prompt)
 
 
-def describe_rejection(change: RejectedChange) -> str:
+def describe_rejection(change: RejectedChange, *, limit: int) -> str:
     opening = (
         f"## An earlier change, not to be repeated\n{shorten(change.change, LONGEST_CHANGE)}\n"
         f"{change.fate}: {shorten(change.reason, LONGEST_CHANGE)}"
     )
-    return "\n\n".join([opening, *(describe_case("### A failure with that change", case) for case in change.failures)])
+    failures = (describe_case("### A failure with that change", case, limit=limit) for case in change.failures)
+    return "\n\n".join([opening, *failures])
 
 
 def describe_case(heading: str, case: Case, *, limit: int = LONGEST_QUOTE) -> str:

@@ -50,18 +50,26 @@ class Block:
 
 
 def new_text(reply: str, current: str) -> str:
+    """Returns the fenced text, or else the whole answer without its chatter."""
     answer = answer_in(reply, current)
+    text = fenced_text(answer, current)
+    return _without_chatter(answer, current) if text is None else text
+
+
+def fenced_text(answer: str, current: str) -> str | None:
+    """Returns the block that holds a new version of the text. It is None if there is none, or only an example."""
+    current = current.replace("\r\n", "\n")
     # Some models quote the old text in a block of its own before they give the new one.
     before, quoted, after = answer.partition(fenced(current))
     if quoted and "```" in after and "```" not in before:
         answer = after.strip()
     current, block = current.strip(), unfenced(answer)
     if block == answer:
-        return _without_chatter(answer, current)
+        return None
     blocks = _blocks(answer)
     if len(blocks) > 1 and not _opens_like(answer, current) and (chosen := _chosen(blocks, current)):
         return chosen.text
-    return _without_chatter(answer, current) if _is_only_an_example(block, answer, current) else block
+    return None if _is_only_an_example(block, answer, current) else block
 
 
 def answer_in(reply: str, current: str) -> str:

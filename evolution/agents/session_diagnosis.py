@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from evolution.agents.call_log import current_log
 from evolution.agents.chat import Outage
 from evolution.agents.diagnosis import Form, read_json
-from evolution.agents.diagnosis_prompts import LARGEST_REQUEST
 from evolution.agents.reflection import Reflector
+from evolution.agents.reflection_prompts import LARGEST_REQUEST
 from evolution.core.errors import Invalid
 from evolution.core.replies import fenced
 from evolution.core.text import shorten

@@ -145,3 +145,50 @@ def test_a_request_that_the_model_cannot_take_has_no_reply_and_is_no_outage(repl
 
 def test_a_reply_that_was_cut_off_says_what_to_raise():
     assert "max_tokens" in Reflector(Scripted(Reply('{"failure_modes": [', cut_off=True))).diagnose("Go.").defect
+
+
+def tools(*descriptions, names="ab"):
+    functions = ({"name": name, "description": text} for name, text in zip(names, descriptions, strict=True))
+    return json.dumps([{"type": "function", "function": each} for each in functions])
+
+
+@pytest.mark.parametrize(
+    ("first", "edit"),
+    [
+        ("Gets an order's status.", replace("Gets an order's state.", "Refunds.")),
+        ("Gets an order's state. It is slow.", replace("Gets an order's state.", "Refunds.")),
+        ("Looks.", replace('"name": "b", "description": "Gets an order\'s state."', '"description": "Refunds."')),
+    ],
+)
+def test_an_edit_goes_to_the_tool_whose_description_it_quotes(first, edit):
+    result = edited(edit, text=tools(first, "Gets an order's state."), kind=ComponentKind.TOOLS)
+    assert result.components == {"rules": tools(first, "Refunds.")}
+
+
+def test_tools_that_are_described_alike_are_told_apart_by_a_rewrite_and_never_by_a_guess():
+    text, kind = tools("Does it.", "Does it."), ComponentKind.TOOLS
+    reply = diagnosis(mode("Guesses", [1]), rewrites={"rules": json.loads(tools("Looks.", "Refunds."))})
+
+    assert edited(replace("Does it.", "Refunds."), text=text, kind=kind).components == {}
+    assert changed(reply, text, kind=kind).components == {"rules": tools("Looks.", "Refunds.")}
+
+
+def test_a_rewrite_cannot_rename_a_tool():
+    reply = diagnosis(rewrites={"rules": tools("Looks.", "Refunds.", names="az")})
+    assert changed(reply, tools("A.", "B."), kind=ComponentKind.TOOLS).components == {"rules": tools("Looks.", "B.")}
+
+
+def test_a_model_that_is_not_held_to_the_schema_is_still_understood():
+    targets = {"tone": RewriteTarget("tone", "Be warm."), "rules": RewriteTarget("rules", TEXT)}
+    edit = {"action": "ADD", "quote": None, "text": "Never guess."}
+    modes = mode("Guesses", ["Case 1", "2"], edit, component="Rules"), mode("The tool is down", [3], component=None)
+    found = read_diagnosis(diagnosis(*modes, doubts={1: {"total": 4}, 2: 4.5}), targets)
+
+    assert all_changes(found, targets, may_remove=False).components == {"rules": f"{TEXT}\nNever guess."}
+    assert [json.loads(each.answer) for each in found.doubts] == [{"total": 4}, 4.5]
+    assert found.failure_modes[0].cases == [1, 2]
+
+
+def test_a_sentence_that_a_new_text_divides_is_not_put_back():
+    new = "Be brief.\nName one queue.\nNever guess."
+    assert changed(fenced(new), "Be brief, name one queue, never guess.").components == {"rules": new}

@@ -5,11 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evolution.agents.chat import MaybeOutage, Outage, Overflow, Refused, Reply, RequestFailed
-from evolution.agents.reflection import Reflector, reflect
+from evolution.agents.reflection import Reflector
 from evolution.agents.reflection_prompts import (
     Case,
     RewriteTarget,
-    smaller_requests,
     write_request,
     write_revision_request,
 )
@@ -23,7 +22,7 @@ CASE = Case("Where is my parcel?", "billing", 0, "It is shipping.")
 
 
 def rewrite(reply, *, current=OLD, **limits):
-    return reflect(Scripted(reply), "Improve it.", RewriteTarget("rules", current, **limits))
+    return Reflector(Scripted(reply)).reflect("Improve it.", RewriteTarget("rules", current, **limits))
 
 
 def request(*, component="rules", text=OLD, case=CASE, max_chars=None, **rest):
@@ -103,12 +102,12 @@ def test_an_outage_is_not_a_defect_of_the_reply():
 @pytest.mark.parametrize("prompt", [None, "Cases:\n{examples}\nNow rewrite {text}"])
 def test_smaller_requests_keep_the_whole_text_and_end_with_one_short_case(prompt):
     target = RewriteTarget("rules", "## Case 9\nInput: " + "rule " * 500)
-    whole = write_request(target, cases=[Case("x" * 9000, "y" * 9000, 0, "It is shipping.")] * 3, prompt=prompt)
-    versions = list(smaller_requests(whole, target, prompt=prompt))
-    sizes = list(map(len, [whole, *versions]))
+    cases = [Case("x" * 9000, "y" * 9000, 0, "It is shipping.")] * 3
+    versions = [write_request(target, cases=cases, prompt=prompt, room=room) for room in (200_000, 20_000, 1000)]
+    sizes = list(map(len, versions))
     assert sizes == sorted(set(sizes), reverse=True)
     assert all(fenced(target.text) in each and "It is shipping." in each for each in versions)
-    assert ("## Case 3" in versions[0], "## Case 2" in versions[-1], len(versions) < 8) == (True, False, True)
+    assert ("## Case 3" in versions[1], "## Case 2" in versions[-1]) == (True, False)
 
 
 def test_a_reviewers_wishes_are_never_cut_to_fit():
@@ -117,15 +116,8 @@ def test_a_reviewers_wishes_are_never_cut_to_fit():
     assert (len(model.asked), "does not fit" in result.defect) == (1, True)
 
 
-def test_a_size_that_overflowed_is_not_sent_again():
-    model, long = Scripted(Overflow("Full."), NEW), request(case=Case("x" * 5000, "y", 0, "No."))
-    reflector = Reflector(model)
-    assert [reflector.reflect(long, RewriteTarget("rules", OLD)).text for _ in range(2)] == [NEW, NEW]
-    assert [messages[0]["content"] == long for messages, _ in model.asked] == [True, False, False]
-
-
-def test_a_case_that_the_provider_cannot_take_costs_one_step():
-    model = Scripted(MaybeOutage("Bad case."), NEW, MaybeOutage("Bad case."))
+def test_a_case_that_the_provider_cannot_take_is_no_outage():
+    model = Scripted(MaybeOutage("Bad case."), NEW)
     result = Reflector(model).reflect(request(case=Case("x" * 900, "y", 0, "No.")), RewriteTarget("rules", OLD))
     assert (result.text, result.defect) == ("", "Bad case.")
 

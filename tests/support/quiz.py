@@ -25,6 +25,8 @@ def quoted_text(request):
 
 
 def teach_one_topic(request):
+    if "```" not in request:
+        return "OK"
     missed = FAILED_CASE.findall(request)
     rule = f"\nKnow about {missed[0]}." if missed else ""
     return f"One more rule should do.\n```\n{quoted_text(request)}{rule}\n```"

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -60,15 +60,20 @@ def text_warnings(
 def removed_instructions(
     before: Mapping[str, str], after: Mapping[str, str], kinds: Mapping[str, ComponentKind]
 ) -> list[str]:
-    """Lists the sentences that lose a word. One that is moved, renumbered, wrapped anew or added to is kept.
-
-    A rewording counts, since nothing here can tell whether "never" to "rarely" keeps the rule.
-    """
+    """Lists the sentences that lose a word, since nothing here can tell whether "never" to "rarely" keeps a rule."""
     changed = changed_names(before, after)
     old, new = (
-        {_wording(each): each for name in changed for each in _sentences(side.get(name, ""), kinds[name])}
-        for side in (before, after)
+        [each for name in changed for each in _sentences(side.get(name, ""), kinds[name])] for side in (before, after)
     )
+    return [" ".join(sentence.split()) for sentence in lost_sentences(old, new)]
+
+
+def lost_sentences(before: Iterable[str], after: Iterable[str], *, may_reword: bool = False) -> list[str]:
+    """Lists the sentences that lose a word. One that is moved, renumbered, wrapped anew or added to is kept.
+
+    With `may_reword`, so is one of which another keeps over half of the words.
+    """
+    old, new = ({_wording(each): each for each in side} for side in (before, after))
     added = [words for words in new if words not in old]
     having = defaultdict(list)
     for words in added:
@@ -77,7 +82,7 @@ def removed_instructions(
     # A sentence that was divided runs on across those that were added.
     run_on = f" {' '.join(word for words in added for word in words)} "
     return [
-        " ".join(sentence.split())
+        sentence
         for words, sentence in old.items()
         if words
         and words not in new
@@ -85,6 +90,7 @@ def removed_instructions(
         and not any(
             _is_within(words, longer) for longer in min(map(having.__getitem__, words), key=len)[:MOST_COMPARED]
         )
+        and not (may_reword and any(2 * len({*words} & {*each}) > len({*words}) for each in new))
     ]
 
 

@@ -3,11 +3,23 @@
 The classes are also the schema of the model's reply, so the fields' descriptions are read by a model.
 """
 
-from typing import Any, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from evolution.core.search.edits import Edit
+from evolution.core.text import as_text
+
+
+def _case_number(written: Any) -> Any:
+    """Reads "Case 7" as 7."""
+    return found[1] if isinstance(written, str) and (found := re.fullmatch(r"\D*(\d+)", written)) else written
+
+
+# A model that is not held to the schema writes an answer that is a number or an object as it is.
+Text = Annotated[str, BeforeValidator(as_text)]
+CaseNumber = Annotated[int, BeforeValidator(_case_number)]
 
 
 class StrictSchema(BaseModel):
@@ -20,9 +32,14 @@ class StrictSchema(BaseModel):
         schema.pop("title", None)
         return schema | {"required": list(schema["properties"]), "additionalProperties": False}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {name: each for name, each in given.items() if each is not None} if isinstance(given, dict) else given
+
 
 class AskedEdit(StrictSchema):
-    action: Literal["add", "replace", "remove"]
+    action: Annotated[Literal["add", "replace", "remove"], BeforeValidator(lambda word: str(word).lower())]
     quote: str = Field("", description="The words to replace, remove or add after. Empty adds at the end.")
     text: str = Field("", description="The new words.")
 
@@ -36,24 +53,24 @@ class AskedEdit(StrictSchema):
 class FailureMode(StrictSchema):
     name: str = Field(description="The mistake, in under ten plain words.")
     test: str = Field("", description="One sentence by which to tell whether a reply has this mistake.")
-    cases: list[int] = []
+    cases: list[CaseNumber] = []
     component: str = Field("", description="The part at fault. Empty if no edit will help.")
     edits: list[AskedEdit] = []
 
 
 class NewText(StrictSchema):
     component: str
-    text: str
+    text: Text
 
 
 class DoubtedAnswer(StrictSchema):
-    case: int
-    answer: str = Field("", description="What the expected answer should be.")
+    case: CaseNumber
+    answer: Text = Field("", description="What the expected answer should be.")
     reason: str = ""
 
 
 class Diagnosis(StrictSchema):
-    analysis: str = ""
+    analysis: Text = ""
     doubts: list[DoubtedAnswer] = []
     failure_modes: list[FailureMode] = []
     rewrites: list[NewText] = []

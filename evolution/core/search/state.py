@@ -83,8 +83,6 @@ class Record(BaseModel):
     move: Move = Move.REFLECT
     option: str = ""
     mode: int | None = None
-    room: int | None = None
-    """The characters that the reflection model has been found to take, if it refused more."""
     surveyed: int = 0
     """How many problems and traces the parent had a score on."""
     failures: dict[int, float] = {}

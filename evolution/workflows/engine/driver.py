@@ -99,8 +99,7 @@ class _Driver:
     @cached_property
     def reflector(self) -> Reflector:
         endpoint = self.run.settings.evolution.require_models().for_reflection
-        model = MeteredModel(self.connect(endpoint), Role.REFLECTION, endpoint)
-        return Reflector(model, prompt=self.run.search.reflection_prompt)
+        return Reflector(MeteredModel(self.connect(endpoint), Role.REFLECTION, endpoint))
 
     def triage_for(self, variant: Variant) -> Triage:
         """Gives each declared model its own triage, since one that answers says nothing of another that is down."""

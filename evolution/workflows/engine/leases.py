@@ -171,8 +171,7 @@ def _record_reflection(run: Run, call: Call, answer: Rewrite) -> None:
         state = step.get().state
         step.update(state=state | {"summaries": state.get("summaries", {}) | {call.problem_id: answer.reply}})
     else:
-        resent = {"request": answer.request} if answer.request else {}
-        step.update(reply=answer.reply, new_text=answer.text, note=answer.defect, **resent)
+        step.update(reply=answer.reply, new_text=answer.text, note=answer.defect)
 
 
 def record_incidents(run: Run, incidents: Incidents) -> None:

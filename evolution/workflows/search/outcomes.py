@@ -106,6 +106,8 @@ def _ending(run: Run) -> Outcome:
         merit = strategy_for(run.search).wording.merit if run.within is None else CHEAPER
         advice = _to_waste_less(run) + _to_go_on(run)
         return Outcome(f"It found {run.best}, which {merit}. {ended}", advice)
+    if set(run.steps.values_list("outcome", flat=True)) == {Step.Outcome.UNUSABLE}:
+        return Outcome("It could try no change, so there may still be something to gain.", _to_find_something(run))
     if run.within is not None:
         summary = run.cause or f"It found nothing cheaper that stays within {run.within:g} of the live score."
         return Outcome(f"{summary} {ended}", [TO_FIND_A_SAVING, *_to_go_on(run)])

@@ -15,6 +15,7 @@ from evolution.queries.search.examples import worked_answers
 from evolution.queries.search.progress import goal_for
 from evolution.workflows.scenarios.apply import apply_file
 from evolution.workflows.scenarios.curation import problems_from_traces
+from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.plans import plan_search
 from evolution.workflows.search.runs import start_search
 from tests.support.diagnoses import add, cases_on, diagnosis, mode, remove, teaching
@@ -163,6 +164,41 @@ def test_a_small_context_gets_a_smaller_request_and_is_not_overflowed_again(auto
     assert outcomes(run)[:2] == ["kept", "kept"]
     assert sizes[0] > 6000
     assert [size > 6000 for size in sizes] == sorted((size > 6000 for size in sizes), reverse=True)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "classic"])
+def test_a_request_that_overflowed_is_not_sent_again_and_is_no_reflection(auto, quiz, strategy):
+    refused = []
+
+    def rewrite(request):
+        if len(request) > 4000:
+            refused.append(len(quiz.reflections))
+            raise Overflow("Full.")
+        return fenced(f"{SEED_PROMPT} Try {len(quiz.reflections)} times.")
+
+    quiz.rewrite, quiz.answer = rewrite, lambda prompt, question: "no idea " * 200
+    run = search(auto({"strategy": strategy, "max_reflection_calls": 2}))
+
+    assert (set(refused), len(quiz.reflections), run.reflection_calls) == ({0}, 2, 2)
+
+
+def test_a_search_whose_requests_never_fit_does_not_say_that_nothing_is_better(auto, quiz):
+    sizes = []
+
+    def rewrite(request):
+        sizes.append(len(request))
+        raise Overflow("Full.")
+
+    quiz.rewrite = rewrite
+    run = search(auto({"max_reflection_calls": 1}, components={"rules": "Be good. " * 2000}))
+
+    assert sizes == sorted(set(sizes), reverse=True)
+    assert outcome_of(run).summary.startswith("It could try no change")
+
+
+def test_a_diagnosis_that_repeats_the_edits_that_were_kept_has_nothing_new(auto, quiz):
+    quiz.rewrite = lambda request: diagnosis(mode("Misses ants", [], add("Know about ants.")))
+    assert outcomes(search(auto())) == ["kept", "unchanged"]
 
 
 def test_long_failures_are_summarised_one_by_one_first(auto, quiz):

@@ -147,7 +147,7 @@ def test_a_failed_test_problem_is_named_without_its_words(provider, pages, viewe
     [
         (REFUSAL, "Not today.", 3),
         (failure(400, "Computer says no"), "Computer says no", 2),
-        (failure(400, "Too big", code="context_length_exceeded"), "a model with a larger context", 5),
+        (failure(400, "Too big", code="context_length_exceeded"), "a model with a larger context", 10),
     ],
 )
 def test_a_reflection_model_that_answers_nothing_soon_pauses_the_run(provider, answer, words, sent):

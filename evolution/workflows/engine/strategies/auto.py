@@ -25,15 +25,12 @@ from evolution.queries.search.progress import division_of, edit_targets, finishe
 from evolution.queries.search.story import title_of
 from evolution.workflows.engine.passes import OutOfBudget
 from evolution.workflows.engine.strategies import diagnosing, racing
-from evolution.workflows.engine.strategies.base import StepState, Strategy, Wording
+from evolution.workflows.engine.strategies.base import Strategy, Wording
+from evolution.workflows.engine.strategies.diagnosing import AutoState
 from evolution.workflows.engine.strategies.holdout import calls_for_holdout, half_held_back, holdout_of, score_holdout
 
 # The word under `gepa.moves` that allows each move. A fix follows from a diagnosis, which was allowed.
 ALLOWED_BY = {Move.SHORTEN: "remove", Move.FIX: ""}
-
-
-class AutoState(StepState, Record):
-    pass
 
 
 class Auto(Strategy[AutoState]):
@@ -84,10 +81,10 @@ class Auto(Strategy[AutoState]):
         match step.stage:
             case Step.Stage.PARENT:
                 diagnosing.survey(run, step, state, calls=_spare(run))
-            case Step.Stage.SUMMARIES:
-                diagnosing.ask_for_diagnosis(run, step, state)
-            case Step.Stage.REFLECTION:
+            case Step.Stage.REFLECTION if step.reply:
                 _make_child(run, step, state)
+            case Step.Stage.SUMMARIES | Step.Stage.REFLECTION:
+                diagnosing.ask_for_diagnosis(run, step, state)
             case Step.Stage.CHILD:
                 racing.try_own_cases(run, step, state, calls=_spendable(run))
             case _:
@@ -154,7 +151,7 @@ def _begin(run: Run, candidate: Candidate) -> None:
 
 
 def _make_child(run: Run, step: Step, record: Record) -> None:
-    if (diagnosis := diagnosing.take_diagnosis(run, step, record)) is None:
+    if (diagnosis := diagnosing.take_diagnosis(run, step)) is None:
         return
     record.diagnosis, parent = diagnosis, step.parent.content
     changes = all_changes(diagnosis, edit_targets(run, step.parent), may_remove=record.move == Move.SHORTEN)
@@ -164,7 +161,7 @@ def _make_child(run: Run, step: Step, record: Record) -> None:
     if content == parent and changes.defects:
         step.outcome = Step.Outcome.UNUSABLE
     elif not _is_new(goal_for(run), Candidate(record.move, parent, content)):
-        step.outcome, step.note = Step.Outcome.UNCHANGED, "The diagnosis had nothing new to try."
+        step.outcome, step.note = Step.Outcome.UNCHANGED, f"The diagnosis had nothing new to try. {step.note}".strip()
     else:
         modes = [mode for mode in diagnosis.failure_modes if diagnosis.tries_to_fix(mode)]
         racing.enter(run, step, record, content, modes=modes, failures=record.failures)

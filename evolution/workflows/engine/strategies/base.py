@@ -15,6 +15,9 @@ from evolution.queries.search.plans import Plan
 class StepState(BaseModel, extra="forbid"):
     """A strategy's own state for a step, beyond the step's columns. It is stored, so a new field needs a default."""
 
+    room: int | None = None
+    """The characters that the reflection model has been found to take, if it refused more."""
+
 
 State = TypeVar("State", bound=StepState)
 

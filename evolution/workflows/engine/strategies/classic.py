@@ -1,7 +1,6 @@
 """GEPA's search (arXiv:2507.19457). Each function advances a step by one stage, under the scenario's lock."""
 
 import random
-from collections.abc import Callable
 
 from evolution.core.content import Content
 from evolution.core.problems import Split
@@ -67,7 +66,15 @@ class Classic(Strategy[StepState]):
         return _begin_step(run)
 
     def advance_step(self, run: Run, step: Step, state: StepState) -> None:
-        STAGES[Step.Stage(step.stage)](run, step)
+        match step.stage:
+            case Step.Stage.REFLECTION if step.reply:
+                make_child(run, step)
+            case Step.Stage.PARENT | Step.Stage.REFLECTION:
+                ask_for_reflection(run, step, state)
+            case Step.Stage.CHILD:
+                _try_child(run, step)
+            case _:
+                _validate_child(run, step)
 
     def choose(self, run: Run, live: Variant) -> None:
         require_pass(run, [live], run.problems(Split.VALIDATION))
@@ -189,11 +196,3 @@ def _validate_child(run: Run, step: Step) -> None:
     step.outcome, step.validation_score = Step.Outcome.KEPT, sum(scores.values()) / len(scores)
     if errors := len(scores) - len(measured):
         step.note = f"It has the lowest score on {counted(errors, 'validation problem')}, for errors of its own."
-
-
-STAGES: dict[Step.Stage, Callable[[Run, Step], None]] = {
-    Step.Stage.PARENT: ask_for_reflection,
-    Step.Stage.REFLECTION: make_child,
-    Step.Stage.CHILD: _try_child,
-    Step.Stage.VALIDATION: _validate_child,
-}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from django.db.models import Q, QuerySet
 
 from evolution.agents.diagnosis import read_diagnosis
-from evolution.agents.diagnosis_prompts import FIX, LARGEST_REQUEST, ONE_MODE, SHORTEN, Brief, EarlierAttempt
+from evolution.agents.diagnosis_prompts import FIX, ONE_MODE, SHORTEN, Brief, EarlierAttempt
 from evolution.agents.reflection_prompts import Case, write_request
 from evolution.core.errors import Invalid
 from evolution.core.replies import fenced
@@ -31,9 +31,11 @@ from evolution.queries.search.progress import (
 )
 from evolution.queries.search.reflection import change_between
 from evolution.workflows.engine.passes import OutOfBudget, Waiting, require_pass
-from evolution.workflows.engine.strategies.base import SearchFailed
+from evolution.workflows.engine.strategies.base import SearchFailed, StepState
 from evolution.workflows.engine.strategies.steps import (
     evaluated_cases,
+    queue_reflection,
+    room_for,
     served_cases,
     served_to,
     show_rejections,
@@ -45,11 +47,13 @@ from evolution.workflows.search.seal import show_ratings
 # A survey stops at this many failures, or at one for every `CALLS_FOR_A_FAILURE` of the budget if that is more.
 ENOUGH_FAILURES, CALLS_FOR_A_FAILURE = 12, 20
 MOST_SERVED, MOST_UNRUN, MOST_SUMMARISED, MOST_ATTEMPTS = 60, 300, 30, 8
-SMALLEST_REQUEST = 4_000
-SHRUNK = "The reflection model could not take the whole request, so it was shown fewer cases."
 
 
-def survey(run: Run, step: Step, record: Record, *, calls: int) -> None:
+class AutoState(StepState, Record):
+    pass
+
+
+def survey(run: Run, step: Step, record: AutoState, *, calls: int) -> None:
     """Runs the parent on training problems until it has shown enough failures, and asks for their diagnosis.
 
     It spends a third of `calls` at most, unless it has found no failure yet.
@@ -85,15 +89,14 @@ def survey(run: Run, step: Step, record: Record, *, calls: int) -> None:
         )
         return
     step.minibatch = list(dict.fromkeys([*step.minibatch, *sorted(scores), *unrun[:MOST_UNRUN]]))
-    record.room = next((each.room for _, each in reversed(finished_steps(run)) if each.room), None)
     step.stage = Step.Stage.SUMMARIES
     _ask_for_summaries(run, step, record)
 
 
-def _ask_for_summaries(run: Run, step: Step, record: Record) -> None:
+def _ask_for_summaries(run: Run, step: Step, record: AutoState) -> None:
     for earlier, kept in finished_steps(run):
         record.summaries |= kept.summaries if earlier.parent == step.parent else {}
-    brief, room = _brief(run, step, record), record.room or LARGEST_REQUEST
+    brief, room = _brief(run, step, record), room_for(run, step, record)
     explained = record.summaries.keys() | logged_cases(run, step.parent).keys()
     requests = ((pk, brief.summary_request(pk, room)) for pk in brief.failures if pk not in explained)
     # One reflection is left for the diagnosis itself.
@@ -104,38 +107,34 @@ def _ask_for_summaries(run: Run, step: Step, record: Record) -> None:
         raise Waiting
 
 
-def ask_for_diagnosis(run: Run, step: Step, record: Record) -> None:
+def ask_for_diagnosis(run: Run, step: Step, record: AutoState) -> None:
     """Queues the request. A scenario's own prompt asks for one component's whole text, so those take turns."""
-    brief, room = _brief(run, step, record), record.room or LARGEST_REQUEST
+    brief, room = _brief(run, step, record), room_for(run, step, record)
     names = [target.component for target in brief.targets]
     own_prompt = run.search.reflection_prompt if record.move == Move.REFLECT else None
-    step.component = next_component(names, last=last_component(step.parent)) if own_prompt else ""
+    if own_prompt and not step.component:
+        step.component = next_component(names, last=last_component(step.parent))
     rejected = show_rejections(run, step, [step.component] if own_prompt else names)
     brief = replace(brief, rejected=rejected, attempts=_earlier_attempts(run, step)).fitted(room)
     rated = show_ratings(run, step, list(brief.cases.values()))
     brief = replace(brief, cases=dict(zip(brief.cases, rated.cases, strict=True)), rated=rated.others)
     if own_prompt:
         target = brief.targets[names.index(step.component)]
-        step.request = write_request(
-            target, cases=rated.cases, rated=rated.others, rejected=rejected, prompt=own_prompt
+        request = write_request(
+            target, cases=rated.cases, rated=rated.others, rejected=rejected, prompt=own_prompt, room=room
         )
     else:
-        step.request = brief.request(room)
-    step.minibatch, step.stage, step.note = list(brief.cases), Step.Stage.REFLECTION, ""
-    run.calls.create(variant=step.parent, step=step)
+        request = brief.request(room)
+    queue_reflection(run, step, request)
+    step.minibatch = list(brief.cases)
 
 
-def take_diagnosis(run: Run, step: Step, record: Record) -> Diagnosis | None:
-    """Reads the reply and stores its doubts. If the model could not take the request, a smaller one is queued."""
+def take_diagnosis(run: Run, step: Step) -> Diagnosis | None:
+    """Reads the reply and stores its doubts."""
     targets = edit_targets(run, step.parent)
     if step.component and step.new_text:
         text = step.new_text.removeprefix(targets[step.component].front_matter)
         return Diagnosis(rewrites=[NewText(component=step.component, text=text)])
-    if not (step.reply or step.component) and _may_be_smaller(run, step, record):
-        record.room = min(len(step.request), record.room or LARGEST_REQUEST) // 2
-        run.warnings = list(dict.fromkeys([*run.warnings, SHRUNK]))
-        ask_for_diagnosis(run, step, record)
-        return None
     try:
         if step.note:
             raise Invalid(step.note)
@@ -147,17 +146,12 @@ def take_diagnosis(run: Run, step: Step, record: Record) -> Diagnosis | None:
     return diagnosis
 
 
-def _may_be_smaller(run: Run, step: Step, record: Record) -> bool:
-    size = min(len(step.request), record.room or LARGEST_REQUEST)
-    return size > SMALLEST_REQUEST and run.reflection_calls < run.search.max_reflection_calls
-
-
 def _uses(step: Step) -> QuerySet[TraceUse]:
     """Selects the parent's served traces that this run has taken."""
     return TraceUse.objects.filter(step__run=step.run_id, step__parent=step.parent_id)
 
 
-def _brief(run: Run, step: Step, record: Record) -> Brief:
+def _brief(run: Run, step: Step, record: AutoState) -> Brief:
     parent, targets = step.parent, edit_targets(run, step.parent)
     aim = ONE_MODE.format(mistake=fenced(f"{run.fixes.name}: {run.fixes.test}")) if run.fixes else ""
     return Brief(

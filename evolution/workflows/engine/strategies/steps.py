@@ -6,7 +6,7 @@ from dataclasses import replace
 from django.db.models import QuerySet
 
 from evolution.agents.chat import Message
-from evolution.agents.reflection_prompts import Case, RejectedChange, write_request
+from evolution.agents.reflection_prompts import LARGEST_REQUEST, Case, RejectedChange, write_request
 from evolution.core.components import DESCRIBED
 from evolution.core.content import Content
 from evolution.core.problems import Example, input_key
@@ -19,9 +19,12 @@ from evolution.queries.search.archive import counted_scores, evaluations_of, las
 from evolution.queries.search.reflection import rejected_changes, rewrite_target
 from evolution.queries.search.replay import example_of, served_case, served_score, unused_traces
 from evolution.workflows.engine.passes import require_pass
+from evolution.workflows.engine.strategies.base import StepState
 from evolution.workflows.scenarios.problems import store_problem
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.seal import record_seen, show_ratings
+
+SHRUNK = "The reflection model could not take a whole request, so it was sent with its cases shortened or left out."
 
 
 def take_served_traces(run: Run, step: Step, traces: Sequence[Trace]) -> None:
@@ -58,7 +61,7 @@ def child_scores(run: Run, step: Step, rival: Mapping[int, float]) -> dict[int, 
     return counted_scores(run, step.child, step.minibatch, rival=rival)
 
 
-def ask_for_reflection(run: Run, step: Step) -> None:
+def ask_for_reflection(run: Run, step: Step, state: StepState) -> None:
     """Queues a reflection. Runs the parent on the minibatch first, unless it served those same inputs."""
     cases = list(served_cases(run, step.parent, step.uses.all()).values())
     if not cases:
@@ -71,11 +74,34 @@ def ask_for_reflection(run: Run, step: Step) -> None:
     if run.search.skip_perfect_score and is_perfect and not has_unread_objections(run):
         step.outcome = Step.Outcome.PERFECT
         return
-    step.component = next_component(_worth_rewriting(run, step.parent), last=last_component(step.parent))
+    step.component = step.component or next_component(
+        _worth_rewriting(run, step.parent), last=last_component(step.parent)
+    )
     target, rejected = rewrite_target(run, step.parent, step.component), show_rejections(run, step, [step.component])
     rated, prompt = show_ratings(run, step, cases), run.search.reflection_prompt
-    step.request = write_request(target, cases=rated.cases, rated=rated.others, rejected=rejected, prompt=prompt)
-    step.stage = Step.Stage.REFLECTION
+    room = room_for(run, step, state)
+    request = write_request(target, cases=rated.cases, rated=rated.others, rejected=rejected, prompt=prompt, room=room)
+    queue_reflection(run, step, request)
+
+
+def room_for(run: Run, step: Step, state: StepState) -> int:
+    """Returns the characters that a request may have: half of one that was just refused, or what last got a reply."""
+    if step.request:
+        state.room = min(len(step.request), state.room or LARGEST_REQUEST) // 2
+    else:
+        state.room = run.steps.exclude(reply="").values_list("state__room", flat=True).last()
+    return state.room or LARGEST_REQUEST
+
+
+def queue_reflection(run: Run, step: Step, request: str) -> None:
+    """Queues a step's request. One that follows a request that the model could not take must be smaller."""
+    if step.request and len(request) >= len(step.request):
+        step.outcome = Step.Outcome.UNUSABLE
+        return
+    if step.request:
+        # The two are one reflection, so a small context does not use up `max_reflection_calls`.
+        run.reflection_calls, run.warnings = run.reflection_calls - 1, list(dict.fromkeys([*run.warnings, SHRUNK]))
+    step.request, step.stage, step.note = request, Step.Stage.REFLECTION, ""
     run.calls.create(variant=step.parent, step=step)
 
 
