@@ -57,8 +57,10 @@ def scenario_with(prompt: str, *, name: str = "", examples: str | None = None, *
         return apply_file(actor=SYSTEM, path=Path(folder, "scenario.yaml")).scenario
 
 
-def search(scenario: Scenario, *, within: float | None = None) -> Run:
-    run = start_search(actor=SYSTEM, scenario=scenario, options=SearchOptions(within=within), foreground=True)
+def search(scenario: Scenario, *, allowed_score_loss: float | None = None) -> Run:
+    run = start_search(
+        actor=SYSTEM, scenario=scenario, options=SearchOptions(allowed_score_loss=allowed_score_loss), foreground=True
+    )
     drive(run)
     assert run.status == Run.Status.SUCCEEDED, run.cause
     return run

@@ -100,6 +100,8 @@ class Brief:
     fixed: Sequence[tuple[str, str]] = ()
     """The name and text of each component that may not change."""
     assistant: str = ""
+    rubrics: Sequence[str] = ()
+    """What judges grade by. Free text has no expected answer to say what is wanted."""
     rated: Sequence[Case] = ()
     attempts: Sequence[EarlierAttempt] = ()
     rejected: Sequence[RejectedChange] = ()
@@ -107,7 +109,9 @@ class Brief:
 
     @property
     def failures(self) -> list[int]:
-        return [pk for pk, case in self.cases.items() if case.score is not None and case.score < self.perfect_score]
+        """Lists the cases that fell short, the worst first."""
+        scores = {pk: case.score for pk, case in self.cases.items() if case.score is not None}
+        return sorted((pk for pk, score in scores.items() if score < self.perfect_score), key=scores.__getitem__)
 
     def fitted(self, room: int) -> "Brief":
         """Keeps the cases that fit a request of this many characters, in the order that they are to be numbered.
@@ -161,6 +165,7 @@ class Brief:
         parts += [
             f'## The part "{name}", which cannot change\n{fenced(shorten(text, limit))}' for name, text in self.fixed
         ]
+        parts += [f"## The rubric that a judge grades it by\n{fenced(shorten(each, limit))}" for each in self.rubrics]
         return "\n\n".join(parts)
 
 

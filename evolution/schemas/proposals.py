@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
@@ -91,7 +91,7 @@ class PairAnswer(BaseModel):
 class TradeDocument(BaseModel, from_attributes=True):
     headline: str
     details: list[str]
-    within: float | None
+    within: float | None = Field(validation_alias=AliasChoices("within", "allowed_score_loss"))
     claim: Claim | None
     """None if there is no margin, or if every problem may have helped to choose the variant."""
     saving: Saving | None

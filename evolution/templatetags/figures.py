@@ -10,7 +10,7 @@ from evolution.core import spending
 from evolution.core.statistics import Estimate
 from evolution.core.text import as_text
 from evolution.core.traffic.metrics import Metric
-from evolution.models import Session
+from evolution.models import Scenario, Session
 
 register = template.Library()
 
@@ -77,6 +77,12 @@ def at(mapping: Mapping[Any, Any], key: object) -> Any:
 @register.filter
 def shown(value: float | None, metric: str) -> str:
     return Metric(metric).shown(value) if isinstance(value, int | float) else MISSING
+
+
+@register.filter
+def heading(metric: Metric, scenario: Scenario) -> str:
+    """Names a metric above its figures. A cost is named with its currency, which those do not repeat."""
+    return metric.label.capitalize() + (f" ({scenario.settings.currency})" if metric == Metric.COST else "")
 
 
 @register.filter

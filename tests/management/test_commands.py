@@ -43,7 +43,8 @@ def test_optimize_fails_on_an_outage_and_resumes_the_same_run(command, scenario,
     with pytest.raises(CommandError, match=r"The model is away.*to resume it"):
         command("optimize", "quiz")
     quiz.answer = answer
-    assert "Test: 0.000 → 1.000" in command("optimize", "quiz")
+    said = command("optimize", "quiz")
+    assert ("Test: 0.000 → 1.000" in said, said.count("→")) == (True, 1)
     assert Run.objects.get().status == "succeeded"
 
 

@@ -105,11 +105,12 @@ def with_changes(floors: Floors, changes: FloorChanges | None) -> Floors:
     return {metric: floor for metric, floor in {**floors, **changes}.items() if changes and floor is not None}
 
 
-def floors_within(floors: Floors, within: float, *, live: Projections) -> Floors:
+def floors_within(floors: Floors, allowed_score_loss: float, *, live: Projections) -> Floors:
     """Lowers the floors on pass rate and score, where they would leave less room than the accepted loss."""
     lowest = pessimistic_floors(live, [metric for metric in floors if metric.higher_is_better])
     return floors | {
-        metric: min(floors[metric], max(round(low - within, 4), metric.bounds[0])) for metric, low in lowest.items()
+        metric: min(floors[metric], max(round(low - allowed_score_loss, 4), metric.bounds[0]))
+        for metric, low in lowest.items()
     }
 
 

@@ -159,7 +159,7 @@ def initial_state(
     level: float = 0.05,
     margins: Mapping[Metric, float] = DEFAULT_MARGINS,
     traded: Collection[Metric] = (),
-    within: float = 0,
+    allowed_score_loss: float = 0,
     reports_errors: bool = False,
 ) -> GuardState:
     """Builds the state for a new rollout.
@@ -171,7 +171,7 @@ def initial_state(
         raise ValueError(f"The level is a chance between 0 and 1, not {level}.")
     monitored = list(dict.fromkeys([*metrics, *floors]))
     history, is_scoring = _with_errors_in_proportion(history, is_scoring=False)
-    tracks, tolerances = {}, _tolerances(within, history)
+    tracks, tolerances = {}, _tolerances(allowed_score_loss, history)
     errors = Errors.of(history, reports_errors=reports_errors)
     for metric in monitored:
         past, floor = MetricValues.of(metric, history), floors.get(metric)
@@ -253,13 +253,15 @@ def _own_tally(session: Observation, whole: Tally) -> Tally:
     return session.own if Metric.PASS_RATE in whole else without_outcomes(session.own)
 
 
-def _tolerances(within: float, history: Sequence[Tally]) -> dict[Metric, float]:
+def _tolerances(allowed_score_loss: float, history: Sequence[Tally]) -> dict[Metric, float]:
     """Spreads an accepted loss over the metrics that it moves. Each further failure may bring an issue and a retry."""
     passes = Sample().after(MetricValues.of(Metric.PASS_RATE, history)).moments
     rate = max(passes.mean if passes.sessions else 0, 0.5)
     # A session that is tried until it passes takes 1 / rate attempts.
-    retries = 1 / max(rate - within, rate / 2) - 1 / rate
-    return dict.fromkeys([Metric.PASS_RATE, Metric.SCORE, Metric.ISSUE_DENSITY], within) | {Metric.RETRIES: retries}
+    retries = 1 / max(rate - allowed_score_loss, rate / 2) - 1 / rate
+    return dict.fromkeys([Metric.PASS_RATE, Metric.SCORE, Metric.ISSUE_DENSITY], allowed_score_loss) | {
+        Metric.RETRIES: retries
+    }
 
 
 def _check_floor(metric: Metric, floor: float | None) -> None:

@@ -60,18 +60,19 @@ class Claim:
     """How many problems in all would show the margin. None if these do, or if no number would."""
 
     @classmethod
-    def of(cls, scores: Sequence[tuple[float, float]], *, within: float, basis: str) -> Self:
+    def of(cls, scores: Sequence[tuple[float, float]], *, allowed_score_loss: float, basis: str) -> Self:
         change = paired_change(*zip(*scores, strict=True)).change
-        is_shown = change.low is not None and change.low >= -within
-        return cls(change, basis, is_shown, None if is_shown else problems_needed(scores, within=within))
+        is_shown = change.low is not None and change.low >= -allowed_score_loss
+        needed = None if is_shown else problems_needed(scores, allowed_score_loss=allowed_score_loss)
+        return cls(change, basis, is_shown, needed)
 
 
-def problems_needed(scores: Sequence[tuple[float, float]], *, within: float) -> int | None:
+def problems_needed(scores: Sequence[tuple[float, float]], *, allowed_score_loss: float) -> int | None:
     """Estimates how many problems would show the margin, if they went as these did. None if no number would."""
     # One problem has no interval to start from.
     scores = [*scores, *scores] if len(scores) == 1 else scores
     change = paired_change(*zip(*scores, strict=True)).change
-    if change.low is None or (room := change.value + within) <= 1e-9:
+    if change.low is None or (room := change.value + allowed_score_loss) <= 1e-9:
         return None
     # The interval's squared reach is spread / n, plus a part for rare changes that shrinks as 1 / n².
     n, spread = change.n, Z**2 * pvariance([new - old for old, new in scores])
@@ -95,7 +96,7 @@ class Volume:
 class Trade:
     """A proposal's saving and its price in score. `within` is None if it changes the model with no margin."""
 
-    within: float | None
+    allowed_score_loss: float | None
     claim: Claim | None
     saving: Saving | None
     models: tuple[str | None, str | None]
@@ -105,7 +106,7 @@ class Trade:
     @property
     def margin(self) -> float | None:
         """The loss of score that is accepted. A variant with no clear saving has earned none."""
-        return self.within if self.saving and self.saving.is_clear else None
+        return self.allowed_score_loss if self.saving and self.saving.is_clear else None
 
     @property
     def monthly_saving(self) -> float | None:
@@ -119,11 +120,13 @@ class Trade:
         saved = str(self.saving or "of unknown cost")
         if monthly := self.monthly_saving:
             saved += f": about {self._money(abs(monthly))} a month at today's traffic"
-        if self.within is None:
+        if self.allowed_score_loss is None:
             return f"It is {saved}."
         if self.claim and self.claim.is_shown:
-            return f"{_at_worst(self.claim.change, self.within)}, and {saved}."
-        return f"{saved[0].upper()}{saved[1:]}, but not shown to be within {self.within:g} of the live score."
+            return f"{_at_worst(self.claim.change, self.allowed_score_loss)}, and {saved}."
+        return (
+            f"{saved[0].upper()}{saved[1:]}, but not shown to be within {self.allowed_score_loss:g} of the live score."
+        )
 
     @property
     def details(self) -> list[str]:
@@ -132,7 +135,7 @@ class Trade:
         return [each for each in sentences if each]
 
     def _about_score(self) -> str:
-        if self.within is None:
+        if self.allowed_score_loss is None:
             return ""
         if self.claim is None:
             return (
@@ -148,7 +151,7 @@ class Trade:
         seen = f"{change.value:+.3f}{ends}".replace("-", "−")
         opening = f"Its score changed by {seen} on {counted(change.n, f'{self.claim.basis} problem')}"
         if self.claim.is_shown:
-            return f"{opening}, which no search or author saw. The margin is {self.within:g}."
+            return f"{opening}, which no search or author saw. The margin is {self.allowed_score_loss:g}."
         if needed := self.claim.problems_needed:
             return f"{opening}. About {needed:,} problems would show the margin, if they went as these did."
         return f"{opening}. That uses up the margin, so no number of such problems would show it."
@@ -165,7 +168,7 @@ class Trade:
         )
 
     def _about_margin(self) -> str:
-        if self.within and self.margin is None:
+        if self.allowed_score_loss and self.margin is None:
             return "With no clear saving it gets no margin, so blockers and the guard hold it to the live score."
         return ""
 
@@ -181,8 +184,8 @@ class Trade:
         return f"{self.currency}{figure}"
 
 
-def _at_worst(change: Estimate, within: float) -> str:
+def _at_worst(change: Estimate, allowed_score_loss: float) -> str:
     """Words the interval's low end. It is rounded down, so that the claim is never more than was shown."""
     assert change.low is not None
-    low = max(math.floor(change.low * 1000 + 1e-9) / 1000, -within)
+    low = max(math.floor(change.low * 1000 + 1e-9) / 1000, -allowed_score_loss)
     return f"No worse than −{-low:g}" if low < 0 else f"Better by at least {low:g}" if low else "No worse"

@@ -97,6 +97,11 @@ class Record(BaseModel):
     raced: int = 0
     tally: Tally | None = None
 
+    @property
+    def is_graded(self) -> bool:
+        """Whether a failure had part of the marks. It may then be a fair reply, and a higher score no pass."""
+        return any((self.failures or self.own_cases).values())
+
 
 def writable(settings: Settings, content: Content) -> list[str]:
     """Lists the components that an auto search may change. Examples are too, unless the scenario names others."""

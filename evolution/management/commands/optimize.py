@@ -11,16 +11,16 @@ from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import search_in_foreground
-from evolution.models import SYSTEM, Doubt, Run, Scenario
+from evolution.models import SYSTEM, Doubt, Proposal, Run, Scenario
 from evolution.queries.failures.fixes import result_of_fix
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
 from evolution.queries.review.blockers import Findings
-from evolution.queries.review.evidence import evidence_for
+from evolution.queries.review.evidence import Comparison, evidence_for, is_unbiased
 from evolution.queries.review.projections import Outlook
 from evolution.schemas.runs import plan_document, run_document
 from evolution.workflows.ratings.judges import prepare_judge
-from evolution.workflows.search.options import DEFAULT_WITHIN, SearchOptions
+from evolution.workflows.search.options import DEFAULT_SCORE_LOSS, SearchOptions
 from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.plans import SearchPlan, plan_search
 from evolution.workflows.search.runs import BudgetChoice, budget_choice, resume_run, unfinished_search
@@ -38,7 +38,9 @@ class Command(ScenarioCommand):
         parser.add_argument("--from", dest="variant", metavar="ID", help="Begin at this variant, and not the live one.")
         parser.add_argument("--model", metavar="ALTERNATIVE", help="Move to this model, and mend what breaks.")
         parser.add_argument("--cheaper", action="store_true", help="Seek the cheapest variant within a margin.")
-        parser.add_argument("--within", type=float, help=f"The score that it may lose. By default {DEFAULT_WITHIN}.")
+        parser.add_argument(
+            "--within", type=float, help=f"The score that it may lose. By default {DEFAULT_SCORE_LOSS}."
+        )
         parser.add_argument("--budget", type=int, metavar="CALLS", help="In place of max_metric_calls, for this run.")
         parser.add_argument("--dry-run", action="store_true", help="Print the plan, and call no model.")
         parser.add_argument(
@@ -72,7 +74,7 @@ class Command(ScenarioCommand):
             earlier
             and not is_resuming
             and (earlier.first_parent.content, earlier.within, earlier.own_budget, earlier.fixes)
-            != (plan.content, plan.within, plan.own_budget, plan.fixes)
+            != (plan.content, plan.allowed_score_loss, plan.own_budget, plan.fixes)
         ):
             raise Stale(
                 f"Run {earlier.pk} is {earlier.status}, and was started with other options. "
@@ -109,25 +111,16 @@ def _report(run: Run) -> list[str]:
     outcome = outcome_of(run)
     calls = f"{run.metric_calls:,} metric calls, {run.test_calls:,} test calls"
     cost = "" if run.cost is None else f" They cost {money(run.cost, run.settings.currency)}."
-    lines = [outcome.summary, f"Spent {calls} and {run.reflection_calls:,} reflections.{cost}"]
+    lines = [outcome.summary, f"Spent {calls} and {counted(run.reflection_calls, 'reflection')}.{cost}"]
     simulated = " (simulated)" if run.settings.is_simulated else ""
     evidence = evidence_for(run.proposal) if run.proposal else []
     if run.proposal and (trade := Outlook(run.proposal).trade_at_todays_traffic):
         lines += [f"{trade.headline}{simulated}", *(f"  {each}" for each in trade.details)]
     if run.proposal and (fix := result_of_fix(run.proposal, evidence)):
         lines += [f"{run.proposal.title}{simulated}", *(f"  {each}" for each in fix.sentences)]
-    for comparison in evidence:
-        if result := comparison.result:
-            lines.append(
-                f"{comparison.split.capitalize()}{simulated}: {result.before.value:.3f} → {result.after.value:.3f}, "
-                f"better on {result.better} and worse on {result.worse} of {result.change.n}."
-            )
-        if comparison.sample_of:
-            lines.append(f"  These are a fixed sample of the split's {comparison.sample_of:,} problems.")
-        if comparison.failures:
-            lines.append(f"  {comparison.failures:,} could not be scored for it alone, and count as the lowest score.")
-        if comparison.seen:
-            lines.append(f"  A search had seen {comparison.seen:,} of these, so the figure is not sealed.")
+    # The proposal's own figure, from the test split if that has one.
+    if run.proposal and (comparison := next((each for each in evidence if each.result), None)):
+        lines += _figure(run.proposal, comparison, simulated)
     if run.proposal:
         lines += [f"Blocker: {each.text}" for each in Findings(run.proposal).blockers]
         lines.append(f"Review it at {public_address()}{run.proposal.get_absolute_url()} while `gepa-web serve` runs.")
@@ -135,3 +128,23 @@ def _report(run: Run) -> list[str]:
         address = public_address() + reverse("doubts", args=[run.scenario.name])
         lines.append(f"It doubts {counted(doubts, 'expected answer')}. Correct or confirm them at {address}")
     return lines + outcome.advice
+
+
+def _figure(proposal: Proposal, comparison: Comparison, simulated: str) -> list[str]:
+    result = comparison.result
+    assert result is not None
+    lines = [
+        f"{comparison.split.capitalize()}{simulated}: {result.before.value:.3f} → {result.after.value:.3f}, "
+        f"better on {result.better} and worse on {result.worse} of {result.change.n}."
+    ]
+    if result.could_be_chance and (result.better or result.worse):
+        lines.append("  This could be chance.")
+    if comparison.sample_of:
+        lines.append(f"  These are a fixed sample of the split's {comparison.sample_of:,} problems.")
+    if comparison.failures:
+        lines.append(f"  {comparison.failures:,} could not be scored for it alone, and count as the lowest score.")
+    if comparison.seen:
+        lines.append(f"  A search had seen {comparison.seen:,} of these, so the figure is not sealed.")
+    elif not is_unbiased(proposal, comparison):
+        lines.append("  These problems may have shaped the change, so any gain is probably overstated.")
+    return lines

@@ -77,7 +77,7 @@ def _of_scores(findings: Findings, comparison: Comparison) -> Conclusion:
     assert result is not None
     is_fair, change = is_unbiased(findings.proposal, comparison) and not comparison.pending, result.change.value
     tone: Tone = "warning"
-    if trade and trade.within is not None:
+    if trade and trade.allowed_score_loss is not None:
         words = trade.headline
         tone = "success" if trade.claim and trade.claim.is_shown and trade.margin is not None else "warning"
     elif result.could_be_chance:
@@ -94,7 +94,7 @@ def _of_scores(findings: Findings, comparison: Comparison) -> Conclusion:
         f"Better on {counted(result.better, 'problem')}, worse on {result.worse:,}, of {result.change.n:,}.",
         _provenance(findings, comparison),
         f"Another {unscored:,} have no score." if (unscored := comparison.errors + comparison.pending) else "",
-        trade.headline if trade and trade.within is None else "",
+        trade.headline if trade and trade.allowed_score_loss is None else "",
     ]
     return Conclusion(
         tone, words, figure, "answered right" if is_rate else "mean score", " ".join(filter(None, sentences))

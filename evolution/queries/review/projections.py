@@ -50,7 +50,9 @@ class Outlook:
             return None
         claim, fair = None, next((each for each in scored if is_unbiased(proposal, each)), None)
         if fair and run.within is not None:
-            claim = Claim.of(fair.paired_scores, within=run.within, basis="held-out" if fair.held_back_of else "test")
+            claim = Claim.of(
+                fair.paired_scores, allowed_score_loss=run.within, basis="held-out" if fair.held_back_of else "test"
+            )
         saving = saving_between(run, before, after, [pair.problem for each in scored for pair in each.pairs])
         models = run.setup.model_of(before), run.setup.model_of(after)
         return Trade(run.within, claim, saving, models, currency=run.settings.currency)

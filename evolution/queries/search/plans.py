@@ -27,7 +27,7 @@ class Plan:
     max_calls: int
     sampled_from: dict[Split, Fingerprint] = field(default_factory=dict, kw_only=True)
     """The whole of each split for which `splits` has only a sample."""
-    within: float | None = field(default=None, kw_only=True)
+    allowed_score_loss: float | None = field(default=None, kw_only=True)
     """The score that a cheaper variant may lose, if one is sought."""
     fixes: FailureMode | None = field(default=None, kw_only=True)
     """The failure mode whose own problems and judges it has, in place of the scenario's."""

@@ -41,6 +41,8 @@ class Chapter:
         if run.fixes_id and self.step.parent_id == run.start_id:
             # These were logged, so a later round's replays are no comparison with them.
             return f"Began from {failures} in {counted(record.surveyed, 'logged session')}"
+        if record.is_graded:
+            return f"Found {len(record.failures):,} of {counted(record.surveyed, 'case')} short of full marks"
         return f"Found {failures} in {counted(record.surveyed, 'case')}"
 
     @property

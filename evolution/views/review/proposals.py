@@ -30,6 +30,7 @@ from evolution.views.base import PageRequest, deployment_seen, page_of, scenario
 from evolution.views.review.edits import edits_context
 from evolution.views.review.evidence import changes_context, evidence_context
 from evolution.views.review.terms import TermsForm, terms_context
+from evolution.views.scenarios.problem_forms import ProblemForm
 from evolution.workflows.review.decisions import approve_proposal, reject_proposal
 from evolution.workflows.review.revisions import propose_again, request_changes, settle_clashes
 from evolution.workflows.search.measurements import score_proposal
@@ -103,6 +104,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         successor=proposal.successors.first(),
         threads=list(threads_of(proposal)),
         locks=locks_of(scenario),
+        trial_form=ProblemForm(None, scenario, None),
         trials=proposal.runs.filter(purpose=Purpose.TRIAL)[:10],
         steps=steps_leading_to(proposal.variant, since=proposal.replaces),
         cycles=proposal.runs.filter(kind=Run.Kind.TUNE)[:1],

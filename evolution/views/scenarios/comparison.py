@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from evolution.core.errors import Invalid, NotFound
-from evolution.core.problems import Example, Split
+from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.models import Problem, Proposal, Scenario, Scorecard, Setup, Variant
 from evolution.queries.estimates import Estimates
@@ -18,9 +18,10 @@ from evolution.queries.people.access import readable, require, scenario_for, var
 from evolution.queries.review.evidence import compare_variants
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.scores import is_on_own_model, latest_setup, setups_of
-from evolution.views.base import PageRequest, TextArea, scenario_page, valid
+from evolution.views.base import PageRequest, scenario_page, valid
 from evolution.views.ratings.ratings import panels_for
 from evolution.views.review.evidence import changes_context, evidence_context
+from evolution.views.scenarios.problem_forms import ProblemForm
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.measurements import measure_variant, try_input
 
@@ -30,15 +31,6 @@ class MeasureForm(forms.Form):
     model = forms.CharField(required=False)
     samples = forms.IntegerField(label="Times")
     beside = forms.CharField(required=False)
-
-
-class ExampleForm(forms.Form):
-    input = TextArea(rows=4)
-    expected = TextArea(rows=2, required=False)
-
-    def example(self) -> Example:
-        given = valid(self)
-        return Example(given["input"], given["expected"])
 
 
 def compare(request: PageRequest, name: str) -> HttpResponse:
@@ -106,7 +98,9 @@ def measure(request: PageRequest, name: str, variant_name: str) -> HttpResponse:
 def trial(request: PageRequest, pk: int) -> HttpResponse:
     proposal = readable(request.user, Proposal, pk)
     require(request.user, Permission.RUN, proposal.scenario)
-    return redirect(try_input(actor=request.user, proposal=proposal, example=ExampleForm(request.POST).example()))
+    form = ProblemForm(request.POST, proposal.scenario, None)
+    valid(form)
+    return redirect(try_input(actor=request.user, proposal=proposal, example=form.example()))
 
 
 def measure_context(scenario: Scenario, variant: Variant, *, variants: int = 1) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The list of scenarios, and each one's overview."""
 
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -102,11 +103,11 @@ def _performance(request: PageRequest, scenario: Scenario, deployment: Deploymen
     earlier = rows_by_variant(scenario, period.earlier) if periods.earlier_name else {}
     own, before = Trend.of(rows.get(leader, []), period), Reading.of(earlier.get(leader, [])).figures
     trend = Trend.of([row for each in rows.values() for row in each], period)
-    cards = []
+    cards, chart = [], partial(line_chart, time, trends={"All variants": trend}, currency=scenario.settings.currency)
     for measure in ((own if own.pass_rate else trend).pass_measure, Measure.LATENCY, Measure.COST):
         figure = own.whole.figures.get(measure)
         change = Change(measure.metric, before[measure], figure) if figure and measure in before else None
-        cards.append((line_chart(time, measure, {"All variants": trend}), figure, change))
+        cards.append((chart(measure), figure, change))
     return {
         "periods": periods,
         "time": time,
@@ -114,5 +115,5 @@ def _performance(request: PageRequest, scenario: Scenario, deployment: Deploymen
         "leader": leader,
         "own": own.whole,
         "cards": cards,
-        "volume": line_chart(time, Measure.SESSIONS, {"All variants": trend}),
+        "volume": chart(Measure.SESSIONS),
     }

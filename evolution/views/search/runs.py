@@ -32,7 +32,7 @@ from evolution.views.base import PageRequest, page_of, scenario_page, valid, wan
 from evolution.views.search.charts import budget_chart, front_chart, tradeoffs_context
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.generations import start_generation
-from evolution.workflows.search.options import DEFAULT_WITHIN, LARGEST_BUDGET, SearchOptions
+from evolution.workflows.search.options import DEFAULT_SCORE_LOSS, LARGEST_BUDGET, SearchOptions
 from evolution.workflows.search.outcomes import outcome_of, scored_problems
 from evolution.workflows.search.plans import plan_search
 from evolution.workflows.search.points import propose_point
@@ -70,7 +70,12 @@ class SearchForm(forms.Form):
     def __init__(self, data: Any, *, settings: Settings) -> None:
         super().__init__(data)
         models, search, job = settings.model_choices, settings.evolution.gepa, data.get("cheaper", "")
-        usual = {"within": DEFAULT_WITHIN, "budget": search.max_metric_calls, "variant": "live", "seed": search.seed}
+        usual = {
+            "within": DEFAULT_SCORE_LOSS,
+            "budget": search.max_metric_calls,
+            "variant": "live",
+            "seed": search.seed,
+        }
         for name, value in usual.items():
             self.fields[name].widget.attrs["placeholder"] = value
         blank = "Choose one" if job == "model" else "Any" if job else "Its own"
@@ -194,7 +199,7 @@ def _larger_run(run: Run) -> str:
     """Returns the address of New run, filled in as this search was, with twice its budget."""
     options = SearchOptions.of(run)
     query = {"budget": min(2 * run.search.max_metric_calls, LARGEST_BUDGET)}
-    goal = {} if options.within is None else {"cheaper": "true", "within": options.within}
+    goal = {} if options.allowed_score_loss is None else {"cheaper": "true", "within": options.allowed_score_loss}
     start = {"variant": options.variant} if options.variant else {}
     query |= {"fix": options.fix} if options.fix else {}
     return reverse("new_run", args=[run.scenario.name], query=query | goal | start)

@@ -18,7 +18,7 @@ TITLES = {
     Measure.REPORTED: "Pass rate",
     Measure.JUDGED: "Judged pass rate",
     Measure.LATENCY: "Mean latency",
-    Measure.COST: "Mean cost",
+    Measure.COST: "Mean cost ({currency})",
     Measure.SESSIONS: "Sessions",
 }
 # Each style of line has its own marker and dashes, so that none relies on colour. These are relative SVG paths.
@@ -88,7 +88,7 @@ class TrendChart:
     lines: list[Line]
 
 
-def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend]) -> TrendChart:
+def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend], *, currency: str) -> TrendChart:
     """Draws a line for each trend that has a figure, in the style of its place among them."""
     is_count = measure == Measure.SESSIONS
     series = {label: [_figure(each, measure) for each in trend.buckets] for label, trend in trends.items()}
@@ -116,7 +116,7 @@ def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend]) ->
         if any(own)
     ]
     y_ticks = y.ticks("{:,.0f}".format if is_count else measure.metric.shown)
-    return TrendChart(measure, TITLES[measure], time.frame, time.ticks, y_ticks, lines)
+    return TrendChart(measure, TITLES[measure].format(currency=currency), time.frame, time.ticks, y_ticks, lines)
 
 
 def _figure(reading: Reading, measure: Measure) -> Estimate | None:

@@ -69,13 +69,13 @@ def _by_variant(
         names.append(f"({len(others)} other variants)")
         rows[names[-1]] = list(chain.from_iterable(rows[each] for each in others))
     trends = {each: Trend.of(rows[each], period) for each in names}
-    time = periods.time_axis(FRAME)
+    time, currency = periods.time_axis(FRAME), scenario.settings.currency
     is_judged = any(Measure.JUDGED in each.whole.figures for each in trends.values())
     measures = [Measure.REPORTED, *[Measure.JUDGED] * is_judged, Measure.LATENCY, Measure.COST]
     return {
         "time": time,
-        "charts": [line_chart(time, each, trends) for each in [*measures, Measure.SESSIONS]],
-        "measures": {each: TITLES[each] for each in measures},
+        "charts": [line_chart(time, each, trends, currency=currency) for each in [*measures, Measure.SESSIONS]],
+        "measures": {each: TITLES[each].format(currency=currency) for each in measures},
         "variants": [(each, trends[each].whole, style, MARKERS[style]) for style, each in enumerate(names)],
         "table": table_of(time, trends, measures),
     }

@@ -196,7 +196,7 @@ def _start(rollout: Rollout, unsettled: UnsettledSessions) -> GuardProgress:
         level=settings.level,
         margins=margins,
         traded=rollout.traded,
-        within=terms.within,
+        allowed_score_loss=terms.within,
         reports_errors=bool(history) and had_reported_errors(rollout.scenario, before=history[-1].started_at),
     )
     latest_model = [row.model for row in history if row.model][:1]

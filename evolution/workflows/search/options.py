@@ -14,7 +14,7 @@ from evolution.queries.review.authorship import proposals_alike
 from evolution.queries.review.discussions import locked_passages
 from evolution.queries.rollouts.deployments import declined_ids
 
-DEFAULT_WITHIN = 0.02
+DEFAULT_SCORE_LOSS = 0.02
 LARGEST_BUDGET = 10**9
 
 
@@ -22,7 +22,7 @@ LARGEST_BUDGET = 10**9
 class SearchOptions:
     variant: str = ""
     model: str = ""
-    within: float | None = None
+    allowed_score_loss: float | None = None
     """The score that a cheaper variant may lose. None seeks a better score."""
     budget: int | None = None
     """Metric calls, in place of the scenario's `max_metric_calls`."""
@@ -40,6 +40,7 @@ class SearchOptions:
         budget: int | None,
         fix: int | None = None,
     ) -> Self:
+        """Checks the options as the command, the API and the form name them."""
         if fix is not None and (cheaper or model):
             raise Invalid("A fix keeps the model and seeks no saving. Run those searches apart from it.")
         if budget is not None and not 1 <= budget <= LARGEST_BUDGET:
@@ -48,12 +49,14 @@ class SearchOptions:
             raise Invalid("`within` is the margin of a search for a cheaper variant, so ask for `cheaper` too.")
         if within is not None and not 0 <= within < 1:
             raise Invalid("The margin is a fraction, from 0 and under 1: write 0.02 for two points of score.")
-        return cls(variant or "", model or "", DEFAULT_WITHIN if cheaper and within is None else within, budget, fix)
+        return cls(
+            variant or "", model or "", DEFAULT_SCORE_LOSS if cheaper and within is None else within, budget, fix
+        )
 
     @classmethod
     def of(cls, run: Run) -> Self:
         if run.seed_variant is None:
-            return cls(within=run.within, budget=run.own_budget, fix=run.fixes_id)
+            return cls(allowed_score_loss=run.within, budget=run.own_budget, fix=run.fixes_id)
         model = run.seed_variant.parameters.get(MODEL, TASK)
         is_a_move = run.strategy == "auto" and model != run.start.parameters.get(MODEL, TASK)
         named = str(model) if is_a_move and run.settings.alternatives else ""

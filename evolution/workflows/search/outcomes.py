@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from django.db.models import Count, Min, Q, QuerySet
 
 from evolution.core.problems import Split
+from evolution.core.search.race import FEWEST_RACED
+from evolution.core.search.state import Record
 from evolution.core.text import counted, shorten
 from evolution.models import Evaluation, Run, Step
 from evolution.queries.failures.modes import DiagnosisProgress
@@ -123,6 +125,10 @@ def scored_problems(run: Run) -> list[int]:
 
 
 def _to_go_on(run: Run) -> list[str]:
+    last = run.steps.filter(parent=run.best, outcome=Step.Outcome.STOPPED).values_list("state", flat=True).last()
+    if last and (record := Record(**last)).surveyed >= FEWEST_RACED and not record.failures:
+        passed = f"{run.best} passed all {record.surveyed:,} training problems that it was run on"
+        return [f"{passed}, so a larger budget could find only rare failures."]
     if run.end in (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS):
         limit = "its budget" if run.end == Run.End.BUDGET and run.own_budget else run.end
         return [f"To search further, run again or raise {limit}. What was scored is not paid for twice."]

@@ -106,7 +106,7 @@ class SearchPlan(Plan):
                 f"There is no price for {' or '.join(unpriced)}, so max_cost counts its tokens at the task model's. "
                 "Declare it under models.alternatives, with its own."
             )
-        elif unpriced and self.within is not None and settings.alternatives:
+        elif unpriced and self.allowed_score_loss is not None and settings.alternatives:
             yield f"There is no price for {' or '.join(unpriced)}, so its cost cannot be compared with another model's."
 
     @cached_property
@@ -118,8 +118,8 @@ class SearchPlan(Plan):
     def goal(self) -> str:
         if self.fixes:
             return f"A fix for “{self.fixes.title}”"
-        if self.within is not None:
-            return f"The cheapest variant within {self.within:g} of the live score"
+        if self.allowed_score_loss is not None:
+            return f"The cheapest variant within {self.allowed_score_loss:g} of the live score"
         is_a_move = self.content.parameters.get(MODEL) != self.live.parameters.get(MODEL)
         is_a_move = is_a_move and self.settings.evolution.gepa.strategy == STRATEGY_WITH_GOALS
         return (
@@ -240,9 +240,9 @@ def _for_a_mode(mode: FailureMode, seed: int | None, options: SearchOptions) -> 
 def seeking(plan: Plan, options: SearchOptions) -> Plan:
     """Gives a plan its budget and goal. Only one strategy can seek a saving or move to a model, so those use it."""
     plan = plan.with_budget(options.budget) if options.budget else plan
-    if options.within is None and not options.model:
+    if options.allowed_score_loss is None and not options.model:
         return plan
-    return replace(plan.with_strategy(STRATEGY_WITH_GOALS), within=options.within)
+    return replace(plan.with_strategy(STRATEGY_WITH_GOALS), allowed_score_loss=options.allowed_score_loss)
 
 
 def _within_budget(plan: Plan) -> Plan:

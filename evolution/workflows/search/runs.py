@@ -99,7 +99,7 @@ def queue_evaluation(actor: Actor, proposal: Proposal, *, like: Run | None = Non
     if not proposal.scenario.settings.evolution.can_evaluate:
         return None
     like = proposal.evidence_run or (proposal.follows.evidence_run if proposal.follows else like)
-    plan = replace(plan_comparison(proposal.scenario, like=like), within=like.within if like else None)
+    plan = replace(plan_comparison(proposal.scenario, like=like), allowed_score_loss=like.within if like else None)
     if not any(plan.splits.values()):
         return None
     job = evidence_job(proposal.variant, plan)
@@ -179,7 +179,7 @@ def queue_run(actor: Actor, run: Run, plan: Plan, *, foreground: bool, held_back
         open_problems = [*plan.splits[Split.TRAIN], *plan.splits[Split.VALIDATION]]
         record_split(plan.live.scenario, open_problems, held_back=held_back)
     run.scenario, run.start, run.started_by = plan.live.scenario, plan.live, actor.username
-    run.setup, run.sampled_from, run.within = stored_setup(plan.setup), plan.sampled_from, plan.within
+    run.setup, run.sampled_from, run.within = stored_setup(plan.setup), plan.sampled_from, plan.allowed_score_loss
     run.stored_settings, run.splits, run.max_metric_calls = (plan.settings.model_dump(), plan.splits, plan.max_calls)
     run.fixes = plan.fixes
     run.save()

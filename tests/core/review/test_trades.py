@@ -9,9 +9,9 @@ def scores(*, same, better=0, worse=0):
     return [(1, 1)] * same + [(0, 1)] * better + [(1, 0)] * worse
 
 
-def trade(results, within=0.02, after=0.0005):
-    claim = Claim.of(results, within=within, basis="test") if results else None
-    return Trade(within, claim, Saving.of("cost", [(0.01, after)] * 5), ("large", "small"))
+def trade(results, allowed_score_loss=0.02, after=0.0005):
+    claim = Claim.of(results, allowed_score_loss=allowed_score_loss, basis="test") if results else None
+    return Trade(allowed_score_loss, claim, Saving.of("cost", [(0.01, after)] * 5), ("large", "small"))
 
 
 def test_the_headline_gives_the_worst_case_the_saving_and_the_money():
@@ -37,10 +37,10 @@ def test_there_is_no_money_without_traffic_or_without_a_price():
     "results", [scores(same=20), scores(same=44, better=3, worse=3), [(0.5, 0.5), (0.7, 0.75)] * 10]
 )
 def test_the_problems_needed_are_about_as_many_as_show_the_margin(results):
-    times = problems_needed(results, within=0.02) / len(results)
+    times = problems_needed(results, allowed_score_loss=0.02) / len(results)
 
-    assert Claim.of(results * round(times * 1.15), within=0.02, basis="test").is_shown
-    assert not Claim.of(results * round(times * 0.8), within=0.02, basis="test").is_shown
+    assert Claim.of(results * round(times * 1.15), allowed_score_loss=0.02, basis="test").is_shown
+    assert not Claim.of(results * round(times * 0.8), allowed_score_loss=0.02, basis="test").is_shown
 
 
 def test_too_few_problems_make_no_claim_and_say_how_many_would():

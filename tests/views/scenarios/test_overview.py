@@ -54,7 +54,7 @@ def test_the_overview_gives_each_figure_with_its_sample_and_its_change(scenario,
     assert figures(page) == [
         ("Pass rate", 0.9, 60, "better"),
         ("Mean latency", 400, 60, "no change"),
-        ("Mean cost", 0.02, 60, None),
+        ("Mean cost ($)", 0.02, 60, None),
     ]
     assert "90.0% +40.0 points Better 79.9% to 95.3%, from 60 of 100 sessions" in words(page)
     assert figures(pages(viewer).get(OVERVIEW, {"period": "30d"}))[0][1] == 0.65

@@ -13,6 +13,7 @@ from evolution.core.structured import worked_examples
 from evolution.models import SYSTEM, Doubt, Trace
 from evolution.queries.search.examples import worked_answers
 from evolution.queries.search.progress import goal_for
+from evolution.queries.search.story import chapter_of
 from evolution.workflows.scenarios.apply import apply_file
 from evolution.workflows.scenarios.curation import problems_from_traces
 from evolution.workflows.search.outcomes import outcome_of
@@ -199,6 +200,38 @@ def test_a_search_whose_requests_never_fit_does_not_say_that_nothing_is_better(a
 def test_a_diagnosis_that_repeats_the_edits_that_were_kept_has_nothing_new(auto, quiz):
     quiz.rewrite = lambda request: diagnosis(mode("Misses ants", [], add("Know about ants.")))
     assert outcomes(search(auto())) == ["kept", "unchanged"]
+
+
+def test_a_search_that_ran_out_while_nothing_failed_does_not_ask_for_a_larger_budget(auto, quiz):
+    quiz.rewrite = lambda request: diagnosis(mode("Knows nothing", [], add(KNOWS_ALL)))
+    run = search(auto({"max_metric_calls": 120}, evolution={"train": problems("train", 200)}))
+    assert (run.end, "only rare failures" in outcome_of(run).advice[-1]) == ("max_metric_calls", True)
+
+
+def test_a_diagnosis_of_graded_replies_reads_the_rubric_and_the_worst_first(auto, quiz):
+    def grade(request):
+        if "failure_modes" in request:
+            return diagnosis()
+        return json.dumps({"reason": "So.", "score": 0.2 if "on figs" in request else 0.9})
+
+    quiz.ask = lambda messages, **options: Reply(grade(str(messages)))
+    run = search(auto(evolution={"evaluate": {"name": "judge", "rubric": "Warm and brief."}}))
+    step = run.steps.get()
+    scores = re.findall(r"score ([\d.]+)\)", step.request)
+
+    assert ("Warm and brief." in step.request, scores[0], scores == sorted(scores)) == (True, "0.2", True)
+    assert "failure" not in chapter_of(step).heading
+
+
+def test_a_trial_takes_the_prompts_variables(auto, quiz, pages, reviewer):
+    data = {key: [each | {"shop": "Acme"} for each in problems(key, 12)] for key in ("train", "tasks", "test")}
+    quiz.rewrite = lambda request: diagnosis(mode("Knows nothing", [], add(KNOWS_ALL)))
+    proposal = search(auto(evolution=data, components={"rules": "You serve {shop}."})).proposal
+    form = pages(reviewer).get(proposal.get_absolute_url()).context["trial_form"]
+    pages(reviewer).post(f"/proposals/{proposal.pk}/trials/", {"input": "On ants?", "variable:shop": "Zed"})
+
+    assert "variable:shop" in form.fields
+    assert proposal.scenario.problems.get(input="On ants?").extra == {"shop": "Zed"}
 
 
 def test_long_failures_are_summarised_one_by_one_first(auto, quiz):

@@ -74,9 +74,11 @@ def on_small(scenario):
     return finish(propose(scenario, None, model="small").evidence_run).proposal
 
 
-def cheaper(scenario, within):
+def cheaper(scenario, allowed_score_loss):
     """Proposes the live text on the small model, whatever the search would have chosen."""
-    run = start_search(actor=SYSTEM, scenario=scenario, options=SearchOptions(model="small", within=within))
+    run = start_search(
+        actor=SYSTEM, scenario=scenario, options=SearchOptions(model="small", allowed_score_loss=allowed_score_loss)
+    )
     cancel_run(actor=SYSTEM, run=run)
     return finish(propose_point(actor=SYSTEM, run=run, variant=run.first_parent.name).evidence_run).proposal
 
@@ -200,7 +202,7 @@ def test_the_proposal_leads_with_the_trade_and_the_guard_holds_it(priced, quiz, 
     quiz.too_hard = ("figs",)
     scenario = priced(evolution={"test": problems("test", 60)})
     serve(scenario, "baseline-v0", 300, cost=0.01)
-    proposal = cheaper(scenario, within=0.3)
+    proposal = cheaper(scenario, allowed_score_loss=0.3)
     page = pages(reviewer).get(proposal.get_absolute_url()).text
 
     assert page.index("and 95% cheaper: about $85.50 a month") < page.index('aria-label="Decision"')
@@ -218,13 +220,13 @@ def test_the_proposal_leads_with_the_trade_and_the_guard_holds_it(priced, quiz, 
 
 def test_a_clear_loss_beyond_the_margin_still_blocks(priced, quiz):
     quiz.too_hard = ("figs",)
-    proposal = cheaper(priced(evolution={"test": problems("test", 60)}), within=0.05)
+    proposal = cheaper(priced(evolution={"test": problems("test", 60)}), allowed_score_loss=0.05)
 
     assert [blocker.kind for blocker in Findings(proposal).blockers] == ["loss", "partial_loss"]
 
 
 def test_problems_that_could_choose_a_variant_make_no_claim(priced):
-    trade = proposal_document(cheaper(priced(evolution={"test": []}), within=0.9)).trade
+    trade = proposal_document(cheaper(priced(evolution={"test": []}), allowed_score_loss=0.9)).trade
 
     assert trade.claim is None
     assert "not shown to be within" in trade.headline
@@ -241,7 +243,7 @@ def test_a_search_begins_where_it_is_told_and_is_measured_against_what_is_live(p
 
 
 def seek_a_saving(scenario):
-    return search(scenario, options=SearchOptions(within=0.02))
+    return search(scenario, options=SearchOptions(allowed_score_loss=0.02))
 
 
 def test_a_cheaper_model_that_keeps_the_score_is_proposed_as_it_is(priced, quiz):

@@ -160,6 +160,7 @@ def _brief(run: Run, step: Step, record: AutoState) -> Brief:
         perfect_score=run.search.perfect_score,
         fixed=[(name, text) for name, text in parent.components.items() if name not in targets and text.strip()],
         assistant=_assistant(run, step),
+        rubrics=[each.rubric for each in run.settings.evolution.evaluate.scorers if each.uses_judge and each.rubric],
         task=SHORTEN if record.move == Move.SHORTEN else aim + FIX,
     )
 

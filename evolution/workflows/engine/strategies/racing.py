@@ -98,7 +98,7 @@ def _close(step: Step, record: Record, *, is_kept: bool) -> None:
     results = []
     if record.mended is not None:
         # A fix's cases failed in a log, and the parent might pass them in a replay too.
-        verb = "did well on" if step.run.fixes_id else "did better on" if _is_graded(record) else "mended"
+        verb = "did well on" if step.run.fixes_id else "did better on" if record.is_graded else "mended"
         cases = counted(len(record.own_cases), "case")
         results.append(f"It {verb} {record.mended} of {cases} that it was written for.")
     if record.tally and record.tally.n:
@@ -108,11 +108,6 @@ def _close(step: Step, record: Record, *, is_kept: bool) -> None:
         step.outcome = Step.Outcome.UNSCORED
         results.append("No problem could be scored for both variants.")
     step.note = " ".join(filter(None, [*results, step.note]))
-
-
-def _is_graded(record: Record) -> bool:
-    """Whether its failures had part of the marks, so that a higher score need not be a pass."""
-    return any(record.own_cases.values())
 
 
 def longest_race(run: Run) -> int:
