@@ -192,3 +192,8 @@ def test_a_model_that_is_not_held_to_the_schema_is_still_understood():
 def test_a_sentence_that_a_new_text_divides_is_not_put_back():
     new = "Be brief.\nName one queue.\nNever guess."
     assert changed(fenced(new), "Be brief, name one queue, never guess.").components == {"rules": new}
+
+
+def test_a_doubts_reason_cites_problems_and_not_the_requests_numbers():
+    found = Diagnosis(doubts=[{"case": 1, "reason": "Cases 2 and 3 give 2, unlike case 1."}]).about([10, 20, 30])
+    assert found.doubts[0].reason == "Cases #20 and #30 give 2, unlike case #10."

@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from evolution.core.search.edits import Edit
 from evolution.core.text import as_text
 
+CITED_CASES = re.compile(r"\bcases? #?\d{1,4}(?:(?:, |,? and |,? or )#?\d{1,4})*\b", re.IGNORECASE)
+
 
 def _case_number(written: Any) -> Any:
     """Reads "Case 7" as 7."""
@@ -82,9 +84,24 @@ class Diagnosis(StrictSchema):
             mode.model_copy(update={"cases": [ids[case] for case in dict.fromkeys(mode.cases) if case in ids]})
             for mode in self.failure_modes
         ]
-        doubts = [each.model_copy(update={"case": ids[each.case]}) for each in self.doubts if each.case in ids]
+        doubts = [
+            each.model_copy(update={"case": ids[each.case], "reason": _citing_problems(each.reason, ids)})
+            for each in self.doubts
+            if each.case in ids
+        ]
         modes.sort(key=lambda mode: -len(mode.cases))
         return self.model_copy(update={"failure_modes": modes, "doubts": doubts})
 
     def tries_to_fix(self, mode: FailureMode) -> bool:
         return bool(mode.edits) or any(each.component == mode.component for each in self.rewrites)
+
+
+def _citing_problems(reason: str, ids: dict[int, int]) -> str:
+    """Renumbers the cases that a reason cites, since a reader would take "case 7" for problem 7."""
+
+    def renumbered(cited: re.Match[str]) -> str:
+        if not all(int(number) in ids for number in re.findall(r"\d+", cited[0])):
+            return cited[0]
+        return re.sub(r"#?(\d+)", lambda number: f"#{ids[int(number[1])]}", cited[0])
+
+    return CITED_CASES.sub(renumbered, reason)

@@ -25,6 +25,7 @@ from evolution.core.tuning.moves import Space
 
 FEWEST_EXAMPLES, MOST_EXAMPLES = 8, 24
 LONGEST_EXAMPLE, LONGEST_EXAMPLES = 4_000, 24_000
+BETWEEN_MODES = "; "
 
 
 class Move(StrEnum):
@@ -73,6 +74,7 @@ class TriedEdit(BaseModel):
     problems: list[int] = []
     """The problems that it was written for, or that an example was made from."""
     failure_mode: str = ""
+    """The names of the modes that it was written for, with `BETWEEN_MODES` between them."""
     verdict: str = ""
     """Its own result, where that is not its step's."""
 

@@ -13,6 +13,7 @@ from evolution.core.errors import Invalid, Refusal
 from evolution.core.problems import Split
 from evolution.core.review.ablation import EditEffect, reach_of, verdict_on
 from evolution.core.review.edit_lists import ContentEdit, EditList, list_edits
+from evolution.core.search.state import BETWEEN_MODES
 from evolution.core.settings.parameters import MODEL
 from evolution.core.spending import CostEstimate
 from evolution.core.statistics import Estimate, PairedChange, paired_change
@@ -102,7 +103,8 @@ class EditReview:
 
     @property
     def failure_modes(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (each.failure_mode for edit in self.shown for each in edit.sources))))
+        names = (each.failure_mode.split(BETWEEN_MODES) for edit in self.shown for each in edit.sources)
+        return list(dict.fromkeys(name for each in names for name in each if name))
 
     @cached_property
     def failures(self) -> list[Failure]:

@@ -83,7 +83,10 @@ def title_of(run: Run) -> str:
     names = {run.fixes.title: None} if run.fixes else {}
     for chapter in map(chapter_of, [] if run.fixes else steps_leading_to(run.best, since=run.start)):
         if chapter.record.move == Move.REFLECT:
-            names |= dict.fromkeys(mode.name for mode in chapter.modes if mode.is_fixable and mode.failures)
+            # A mode whose edits could not be made is not mended.
+            made = [each.failure_mode for each in chapter.record.edits]
+            modes = (mode for mode in chapter.modes if any(mode.name in each for each in made))
+            names |= dict.fromkeys(mode.name for mode in modes if mode.failures)
         elif chapter.record.mode is not None:
             names |= dict.fromkeys(each.failure_mode for each in chapter.record.edits if each.problems)
     # A title is shown to everyone, so a name that may quote a customer is not used.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evolution.core.audit import AuditAction
-from evolution.core.errors import Stale
+from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Example, normalized
 from evolution.core.roles import Permission
 from evolution.core.search.diagnosis import DoubtedAnswer
@@ -31,6 +31,8 @@ def correct_doubted_answer(*, actor: Actor, doubt: Doubt, answer: str) -> Proble
     require(actor, Permission.CURATE, problem.scenario)
     with locked(problem.scenario, problem):
         _require_open(doubt)
+        if not answer.strip():
+            raise Invalid("Give the correct answer.")
         example = Example(problem.input, answer.strip())
         return correct_problem(actor=actor, problem=problem, example=example, reason="A diagnosis doubted its answer.")
 

@@ -125,7 +125,8 @@ def scored_problems(run: Run) -> list[int]:
 
 
 def _to_go_on(run: Run) -> list[str]:
-    last = run.steps.filter(parent=run.best, outcome=Step.Outcome.STOPPED).values_list("state", flat=True).last()
+    stopped = run.steps.filter(parent=run.best_id, outcome=Step.Outcome.STOPPED)
+    last = stopped.values_list("state", flat=True).last() if run.end == Run.End.BUDGET else None
     if last and (record := Record(**last)).surveyed >= FEWEST_RACED and not record.failures:
         passed = f"{run.best} passed all {record.surveyed:,} training problems that it was run on"
         return [f"{passed}, so a larger budget could find only rare failures."]

@@ -94,6 +94,14 @@ def test_the_run_the_title_and_each_edit_name_the_failure_mode(auto, quiz, pages
     assert {each["name"] for each in found} == {"Misses ants", "<b>Bees</b>"}
 
 
+def test_a_title_names_no_mode_whose_edits_could_not_be_made(auto, quiz):
+    quiz.rewrite = lambda request: diagnosis(
+        mode("Guesses", cases_on(request, "train"), remove("Words that are not there.")),
+        mode("Misses ants", cases_on(request, "ants"), add("Know about ants.")),
+    )
+    assert search(auto({"max_reflection_calls": 1})).proposal.title == "Fix “Misses ants”"
+
+
 def test_a_title_quotes_no_particulars(auto, quiz):
     quiz.rewrite = lambda request: teaching("ants")(request).replace("Misses ants", "Misses ann@example.com")
     assert search(auto({"max_reflection_calls": 1})).proposal.title == "Add “Know about ants”"
@@ -379,7 +387,7 @@ def test_a_doubt_is_corrected_or_confirmed_in_one_step_and_once(doubted, pages, 
     def settle(problem, user=reviewer, **form):
         return pages(user).post(f"/problems/{problem.pk}/doubt/", form).status_code
 
-    assert settle(first, viewer, answer="bees") == 403
+    assert (settle(first, viewer, answer="bees"), settle(first, answer=" ")) == (403, Invalid.status)
     assert (settle(first, answer="bees"), settle(second, confirm="")) == (302, 302)
     assert (settle(first, confirm=""), settle(second, answer="bees")) == (409, 409)
     assert first.corrections.get().expected == "bees"

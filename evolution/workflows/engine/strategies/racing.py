@@ -9,7 +9,7 @@ from evolution.core.problems import input_key
 from evolution.core.search.diagnosis import FailureMode
 from evolution.core.search.edits import Edit, edits_of
 from evolution.core.search.race import CLEAR, FEWEST_RACED, Tally, next_batch
-from evolution.core.search.state import Move, Record, TriedEdit
+from evolution.core.search.state import BETWEEN_MODES, Move, Record, TriedEdit
 from evolution.core.structured import worked_examples
 from evolution.core.text import as_text, counted
 from evolution.models import Run, Step, Variant
@@ -54,7 +54,7 @@ def _tried(run: Run, record: Record, edit: Edit, modes: Sequence[FailureMode]) -
     # An edit of a whole new text is for every mode of its component.
     alike = [mode for mode in modes if mode.component == edit.component]
     own = [mode for mode in alike if any(each.covers(edit) for each in mode.edits)] or alike
-    names = "; ".join(mode.name for mode in own)
+    names = BETWEEN_MODES.join(mode.name for mode in own)
     return TriedEdit(key=edit.key, problems=[case for mode in own for case in mode.cases], failure_mode=names)
 
 
