@@ -126,7 +126,7 @@ def _report(run: Run) -> list[str]:
         lines.append(f"Review it at {public_address()}{run.proposal.get_absolute_url()} while `gepa-web serve` runs.")
     if doubts := Doubt.objects.open().filter(step__run=run).count():
         address = public_address() + reverse("doubts", args=[run.scenario.name])
-        lines.append(f"It doubts {counted(doubts, 'expected answer')}. Correct or confirm them at {address}")
+        lines.append(f"It doubts {counted(doubts, 'expected answer')}. See {address}")
     return lines + outcome.advice
 
 

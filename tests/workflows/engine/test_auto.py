@@ -231,6 +231,23 @@ def test_a_diagnosis_of_graded_replies_reads_the_rubric_and_the_worst_first(auto
     assert "failure" not in chapter_of(step).heading
 
 
+def test_graded_cases_that_score_a_little_higher_again_do_not_keep_an_edit(auto, quiz):
+    def ask(messages, **options):
+        request = str(messages)
+        if "failure_modes" in request:
+            return Reply(diagnosis(mode("Cold", [1, 2, 3], add("Try hard."))))
+        if "Warm and brief." not in request:
+            return Reply("Retried." if "Try hard." in request else "Hello.")
+        is_lucky = "Retried." in request and "train question" in request
+        return Reply(json.dumps({"reason": "So.", "score": 0.6 if is_lucky else 0.5}))
+
+    quiz.ask = ask
+    judged = {"evaluate": {"name": "judge", "rubric": "Warm and brief."}}
+    run = search(auto({"max_reflection_calls": 1}, evolution=judged))
+
+    assert (run.steps.get().state["mended"], outcomes(run)) == (3, ["lost"])
+
+
 def test_a_trial_takes_the_prompts_variables(auto, quiz, pages, reviewer):
     data = {key: [each | {"shop": "Acme"} for each in problems(key, 12)] for key in ("train", "tasks", "test")}
     quiz.rewrite = lambda request: diagnosis(mode("Knows nothing", [], add(KNOWS_ALL)))

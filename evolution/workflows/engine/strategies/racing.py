@@ -14,7 +14,7 @@ from evolution.core.structured import worked_examples
 from evolution.core.text import as_text, counted
 from evolution.models import Run, Step, Variant
 from evolution.queries.scenarios.problems import open_doubts
-from evolution.queries.search.archive import ErrorRule, counted_scores, not_yet_evaluated
+from evolution.queries.search.archive import ErrorRule, counted_scores, not_yet_evaluated, scores_of
 from evolution.queries.search.progress import goal_for, lineup_for
 from evolution.workflows.engine.passes import require_pass
 from evolution.workflows.scenarios.variants import store_variant
@@ -88,9 +88,16 @@ def race(run: Run, step: Step, record: Record, *, calls: int) -> None:
             break
         record.raced += len(batch)
     must_be_clear |= tally.n < min(FEWEST_RACED, len(record.lineup)) // 2
-    mends = 2 * (record.mended or 0) > len(record.own_cases)
+    mends = 2 * _mended(run, step.child, record) > len(record.own_cases)
     is_kept = tally.z(bar) >= CLEAR if must_be_clear else goal.keeps(tally, bar, mends_its_cases=mends)
     _close(step, record, is_kept=bool(tally.n) and is_kept)
+
+
+def _mended(run: Run, child: Variant, record: Record) -> int:
+    """Counts the own cases that now pass. A graded one was picked for its low score, so it would rise by luck alone."""
+    if not (record.mended and record.is_graded):
+        return record.mended or 0
+    return sum(score >= run.search.perfect_score for score in scores_of(run, child, list(record.own_cases)).values())
 
 
 def _close(step: Step, record: Record, *, is_kept: bool) -> None:
