@@ -65,6 +65,17 @@ def test_one_diagnosis_mends_every_mode_and_the_rest_of_the_budget_is_left(auto,
     assert run.metric_calls < 120
 
 
+def test_a_survey_that_finds_no_failure_in_a_large_set_leaves_the_budget_unspent(auto):
+    run = search(auto({"max_metric_calls": 400}, {"train": problems("train", 600)}, components={"rules": KNOWS_ALL}))
+    assert (run.end, 100 <= run.metric_calls < 150) == ("no_failures", True)
+
+
+def test_a_diagnosis_is_told_why_the_last_reply_could_not_be_used(auto, quiz):
+    quiz.rewrite = lambda request: "ADD: Know about ants."
+    run = search(auto({"max_reflection_calls": 2}))
+    assert [run.steps.first().note in request for request in quiz.reflections] == [False, True]
+
+
 def test_a_survey_that_a_cap_cut_short_does_not_say_that_nothing_fails(auto):
     run = search(auto({"max_run_tokens": 200}, components={"rules": KNOWS_ALL}))
     assert (run.end, 0 < run.metric_calls < 36) == ("max_run_tokens", True)

@@ -46,6 +46,8 @@ from evolution.workflows.search.seal import show_ratings
 
 # A survey stops at this many failures, or at one for every `CALLS_FOR_A_FAILURE` of the budget if that is more.
 ENOUGH_FAILURES, CALLS_FOR_A_FAILURE = 12, 20
+# With no failure in this many problems, under 3% of them are likely to fail.
+ENOUGH_PASSES = 100
 MOST_SERVED, MOST_UNRUN, MOST_SUMMARISED, MOST_ATTEMPTS = 60, 300, 30, 8
 
 
@@ -56,7 +58,7 @@ class AutoState(StepState, Record):
 def survey(run: Run, step: Step, record: AutoState, *, calls: int) -> None:
     """Runs the parent on training problems until it has shown enough failures, and asks for their diagnosis.
 
-    It spends a third of `calls` at most, unless it has found no failure yet.
+    It spends a third of `calls` at most, unless it has found no failure and run too few to say that they are rare.
     """
     scored = scored_among(run, step.parent, division_of(run).read)
     problems = without_examples(run, training_problems(run, first=scored, draw=step.number), step.parent)
@@ -71,7 +73,8 @@ def survey(run: Run, step: Step, record: AutoState, *, calls: int) -> None:
         )
     failures = {problem: score for problem, score in scores.items() if score < run.search.perfect_score}
     spent = run.metric_calls - step.calls_before
-    room = min(calls, max((calls + spent) // 3, BATCH) - spent) if failures or record.move == Move.SHORTEN else calls
+    still_to_pass = 0 if failures or record.move == Move.SHORTEN else ENOUGH_PASSES - len(scores)
+    room = min(calls, max(max((calls + spent) // 3, BATCH) - spent, still_to_pass))
     wanted = 0 if record.move == Move.SHORTEN else max(ENOUGH_FAILURES, run.max_metric_calls // CALLS_FOR_A_FAILURE)
     if len(failures) < wanted and room > 0:
         size = next_batch(spent)
@@ -81,7 +84,7 @@ def survey(run: Run, step: Step, record: AutoState, *, calls: int) -> None:
         require_pass(run, [step.parent], unrun[: min(room, size)])
     record.surveyed, record.failures = len(scores), failures
     if wanted and not failures and run.search.skip_perfect_score and not has_unread_objections(run):
-        if unrun:
+        if unrun and still_to_pass > 0:
             raise OutOfBudget  # Those that were never run may fail.
         step.outcome, step.note = (
             Step.Outcome.PERFECT,
@@ -195,7 +198,10 @@ def _assistant(run: Run, step: Step) -> str:
 
 
 def _earlier_attempts(run: Run, step: Step) -> list[EarlierAttempt]:
-    """Lists the edits that this run has raced, and those that earlier runs raced against the same parent."""
+    """Lists the edits that this run has raced, and those that earlier runs raced against the same parent.
+
+    If the last reply could not be used, it also says why, since a weak model would otherwise repeat it.
+    """
     steps = Step.objects.filter(
         Q(run=run) | Q(parent=step.parent, run__setup=run.setup_key, run__strategy=run.strategy)
     ).exclude(request=ERASED)
@@ -210,4 +216,6 @@ def _earlier_attempts(run: Run, step: Step) -> list[EarlierAttempt]:
                 "The change that led to the parts above." if is_kept else change_between(earlier.parent, earlier.child)
             )
             attempts.append(EarlierAttempt(change, f"It was {'kept' if is_kept else 'not kept'}. {earlier.note}"))
+    if last := run.steps.filter(number=step.number - 1, outcome=Step.Outcome.UNUSABLE).exclude(request=ERASED).first():
+        attempts.append(EarlierAttempt("The last reply could not be used.", last.note))
     return attempts
