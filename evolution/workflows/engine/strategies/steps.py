@@ -89,7 +89,8 @@ def room_for(run: Run, step: Step, state: StepState) -> int:
     if step.request:
         state.room = min(len(step.request), state.room or LARGEST_REQUEST) // 2
     else:
-        state.room = run.steps.exclude(reply="").values_list("state__room", flat=True).last()
+        answered = run.steps.exclude(reply="").values_list("state", flat=True).last() or {}
+        state.room = answered.get("room")
     return state.room or LARGEST_REQUEST
 
 
