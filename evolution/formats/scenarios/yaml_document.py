@@ -106,10 +106,11 @@ class YamlDocument(Document):
         if len(text) > LONGEST_FILE:
             raise Invalid(f"{path}: It has over {LONGEST_FILE:,} characters. Put long lists of problems in data files.")
         try:
-            self.root: Node | None = YAML(typ="safe", pure=True).compose(text)
+            reader = YAML(typ="safe", pure=True)
+            self.root: Node | None = reader.compose(text)
             if _size(self.root, {}) > MAX_VALUES:
                 raise Invalid(f"{path}: It holds over {MAX_VALUES:,} values, once its aliases are followed.")
-            self.loaded = YAML(typ="safe", pure=True).load(text)
+            self.loaded = self.root and reader.constructor.construct_document(self.root)
         except MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1
             if error.problem == "found unhashable key":
@@ -127,7 +128,8 @@ class YamlDocument(Document):
             if tuple(keys[: len(now)]) == now:
                 keys = [*before, *keys[len(now) :]]
         for key in keys:
-            if found := next((pair for name, *pair in _children(node) if name == str(key)), None):
+            # The last of a name wins, since merged keys come before a mapping's own.
+            if found := {name: pair for name, *pair in _children(node)}.get(str(key)):
                 line, node = found[0].start_mark.line, found[1]
         path = ".".join(map(str, keys))
         return f"{self.path}, line {line + 1}" + (f" ({path})" if path else "")
