@@ -1,6 +1,6 @@
 import os
 import shutil
-from contextlib import closing
+from contextlib import ExitStack, closing
 from io import StringIO
 
 import pytest
@@ -135,11 +135,10 @@ def command(db):
 
 
 @pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
+def empty_postgres(tmp_path_factory):
     with spare_database() as database_url:
-        installed = Installation(tmp_path_factory.mktemp("migrated"), database_url)
-        installed.run("migrate")
-        yield installed
+        Installation(tmp_path_factory.mktemp("migrated"), database_url).run("migrate")
+        yield database_url
 
 
 @pytest.fixture
@@ -150,14 +149,25 @@ def new_installation(tmp_path):
 
 
 @pytest.fixture
-def installation(tmp_path, migrated):
-    """It starts from a copy of empty tables, since migrating takes seconds."""
-    shutil.copytree(migrated.folder / "data", tmp_path / "data")
-    with (
-        spare_database(copy_of=migrated.environment["DATABASE_URL"]) as database_url,
-        closing(Installation(tmp_path, database_url)) as installed,
-    ):
-        yield installed
+def install(request):
+    """Gives an installation in a folder. It starts from a copy of empty tables, since migrating takes seconds."""
+
+    def install(folder, on_sqlite=False):
+        (folder / "data").mkdir(mode=0o700, parents=True)
+        if on_sqlite or not os.environ.get("DATABASE_URL"):
+            shutil.copy(request.getfixturevalue("empty_sqlite"), folder / "data/db.sqlite3")
+            database_url = ""
+        else:
+            database_url = stack.enter_context(spare_database(copy_of=request.getfixturevalue("empty_postgres")))
+        return stack.enter_context(closing(Installation(folder, database_url)))
+
+    with ExitStack() as stack:
+        yield install
+
+
+@pytest.fixture
+def installation(install, tmp_path):
+    return install(tmp_path)
 
 
 @pytest.fixture
@@ -170,7 +180,8 @@ def served_quiz():
 
 @pytest.fixture
 def browser():
-    chromium = program_named("chromium", "chromium-browser", "google-chrome")
+    # The headless shell takes a third of the processor time that the whole browser does.
+    chromium = program_named("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)

@@ -10,7 +10,7 @@ from django.db import connection
 
 from tests.releases.history import make_history
 from tests.releases.record import HERE
-from tests.support.installation import Installation, spare_database
+from tests.support.installation import Installation
 
 pytestmark = pytest.mark.slow
 
@@ -38,19 +38,17 @@ def rows_of(installation):
 
 
 @pytest.mark.django_db(transaction=True, reset_sequences=True)  # The history names its rows by id.
-def test_every_row_of_every_table_survives_a_backup_and_a_move(committed, tmp_path):
+def test_every_row_of_every_table_survives_a_backup_and_a_move(committed, install, tmp_path):
     make_history()
     source = Installation(tmp_path / "original", address_of_the_test_database())
     original = rows_of(source)
     assert original["evolution_rating_steps"]
 
-    with spare_database() as spare:
-        for name, database in (("restored", spare), ("moved", "")):
-            source.run("backup", backup := tmp_path / f"{name}.backup")
-            source = Installation(tmp_path / name, database)
-            source.run("restore", backup)
-            restored = rows_of(source)
-            assert [table for table in original if restored[table] != original[table]] == []
+    for target in install(tmp_path / "restored"), install(tmp_path / "moved", on_sqlite=True):
+        source.run("backup", backup := target.folder / "backup")
+        target.run("restore", backup)
+        restored, source = rows_of(target), target
+        assert [table for table in original if restored[table] != original[table]] == []
 
 
 def test_an_earlier_releases_backup_is_migrated_as_its_own_database_would_be(new_installation, tmp_path):

@@ -26,12 +26,12 @@ def test_the_demo_leads_a_newcomer_from_failures_to_an_open_fix(new_installation
     expect(page.locator("ins").last).to_contain_text("goes to")
 
 
-def test_the_demo_can_search_on_a_model_of_ones_own(new_installation, served_quiz):
+def test_the_demo_can_search_on_a_model_of_ones_own(installation, served_quiz):
     served_quiz.answer = lambda prompt, ticket: "trust" if "Know about" in prompt else "no idea"
     served_quiz.rewrite = lambda request: diagnosis(mode("Misses trust", [], add("Know about trust.")))
-    printed = new_installation.serve("demo", "--model-url", served_quiz.url, "--model", "quiz").log.read_text()
+    printed = installation.serve("demo", "--model-url", served_quiz.url, "--model", "quiz").log.read_text()
 
     address = re.search(r"Open \S+/(proposals/\d+)", printed)[1]
-    proposal = new_installation.call(re.search(r"gepa_\S+", printed)[0], address)
+    proposal = installation.call(re.search(r"gepa_\S+", printed)[0], address)
     assert "Know about trust." in proposal["components"]["rules"]
     assert (proposal["scenario"], proposal["simulated"]) == ("demo-tickets-real", False)

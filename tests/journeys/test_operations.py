@@ -5,7 +5,6 @@ import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from threading import Event
 
 import psutil
@@ -13,7 +12,7 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.installation import Installation, eventually, spare_database
+from tests.support.installation import eventually
 from tests.support.scenarios import write_scenario
 
 pytestmark = pytest.mark.slow
@@ -28,10 +27,8 @@ def grade(task, output):
 
 
 @pytest.fixture
-def second(tmp_path):
-    (tmp_path / "second").mkdir()
-    with spare_database() as url, closing(Installation(tmp_path / "second", url)) as installed:
-        yield installed
+def second(install, tmp_path):
+    return install(tmp_path / "second")
 
 
 def test_a_backup_taken_while_the_server_writes_is_whole(installation, second, tmp_path):
@@ -62,9 +59,9 @@ def test_a_backup_taken_while_the_server_writes_is_whole(installation, second, t
         second.run("restore", tmp_path / "copy")
 
 
-def test_a_move_from_sqlite_keeps_every_row_and_goes_on(installation, second, served_quiz, tmp_path):
+def test_a_move_from_sqlite_keeps_every_row_and_goes_on(install, second, served_quiz, tmp_path):
     """Under DATABASE_URL, the second installation is on PostgreSQL."""
-    installation.environment["DATABASE_URL"] = ""
+    installation = install(tmp_path, on_sqlite=True)
     installation.run("apply", write_scenario(tmp_path, url=served_quiz.url, gepa={"max_reflection_calls": 2}))
     installation.run("optimize", "quiz")
     second.run("restore", tmp_path / "data/db.sqlite3")
@@ -75,8 +72,8 @@ def test_a_move_from_sqlite_keeps_every_row_and_goes_on(installation, second, se
     assert json.loads(second.run("optimize", "quiz", "--json"))["id"] == 2
 
 
-def test_a_disk_that_fills_gives_a_clear_error_and_the_database_still_opens(installation, tmp_path):
-    installation.environment["DATABASE_URL"] = ""
+def test_a_disk_that_fills_gives_a_clear_error_and_the_database_still_opens(install, tmp_path):
+    installation = install(tmp_path, on_sqlite=True)
     installation.run("apply", write_scenario(tmp_path))
     (tmp_path / "many.jsonl").write_text("".join(f'{{"session": {n}, "input": "{"x" * 1000}"}}\n' for n in range(5000)))
     full = subprocess.run(

@@ -30,10 +30,13 @@ print(json.dumps({table.__name__: table.objects.count() for table in tables}))
 def eventually(check):
     """Returns the first true result of `check`."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := check()):
+    while True:
+        asked = time.monotonic()
+        if result := check():
+            return result
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.05)
-    return result
+        # A costly check would otherwise take the processor from what it waits for.
+        time.sleep(min(0.05 + 4 * (time.monotonic() - asked), 0.5))
 
 
 class Installation:

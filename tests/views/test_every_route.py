@@ -117,8 +117,13 @@ def routes(patterns=None, prefix="/"):
             yield mark + each.name, route
 
 
+@cache
+def openapi():
+    return ninja_api.get_openapi_schema()
+
+
 def api_operations():
-    for operations in ninja_api.get_openapi_schema()["paths"].values():
+    for operations in openapi()["paths"].values():
         for method, operation in operations.items():
             yield method.upper(), "api:" + re.sub(r"^evolution_api_[a-z]+_", "", operation["operationId"])
 
@@ -173,7 +178,7 @@ def body_for(name):
     lists = {name: [] for name in ("traces", "scores", "ratings", "problems", "edits")}
     values = FORM | lists | {"budget": 0, "variant": "baseline-v0", "must_pass": True, "input": "Hello"}
     values |= {"name": "new", "content": "", "into": 0, "agent": "v1", "code": {"agent": "v1"}, "process": "0" * 32}
-    document = ninja_api.get_openapi_schema()
+    document = openapi()
     for operations in document["paths"].values():
         post = operations.get("post", {})
         if re.fullmatch(rf"evolution_api_[a-z]+_{name.removeprefix('api:')}", post.get("operationId", "")):
