@@ -5,6 +5,7 @@ import pytest
 from django.core.cache import cache
 from django.db import OperationalError, connection
 
+from evolution.errors import NO_DATABASE
 from evolution.workflows.people.tokens import issue_token
 from tests.support.scenarios import propose
 
@@ -62,7 +63,7 @@ def test_with_the_database_away_pages_and_probes_say_so(scenario, pages, viewer)
 
     client = pages(viewer)
     with connection.execute_wrapper(fail):
-        assert [(page.status_code, "does not answer" in page.text) for page in map(client.get, ("/", "/healthz"))] == [
+        assert [(page.status_code, NO_DATABASE in page.text) for page in map(client.get, ("/", "/healthz"))] == [
             (503, True)
         ] * 2
 

@@ -17,6 +17,7 @@ from evolution.workflows.search.runs import resume_run, start_search
 from evolution.workflows.traffic.traces import record_traces
 from tests.support.audits import diagnose
 from tests.support.diagnoses import diagnosis
+from tests.support.markup import marked
 from tests.support.quiz import TOPICS, answer
 from tests.support.scenarios import propose
 
@@ -82,7 +83,8 @@ def test_a_search_runs_its_agent_remotely_and_reflects_on_the_server(remote, pro
     assert {call["expected"] for call in laptop.given} == {None}
     proposal = api(reviewer, f"proposals/{run.proposal_id}").json()
     assert proposal["ran_by"] == proposal["coauthors"] == ["reviewer"]
-    assert "saw the test inputs" in pages(reviewer).get(run.proposal.get_absolute_url()).text
+    [concern] = marked(pages(reviewer).get(run.proposal.get_absolute_url()), "remote")
+    assert reviewer.username in concern
     approval = {"deployment": proposal["deployment"], "override": "Fine."}
     assert api(reviewer, f"proposals/{run.proposal_id}/approve", approval).status_code == 403
 

@@ -29,5 +29,5 @@ def test_a_form_begun_during_scoring_never_ships_without_its_floor(installation,
     may_answer.set()
     expect(page.get_by_label("Pass rate at least")).not_to_have_value("")
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("is live")
+    expect(page).to_have_url("/rollouts/1/")
     assert "pass_rate" in installation.call(page.token, "proposals/1")["floors"]

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -14,19 +16,19 @@ def test_from_starting_a_run_to_approval_and_rollback(installation, served_quiz,
     page.goto("/scenarios/quiz/")
     page.get_by_role("link", name="New run").click()
     page.get_by_role("button", name="Start run").click()
-    expect(page.get_by_text("perfect validation score")).to_be_visible()
+    expect(page.locator("[data-kind=perfect_score] .badge.succeeded")).to_be_visible()
     page.get_by_role("link", name="Review proposal").click()
     expect(page.locator("ins").first).to_contain_text("Know about")
-    expect(page.get_by_text("Better on 6 problems, worse on 0").first).to_be_visible()
+    expect(page.get_by_label("Verdict")).to_contain_text(re.compile(r"\b6\D+0\D+6\b"))  # Better, worse, and in all.
 
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("is live")
+    expect(page).to_have_url("/rollouts/1/")
     assert "Know about figs." in installation.call(page.token, "scenarios/quiz/variant")["components"]["rules"]
 
     page.goto("/scenarios/quiz/")
     page.get_by_label("Reason").fill("It only lists topics.")
     page.get_by_role("button", name="Roll back").click()
-    expect(page.get_by_role("status")).to_contain_text("baseline-v0 is live")
+    expect(page.get_by_role("status")).to_contain_text("baseline-v0")
     assert installation.call(page.token, "scenarios/quiz/variant")["id"] == "baseline-v0"
 
     page.goto("/scenarios/quiz/audit/")

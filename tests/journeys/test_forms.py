@@ -1,11 +1,13 @@
 """What a browser does to a form: it clicks twice, goes back, loses its session and loses the server."""
 
+import re
 from functools import partial
 
 import pytest
 import requests
 from playwright.sync_api import expect
 
+from tests.support.page_forms import form_with
 from tests.support.scenarios import write_scenario
 
 pytestmark = pytest.mark.slow
@@ -114,7 +116,7 @@ def discuss(page):
     page.go_back()
     expect(page.get_by_label("Comment", exact=True)).to_have_value("Why dull?")
     button(page, "Add comment").click()
-    expect(page.get_by_text("You had sent this form already")).to_be_visible()
+    expect(page.locator("[role=status].info")).to_be_visible()
     expect(page.locator(".thread")).to_have_count(2)
 
     page.get_by_label("Reply to author").fill("It is not.")
@@ -140,7 +142,7 @@ def approve_through_outages(page):
     sign_in(page, "reviewer")
     expect(page.get_by_label("Note")).to_have_value("Reads well.")
     button(page, "Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("is live")
+    expect(page).to_have_url("/rollouts/1/")
 
 
 def watch_the_rollout(page, other):
@@ -175,7 +177,7 @@ def watch_the_rollout(page, other):
     other.get_by_text("ignore an outage").click()
     other.get_by_label("Why, such as an outage").fill("An outage.")
     button(other, "Mute the guard").click()
-    expect(page.get_by_text("author muted the guard")).to_be_visible()
+    expect(page.locator("form[action$='unmute/']")).to_contain_text("An outage.")
     expect(page.locator(".page-notices")).to_contain_text("The provider is down")
 
 
@@ -188,7 +190,7 @@ def manage(page):
     link = page.locator("#secret").inner_text()
     page.reload()
     expect(page.locator("#secret")).to_have_count(0)
-    assert "Set password" in requests.get(link, timeout=60).text
+    assert form_with("new_password1", requests.get(link, timeout=60))
 
     for form, action, outcome in ("#removed", "Remove", "are removed"), ("#restored", "Restore", "is restored"):
         page.locator(form).select_option("cat")
@@ -201,7 +203,7 @@ def manage(page):
     page.goto("/scenarios/quiz/people/")
     page.get_by_label("Add an existing user").fill("nobody")
     button(page, "Add").click()
-    expect(page.get_by_role("alert")).to_contain_text("There is no user")
+    expect(page.get_by_role("alert")).to_contain_text("nobody")
     page.go_back()
     expect(page.get_by_label("Add an existing user")).to_have_value("nobody")
 
@@ -218,7 +220,7 @@ def manage(page):
     button(page, "Upload").click()
     expect(page.locator("#not-sent")).to_contain_text("error 502")
     button(page, "Upload").click()
-    expect(page.locator("main")).to_contain_text("Stored 1 new trace")
+    expect(page.locator("[role=status].success")).to_contain_text(re.compile(r"\b1\b"))
 
 
 def keep_drafts(page, other):
@@ -234,7 +236,7 @@ def keep_drafts(page, other):
     expect(page.locator("[name=self_approval]")).to_be_checked()
     expect(page.locator("[name=approvals]")).to_have_value("3")
     page.locator("[name=approvals]").press("Enter")
-    expect(page.get_by_role("status")).to_contain_text("The policy is changed.")
+    expect(page.locator("[role=status].success")).to_be_visible()
 
     page.goto("/scenarios/quiz/problems/upload/")
     page.locator("[type=file]").set_input_files({"name": "a.csv", "mimeType": "text/csv", "buffer": b"input\nHi"})
@@ -272,5 +274,5 @@ def test_a_refresh_does_not_change_what_a_begun_form_acts_on(installation, sign_
     page.keyboard.type(" wrong.")
     button(page, "Roll back").click()
 
-    expect(page.get_by_text("You saw deployment 3")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("deployment 3")
     assert call("scenarios/quiz/variant")["id"] == good

@@ -44,12 +44,12 @@ def test_a_bad_canary_is_rolled_back_by_the_worker(installation, sign_up, tmp_pa
     page.get_by_label("In stages").check()
     page.get_by_label("Shares of sessions").fill("20")
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("20% of sessions")
+    expect(page.get_by_role("status")).to_contain_text("20%")
 
     with Client("quiz", url=installation.url, token=author, cache_dir=tmp_path / "cache", wait=30) as client:
         for number in range(500):
             variant = client.variant(f"ticket-{number}")
             variant.report(passed=variant.parameter("max_steps", 80) == 80 and number % 10 > 0)
-        expect(page.get_by_text("The guard rolled it back")).to_be_visible()
-        expect(page.get_by_text("It does worse than the variant that it replaced.")).to_be_visible()
+        expect(page.locator("[data-kind=rolled_back]")).to_contain_text("baseline-v0")
+        expect(page.locator("#verdict .badge.regressed")).to_be_visible()
         eventually(lambda: {client.variant(f"next-{number}").id for number in range(100)} == {"baseline-v0"})

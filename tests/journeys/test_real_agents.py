@@ -51,7 +51,7 @@ def test_a_tree_is_evolved_through_pi_reviewed_approved_and_pulled(pi, installat
     page.get_by_text("All its files").click()
     expect(page.get_by_role("list", name="Files").get_by_role("link")).to_have_text(["AGENTS.md", "SKILL.md"])
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("is live")
+    expect(page).to_have_url("/rollouts/1/")
 
     installation.run("pull", "pi-harness", tmp_path / "pulled")
     before, after = (folder / "skills/ledger/SKILL.md" for folder in (example / "harness", tmp_path / "pulled"))

@@ -59,12 +59,13 @@ def test_two_reviewers_comment_request_a_change_approve_and_audit(installation, 
     expect(second.get_by_label("Reason to override")).to_have_count(0)
     second.get_by_role("button", name="Resolve").click()
     second.get_by_role("button", name="Approve").click()
-    expect(second.get_by_role("status")).to_contain_text("waits for another")
+    expect(second.locator("[role=status].success")).to_be_visible()
+    assert installation.call(second.token, "proposals/2")["status"] == "open"
 
     first.reload()
     first.get_by_role("link", name="Go on to proposal 2").click()
     first.get_by_role("button", name="Approve").click()
-    expect(first.get_by_role("status")).to_contain_text("is live")
+    expect(first).to_have_url("/rollouts/1/")
     assert installation.call(first.token, "scenarios/quiz/variant")["components"]["rules"].endswith("Be polite.")
 
     first.goto("/scenarios/quiz/audit/")
@@ -98,7 +99,7 @@ def test_a_reviewer_settles_a_clash_and_overrides_old_evidence(installation, ser
     installation.call(author.token, "scenarios/quiz/proposals", rival)
     installation.call(page.token, "proposals/1/approve", {"deployment": 1, "override": "Unscored."})
     author.get_by_role("button", name="Open proposal").click()
-    expect(author.get_by_text("clashes with what went live in 1 place")).to_be_visible()
+    expect(author.locator("[data-kind=clashes]")).to_be_visible()
     author.get_by_role("button", name="Open proposal").click()
     expect(author.get_by_role("button", name="Settle")).to_be_visible()
 
@@ -113,7 +114,7 @@ def test_a_reviewer_settles_a_clash_and_overrides_old_evidence(installation, ser
     expect(page.get_by_role("button", name="Score it again")).to_be_visible()
     page.get_by_label("Reason to override").fill("The new scorer is only more lenient.")
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_contain_text("is live")
+    expect(page).to_have_url("/rollouts/2/")
     served = installation.call(page.token, "scenarios/quiz/variant")
     assert served["components"]["rules"] == f"{SEED_PROMPT}\nKnow about ants.\nKnow about bees."
     assert served["parameters"]["temperature"] == 0.4

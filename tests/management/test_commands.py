@@ -60,7 +60,7 @@ def test_add_user_prints_a_link_that_works_once_and_a_token(command, scenario, c
     assert client.get("/api/v1/scenarios/quiz/audit", headers={"Authorization": f"Bearer {lines[-1]}"}).json()["events"]
     client.post(client.get(link).url, password)
     assert client.post("/login/", {"username": "newcomer", "password": "a long phrase"}).url == "/"
-    assert "has been used" in client.get(link).text
+    assert client.get(link).context["validlink"] is False
 
 
 def test_nobody_can_be_named_system(command):

@@ -1,6 +1,7 @@
 from evolution.core.roles import Role
 from evolution.models import Rating
 from evolution.workflows.people.invitations import invite
+from tests.support.markup import marked
 from tests.support.traffic import report
 
 RATE = "/scenarios/quiz/rate/"
@@ -14,14 +15,13 @@ def test_an_invited_rater_rates_blind_and_may_then_see_the_other_verdicts(scenar
     page = client.post(link, account, follow=True)
     assert page.redirect_chain == [(RATE, 302)]
     assert "&lt;b&gt;ants" in page.text
-    assert not any(word in page.text for word in ("Spot on", "baseline", "as passed"))
+    assert ("Spot on" in page.text, "baseline" in page.text, marked(page, "reported")) == (False, False, [])
     assert page.context["user"].test_exposures.count() == 1
     draw = f"/draws/{page.context['draw'].pk}/"
     for _ in range(2):
         page = client.post(draw, {"passed": "false", "comment": "Bold."}, follow=True)
-    assert "Nothing is left" in page.text
-    assert "as passed" not in page.text
-    assert "reported as passed" in client.post(f"{draw}reveal/", follow=True).text
+    assert (page.context.get("draw"), marked(page, "reported")) == (None, [])
+    assert marked(client.post(f"{draw}reveal/", follow=True), "reported") == ["passed"]
     assert list(Rating.objects.values_list("rater", "passed", "is_random")) == [("expert", False, True)]
     assert "Bold." in client.get("/scenarios/quiz/ratings/?passed=false").text
     assert RATE in client.get("/").text
@@ -44,9 +44,9 @@ def test_a_rating_from_a_sessions_page_is_picked_and_makes_a_problem_in_one_step
         "make_problem": "on",
     }
     page = pages(reviewer).post("/scenarios/quiz/ratings/new/", form, follow=True)
-    assert "Change your rating" in page.text
     assert scenario.problems.in_use().get(input="Where is Jo?").expected == "Away."
     rating = Rating.objects.get()
+    assert page.context["panel"].own == rating
     assert (rating.score, rating.passed, rating.is_random) == (0.25, False, False)
     pages(reviewer).post(f"/ratings/{rating.pk}/remove/")
     assert not Rating.objects.exists()

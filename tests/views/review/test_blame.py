@@ -2,13 +2,13 @@ import html
 import re
 
 import pytest
-from django.utils.html import strip_tags
 
 from evolution.core.roles import Role
 from evolution.models import Membership, Problem
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.rollouts.deployments import roll_back
+from tests.support.markup import figures_in, marked
 from tests.support.quiz import SEED_PROMPT
 from tests.support.scenarios import approve, finish, propose, search
 
@@ -63,7 +63,7 @@ def test_only_approvals_that_counted_are_named(apply, reviewer, second_reviewer,
     approve(proposal, reviewer)
     approve(proposal, second_reviewer)
     page = pages(admin).get(BLAME)
-    assert "Approved by reviewer, second-reviewer," in " ".join(strip_tags(page.text).split())
+    assert set(marked(page, "approver")) == {"reviewer", "second-reviewer"}
     assert "<b>" not in page.text
     assert {name: version.proposal for name, _, version in page.context["parameters"]} == {
         "temperature": proposal,
@@ -82,13 +82,12 @@ def test_a_line_leads_to_its_failures_unless_they_are_sealed_or_erased(apply, re
     inputs = [problem.input for problem in failed]
 
     def shown():
-        page = client.get(BLAME + html.unescape(link)).text
-        return [text for text in inputs if text in page], page
+        page = client.get(BLAME + html.unescape(link))
+        return [text for text in inputs if text in page.text], page
 
     assert shown()[0] == inputs
     failed.filter(input=inputs[0]).update(in_train=False, in_test=True)
     failed.filter(input=inputs[1]).update(input="")
     left, page = shown()
     assert left == inputs[2:]
-    assert "1 more was erased." in page
-    assert "1 more is now in the test split." in page
+    assert [figures_in(marked(page, kind)[0]) for kind in ("erased", "sealed")] == [["1"], ["1"]]

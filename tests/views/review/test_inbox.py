@@ -8,6 +8,7 @@ from evolution.models import SYSTEM, Membership, Run
 from evolution.workflows.review.revisions import propose_again, request_changes
 from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.tuning import start_cycle
+from tests.support.markup import badges_on, figures_in, marked
 from tests.support.scenarios import approve, finish, propose, search
 from tests.support.traffic import report, sessions
 
@@ -19,7 +20,7 @@ def inbox(pages):
     def row(user):
         page = pages(user).get("/")
         [(standing, _)] = page.context["rows"]
-        return standing, set(re.findall(r'class="badge ([\w-]+)"', page.text))
+        return standing, set(badges_on(page))
 
     return row
 
@@ -81,9 +82,10 @@ def test_a_title_quotes_the_change_and_the_diff_counts_its_words(scenario, pages
 
 def test_a_rewrite_that_was_not_scored_on_its_minibatch_is_given_no_score(apply, pages, reviewer):
     run = search(apply(gepa={"max_reflection_calls": 1}).scenario)
-    assert "went from" in pages(reviewer).get(run.proposal.get_absolute_url()).text
+    [scores] = marked(pages(reviewer).get(run.proposal.get_absolute_url()), "minibatch_scores")
+    assert tuple(map(float, figures_in(scores))) == run.steps.values_list("parent_sum", "child_sum").get()
     run.steps.update(child_sum=None)
-    assert "went from" not in pages(reviewer).get(run.proposal.get_absolute_url()).text
+    assert marked(pages(reviewer).get(run.proposal.get_absolute_url()), "minibatch_scores") == []
 
 
 def test_the_inbox_shows_requested_changes(scenario, inbox, reviewer):

@@ -9,12 +9,13 @@ from django.utils import timezone
 from evolution.core.content import Content
 from evolution.models import SYSTEM
 from evolution.queries.rollouts.deployments import current_deployment
-from evolution.queries.rollouts.guard import NO_VERDICT
+from evolution.queries.rollouts.guard import NO_TRAFFIC, NO_VERDICT
 from evolution.workflows.ratings.judges import prepare_judge
 from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.rollouts.mutes import mute_guard, unmute_guard
 from tests.support.judges import LENIENT, play_the_judge, rate_all, replies
+from tests.support.markup import marked
 from tests.support.scenarios import approve, propose
 from tests.support.traffic import report
 
@@ -124,9 +125,8 @@ def test_a_rubrics_rollout_waits_for_no_traffic(apply, quiz, reviewer, pages):
     own = prepare_judge(actor=SYSTEM, scenario=scenario).scenario
     approve(propose_change(actor=SYSTEM, scenario=own, changes=Content({"rubric": "Be fair."}), note=""), reviewer)
     for address in (current_deployment(own).rollout.get_absolute_url(), own.get_absolute_url()):
-        page = pages(reviewer).get(address).text
-        assert "A rubric serves no traffic" in page
-        for words in ("Waiting for the first session", "Nothing is being guarded", "Charts appear", "mute-reason"):
-            assert words not in page
-        for words in ("The guard is watching", "all the sessions", "Production has sent no trace"):
-            assert words not in page
+        page = pages(reviewer).get(address)
+        assert (NO_TRAFFIC in page.text, page.context["report"].headline) == (True, NO_TRAFFIC)
+        assert [marked(page, kind) for kind in ("unguarded", "share", "latest_trace", "connect")] == [[]] * 4
+        assert [name for name in ("first-trace", "mute-reason") if f'id="{name}"' in page.text] == []
+        assert "rollouts/_guard.html" not in {each.name for each in page.templates}

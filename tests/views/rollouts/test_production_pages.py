@@ -27,7 +27,7 @@ def test_every_link_works_and_traces_stay_text(scenario, pages, admin):
     found |= crawl(pages(admin))
     assert [address for address, text in found.items() if MARKUP in text] == []
     assert found[proposal.rollout.get_absolute_url()].count("<polyline") == 2 * 4
-    assert "As projected" in found["/scenarios/quiz/rollouts/"]
+    assert 'class="badge as-projected"' in found["/scenarios/quiz/rollouts/"]
 
 
 def test_sessions_are_filtered(scenario, pages, viewer):

@@ -8,6 +8,7 @@ from evolution.core.problems import Split
 from evolution.models import Lineage, Variant
 from evolution.queries.scenarios.scores import SplitScore, best_of
 from evolution.workflows.scenarios.variants import store_variant
+from tests.support.markup import marked
 from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import finish, propose, search
 
@@ -101,5 +102,5 @@ def test_the_baseline_shows_no_parent_even_if_one_is_stored(apply, quiz, pages, 
     page = pages(viewer).get(baseline.get_absolute_url()).context
     assert (page["parents"], page["steps"]) == ([], [])
     assert pages(viewer).get(run.best.get_absolute_url()).context["children"] == []
-    assert "also from" not in pages(viewer).get("/scenarios/quiz/lineage/").text
+    assert marked(pages(viewer).get("/scenarios/quiz/lineage/"), "other_parents") == []
     assert api(viewer, "scenarios/quiz/variants").json()["variants"][-1]["parents"] == []

@@ -16,6 +16,7 @@ from evolution.workflows.rollouts.deployments import roll_back, widen
 from evolution.workflows.rollouts.mutes import mute_guard
 from evolution.workflows.search.runs import end_run
 from tests.support.judges import LENIENT, judge_all, play_the_judge, replies
+from tests.support.markup import badges_on, figures_in, links_on, marked
 from tests.support.scenarios import approve, finish, propose
 from tests.support.traffic import guard, report, serve, sessions
 
@@ -56,7 +57,8 @@ def test_the_overview_gives_each_figure_with_its_sample_and_its_change(scenario,
         ("Mean latency", 400, 60, "no change"),
         ("Mean cost ($)", 0.02, 60, None),
     ]
-    assert "90.0% +40.0 points Better 79.9% to 95.3%, from 60 of 100 sessions" in words(page)
+    assert figures_in(marked(page, "figure")[0]) == ["90.0%", "+40.0", "79.9%", "95.3%", "60", "100"]
+    assert "better" in badges_on(page)
     assert figures(pages(viewer).get(OVERVIEW, {"period": "30d"}))[0][1] == 0.65
 
 
@@ -91,7 +93,7 @@ def test_a_line_breaks_at_a_gap_and_a_small_sample_is_hollow(scenario, viewer, p
     page = pages(viewer).get(OVERVIEW, {"period": "30d"})
     [line] = page.context["cards"][0][0].lines
     assert [[point.is_hollow for point in run] for run in line.runs] == [[False, False], [True]]
-    assert "No trace in this period has a cost" in page.text
+    assert "cost" in marked(page, "empty_chart")[-1]
 
 
 def test_the_judges_pass_rate_is_never_shown_as_a_reported_one(apply, quiz, viewer, pages):
@@ -99,7 +101,7 @@ def test_the_judges_pass_rate_is_never_shown_as_a_reported_one(apply, quiz, view
     scenario = apply(traces={"judge": {"share": 1, "rubric": LENIENT}}, settle_seconds=0).scenario
     replies(scenario, 3)
     judge_all(scenario)
-    assert "Judged pass rate 100.0%" in words(pages(viewer).get(OVERVIEW))
+    assert figures(pages(viewer).get(OVERVIEW))[0] == ("Judged pass rate", 1, 3, None)
     assert "100.0% judged" in words(pages(viewer).get("/scenarios/"))
     report(scenario, *sessions(2, 0.5))
     assert figures(pages(viewer).get(OVERVIEW))[0] == ("Pass rate", 0.5, 2, None)
@@ -115,7 +117,8 @@ def test_a_change_is_marked_on_the_charts_and_listed_with_what_it_brought(scenar
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="Not yet.")
     mute_guard(actor=reviewer, scenario=scenario, minutes=5, reason="An outage.")
     page = pages(reviewer).get(OVERVIEW)
-    assert "40 sessions, against 40 of baseline-v0 during the canary. +40.0 points Better" in words(page)
+    assert (figures_in(marked(page, "sample")[0])[-2:], marked(page, "uncontrolled")) == (["40", "40"], [])
+    assert (figures_in(marked(page, "change")[0]), "better" in badges_on(page)) == (["+40.0"], True)
     for each in (page, pages(reviewer).get(TRAFFIC)):
         assert [mark.kind for mark in each.context["time"].marks] == ["mute", "deployment", "rollback"]
     events = "".join(row.events for row in pages(reviewer).get(TRAFFIC).context["table"])
@@ -130,12 +133,12 @@ def test_what_the_guard_rolled_back_is_called_worse_and_what_serves_again_is_cal
     guard(scenario)
     page = pages(reviewer).get(OVERVIEW)
     assert [each.fate for each in page.context["results"]] == ["rolled back", "live"]
-    assert "−100.0 points Worse" in words(page)
+    assert (figures_in(marked(page, "change")[0]), "worse" in badges_on(page)) == (["−100.0"], True)
     records = pages(reviewer).get("/scenarios/quiz/rollouts/").context["records"]
     assert [(each.rollout.variant, each.fate) for each in records] == [(broken, "rolled back"), (kept, "live")]
-    earlier = words(pages(reviewer).get(kept.rollouts.get().get_absolute_url()))
-    assert ("took its place" in earlier, f"{kept} is live now" in earlier) == (False, True)
-    assert f"{kept} is live Rolled back to {kept}" in words(pages(reviewer).get("/scenarios/"))
+    assert marked(pages(reviewer).get(kept.rollouts.get().get_absolute_url()), "live_again")
+    listed = pages(reviewer).get("/scenarios/")
+    assert (marked(listed, "live"), badges_on(listed)) == ([kept.name], ["rolled-back"])
 
 
 def test_sessions_after_a_canary_are_not_said_to_have_had_a_control(scenario, reviewer, pages):
@@ -145,8 +148,9 @@ def test_sessions_after_a_canary_are_not_said_to_have_had_a_control(scenario, re
     widen(actor=reviewer, scenario=scenario, deployment=2, traffic=100)
     serve(scenario, variant, 6)
     guard(scenario)
-    text = words(pages(reviewer).get(OVERVIEW))
-    assert "10 sessions, against 4 of baseline-v0 from before it had all the traffic, so other things may" in text
+    page = pages(reviewer).get(OVERVIEW)
+    assert figures_in(marked(page, "sample")[0])[-2:] == ["10", "4"]
+    assert marked(page, "uncontrolled")
 
 
 def test_the_guards_verdict_is_polled_and_a_new_one_refreshes_the_page(scenario, reviewer, pages):
@@ -156,16 +160,22 @@ def test_the_guards_verdict_is_polled_and_a_new_one_refreshes_the_page(scenario,
     def poll():
         return pages(reviewer).get(address, headers={"HX-Request": "true", "HX-Target": "verdict"})
 
-    text = words(pages(reviewer).get(OVERVIEW))
-    assert (f"a promotion of {variant} to 50% of sessions" in text, "baseline-v0 has 50% of" in text) == (True, True)
-    assert (f"{variant} is a canary" in poll().text, "<html" in poll().text) == (True, False)
+    page = pages(reviewer).get(OVERVIEW)
+    for shown, kind, name in (
+        (page, "deployment", variant.name),
+        (page, "share", "baseline-v0"),
+        (poll(), "rollout", variant.name),
+    ):
+        [text] = marked(shown, kind)
+        assert (name in text, "50%" in figures_in(text)) == (True, True), kind
+    assert "<html" not in poll().text
     roll_back(actor=reviewer, scenario=scenario, deployment=2, reason="Not yet.")
     assert poll().headers["HX-Refresh"] == "true"
 
 
 def test_the_overview_and_the_inbox_agree_on_what_waits_for_me(scenario, reviewer, second_reviewer, pages):
     def waits_for(user):
-        return "waits for you" in pages(user).get(OVERVIEW).text, "Needs your review" in pages(user).get("/").text
+        return bool(marked(pages(user).get(OVERVIEW), "to_review")), "open" in badges_on(pages(user).get("/"))
 
     proposal = finish(propose(scenario).evidence_run).proposal
     run = request_changes(actor=reviewer, proposal=proposal, reason="Mention bees.")
@@ -177,31 +187,31 @@ def test_the_overview_and_the_inbox_agree_on_what_waits_for_me(scenario, reviewe
 def test_a_proposal_needs_those_who_may_still_decide_on_it(apply, reviewer, second_reviewer, admin, viewer, pages):
     proposal = propose(apply(review={"approvals": 2}).scenario, actor=reviewer)
     approve(proposal, admin)
-    needed = ["1 proposal waits for you" in pages(each).get(OVERVIEW).text for each in (reviewer, admin, viewer)]
-    assert (needed, "1 proposal waits for you" in pages(second_reviewer).get(OVERVIEW).text) == ([False] * 3, True)
+    needed = [marked(pages(each).get(OVERVIEW), "to_review") for each in (reviewer, admin, viewer, second_reviewer)]
+    assert [figures_in("".join(each)) for each in needed] == [[], [], [], ["1"]]
 
 
 def test_an_empty_scenario_polls_until_its_first_trace_arrives(scenario, viewer, pages):
     def poll():
-        return pages(viewer).get(OVERVIEW, headers={"HX-Request": "true", "HX-Target": "first-trace"}).text
+        return pages(viewer).get(OVERVIEW, headers={"HX-Request": "true", "HX-Target": "first-trace"})
 
-    assert "Next, connect your agent" in pages(viewer).get(OVERVIEW).text
-    assert ("hx-trigger" in poll(), "data-live" in poll(), "<html" in poll()) == (True, True, False)
+    assert marked(pages(viewer).get(OVERVIEW), "connect")
+    assert [each in poll().text for each in ("hx-trigger", "data-live", "<html")] == [True, True, False]
     report(scenario, *sessions(1, environment="development"))
-    assert ("hx-trigger" in poll(), "The first trace has arrived" in poll()) == (False, True)
-    assert "once production sends one" in pages(viewer).get(OVERVIEW).text
+    assert ("hx-trigger" in poll().text, links_on(poll())) == (False, [scenario.sessions.get().get_absolute_url()])
+    assert marked(pages(viewer).get(OVERVIEW), "awaits_production")
     report(scenario, *sessions(50))
-    assert "Show the charts" in poll()
-    assert "arrived" not in pages(viewer).get(OVERVIEW).text
+    assert OVERVIEW in links_on(poll())
+    assert 'id="first-trace"' not in pages(viewer).get(OVERVIEW).text
 
 
 def test_old_traffic_is_shown_in_the_local_time_zone(scenario, viewer, pages, settings):
     settings.TIME_ZONE = "America/New_York"
     report(scenario, *sessions(7, at=datetime(2025, 3, 5, 3, tzinfo=UTC)))
     assert pages(viewer).get(OVERVIEW).context["whole"].session_count == 7
-    assert "No session began in this period" in pages(viewer).get(OVERVIEW, {"period": "7d"}).text
+    assert marked(pages(viewer).get(OVERVIEW, {"period": "7d"}), "empty_period")
     text = words(pages(viewer).get(TRAFFIC, {"since": "2025-03-04", "until": "2025-03-04"}))
-    assert ("Mar 4, 22:00 ESTbaseline-v0 7" in text, "Times are in America/New_York" in text) == (True, True)
+    assert ("Mar 4, 22:00 ESTbaseline-v0 7" in text, "America/New_York" in text) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +219,7 @@ def test_old_traffic_is_shown_in_the_local_time_zone(scenario, viewer, pages, se
 )
 def test_a_period_that_cannot_be_shown_is_refused_in_words(scenario, viewer, pages, query):
     report(scenario, *sessions(1))
-    assert all("usual" in words(pages(viewer).get(f"{address}?{query}")) for address in (OVERVIEW, TRAFFIC))
+    assert all(marked(pages(viewer).get(f"{address}?{query}"), "bad_period") for address in (OVERVIEW, TRAFFIC))
 
 
 def test_the_count_under_a_model_filter_is_that_of_the_sessions_it_links_to(scenario, viewer, pages):
@@ -232,7 +242,7 @@ def test_the_list_and_prometheus_take_no_more_queries_for_more_scenarios(apply, 
         "/scenarios/": pages(admin),
         "/metrics": Client(headers={"Authorization": f"Bearer {issue_token(user=admin, name='test')}"}),
     }
-    counts, texts = {address: set() for address in clients}, {}
+    counts, answers = {address: set() for address in clients}, {}
     for name in "ab":
         scenario = apply(name=name).scenario
         variant = approve(propose(scenario), admin, traffic=20, floors={}).variant
@@ -241,11 +251,13 @@ def test_the_list_and_prometheus_take_no_more_queries_for_more_scenarios(apply, 
         serve(scenario, "elsewhere", 4, 0.5)
         for address, client in clients.items():
             with CaptureQueriesContext(connection) as queries:
-                texts[address] = words(client.get(address))
+                answers[address] = client.get(address)
             counts[address].add(len(queries))
     assert [len(each) for each in counts.values()] == [1, 1]
-    assert re.search(rf"b baseline-v0 is live Canary Too early .*{variant} at 20%.* 75.0%", texts["/scenarios/"])
-    rates = re.findall(r'pass_rate{scenario="b",source="reported",variant="(\S+)"} (\S+)', texts["/metrics"])
+    listed, metrics = answers["/scenarios/"], answers["/metrics"].text
+    assert (marked(listed, "live"), badges_on(listed)[:2]) == (["baseline-v0"] * 2, ["canary", "collecting"])
+    assert {"20%", "75.0%"} <= set(figures_in(words(listed)))
+    rates = re.findall(r'pass_rate{scenario="b",source="reported",variant="(\S+)"} (\S+)', metrics)
     assert rates == [("baseline-v0", "0.75"), (variant.name, "0.25")]
-    assert 'gepa_guard_state{scenario="b",state="collecting"} 1.0' in texts["/metrics"]
-    assert 'gepa_deployment{scenario="b"} 2.0' in texts["/metrics"]
+    assert 'gepa_guard_state{scenario="b",state="collecting"} 1.0' in metrics
+    assert 'gepa_deployment{scenario="b"} 2.0' in metrics

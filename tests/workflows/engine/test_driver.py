@@ -13,6 +13,7 @@ from evolution.workflows.engine.driver import drive
 from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.runs import pause_run, resume_run, start_search
 from tests.agents.fakes import Answer, Server, completion, failure
+from tests.support.markup import links_on
 from tests.support.quiz import problems
 from tests.support.scenarios import finish, search
 
@@ -137,9 +138,9 @@ def test_a_child_that_is_always_refused_has_errors_and_is_no_outage(provider):
 def test_a_failed_test_problem_is_named_without_its_words(provider, pages, viewer):
     provider.fault = lambda role, messages: "test question 1" in messages[-1] and failure(400, f"Bad: {messages[-1]}")
     run = search(provider.scenario())
-    page = pages(viewer).get(run.get_absolute_url()).text
-    assert "It is a test problem" in page
-    assert "test question" not in page + run_document(run).model_dump_json()
+    page = pages(viewer).get(run.get_absolute_url())
+    assert run.evaluations.exclude(error="").first().get_absolute_url() in links_on(page)
+    assert "test question" not in page.text + run_document(run).model_dump_json()
 
 
 @pytest.mark.parametrize(

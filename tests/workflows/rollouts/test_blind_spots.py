@@ -14,6 +14,7 @@ from evolution.models import Session, Totals, Trace
 from evolution.queries.rollouts.guard import report_of
 from evolution.schemas.rollouts import guard_document
 from evolution.workflows.rollouts import checkpoints
+from tests.support.markup import figures_in, marked
 from tests.support.scenarios import approve, propose
 from tests.support.traffic import guard, report, score, serve, sessions
 
@@ -152,7 +153,8 @@ def test_sessions_that_cannot_be_counted_are_shown_and_keep_it_from_healthy(
     guard(scenario)
     found = api(viewer, "scenarios/quiz/guard").json()
     assert (found["state"], found["left_out"], found["behind"]) == ("collecting", {cause: 40}, 0)
-    assert "Sessions left out" in pages(viewer).get(scenario.rollouts.get().get_absolute_url()).text
+    [left_out] = marked(pages(viewer).get(scenario.rollouts.get().get_absolute_url()), "left_out")
+    assert figures_in(left_out)[0] == "40"
     assert scenario.events.first().action == "guard.warned"
 
 
@@ -213,11 +215,11 @@ def test_the_upgrade_corrects_what_an_earlier_release_stored_of_a_running_rollou
 
 
 def test_the_overview_lists_the_guards_warnings_as_needing_someone(scenario, variant, pages, reviewer):
-    assert "Nothing needs you" in pages(reviewer).get(scenario.get_absolute_url()).text
+    assert marked(pages(reviewer).get(scenario.get_absolute_url()), "nothing_needed")
     report(scenario, *sessions(40))
     [warning] = guard(scenario).warnings
-    page = pages(reviewer).get(scenario.get_absolute_url()).text
-    assert (warning in page, "Nothing needs you" in page) == (True, False)
+    page = pages(reviewer).get(scenario.get_absolute_url())
+    assert (warning in page.text, marked(page, "nothing_needed")) == (True, [])
 
 
 def test_an_error_before_the_history_shows_that_the_agent_reports_errors(scenario, reviewer, monkeypatch):

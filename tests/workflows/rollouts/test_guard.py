@@ -14,6 +14,7 @@ from evolution.workflows.rollouts.deployments import roll_back
 from evolution.workflows.rollouts.guard import guard_rollout
 from evolution.workflows.rollouts.mutes import mute_guard
 from evolution.workflows.traffic.tuning import start_cycle
+from tests.support.markup import marked
 from tests.support.races import race
 from tests.support.scenarios import approve, propose, search
 from tests.support.traffic import guard, report, score, serve, sessions
@@ -187,9 +188,9 @@ def test_a_change_of_model_is_said(scenario, variant):
 def test_a_dead_worker_shows(scenario, variant, pages, viewer):
     serve(scenario, variant, 100)
     guard(scenario)
-    assert "Nothing is being guarded" not in pages(viewer).get(scenario.get_absolute_url()).text
+    assert not marked(pages(viewer).get(scenario.get_absolute_url()), "unguarded")
     Heartbeat.objects.update(at=timezone.now() - timedelta(minutes=1))
-    assert "Nothing is being guarded" in pages(viewer).get(scenario.get_absolute_url()).text
+    assert marked(pages(viewer).get(scenario.get_absolute_url()), "unguarded")
     assert guard_document(scenario).state == "collecting"
 
 

@@ -15,6 +15,7 @@ from evolution.core.traffic.metrics import Metric
 from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.notices import WAITS, retry_failed_notices, send_due_notices
 from tests.support.installation import serve_http
+from tests.support.markup import figures_in, marked
 from tests.support.scenarios import approve, propose
 from tests.support.traffic import guard, serve
 
@@ -88,9 +89,9 @@ def test_a_failure_is_retried_then_shown_and_can_be_sent_again(apply, reviewer, 
     assert len({headers["X-Gepa-Delivery"] for headers, _ in receiver.requests}) == 1
 
     client = pages(reviewer)
-    assert "1 notice could not be delivered" in client.get(scenario.get_absolute_url()).text
+    assert figures_in(*marked(client.get(scenario.get_absolute_url()), "failed_notices")) == ["1"]
     listed = client.get("/scenarios/quiz/notices/").text
-    assert ("It answered 503" in listed, "secret-path" in listed) == (True, False)
+    assert (" 503" in listed, "secret-path" in listed) == (True, False)
     receiver.status = 200
     client.post("/scenarios/quiz/notices/")
     send_due_notices()
@@ -145,7 +146,7 @@ def test_a_reviewer_dismisses_failed_notices_one_by_one_or_all(hooks, pages, rev
     assert pages(viewer).post(page, {"dismiss": "true"}).status_code == 403
     for _ in range(2):
         shown = client.post(page, {"dismiss": "true", "notice": scenario.notices.first().pk}, follow=True)
-        assert "2 notices could not be delivered" in shown.text
-    assert "could not be delivered" not in client.post(page, {"dismiss": "true"}, follow=True).text
+        assert figures_in(*marked(shown, "failed_notices")) == ["2"]
+    assert marked(client.post(page, {"dismiss": "true"}, follow=True), "failed_notices") == []
     assert retry_failed_notices(actor=reviewer, scenario=scenario) == 0
     assert scenario.events.filter(action="notices.dismissed").count() == 2

@@ -17,6 +17,7 @@ from evolution.workflows.review.proposals import propose_change
 from evolution.workflows.rollouts.deployments import roll_back, widen
 from evolution.workflows.scenarios.apply import apply_file
 from evolution.workflows.search.runs import start_search
+from tests.support.markup import marked
 from tests.support.scenarios import UNUSED_URL, approve, propose, search
 
 TOOLS = '[{"type": "function", "function": {"name": "find", "description": "Finds."}}]'
@@ -44,7 +45,7 @@ def test_what_is_served_changes_only_by_approval_and_comes_back_with_a_rollback(
         return [each["request"]["model"] for each in (answer, answer["canary"]) if each]
 
     def is_flagged():
-        return b"not the task model as it is set now" in pages(reviewer).get(scenario.get_absolute_url()).content
+        return bool(marked(pages(reviewer).get(scenario.get_absolute_url()), "model_waits"))
 
     scenario = apply().scenario
     assert not is_flagged()

@@ -26,6 +26,7 @@ from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.points import propose_point
 from evolution.workflows.search.runs import cancel_run, pause_run, resume_run, start_search
 from tests.support.diagnoses import diagnosis, mode, remove, teaching
+from tests.support.markup import figures_in, marked
 from tests.support.quiz import TOPICS, answer, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 from tests.support.traffic import guard, serve
@@ -91,7 +92,7 @@ def test_a_variant_is_called_priced_limited_and_labelled_as_its_own_model(priced
     assert set(quiz.called) == {(UNUSED_URL, "large"), (SMALL["url"], "small-1")}
     assert evaluation.cost == pytest.approx(SMALL_CALL)
     assert [each.key for each in RateLimiter.objects.all()] == [scenario.settings.alternatives["small"].key]
-    assert "small-1, scored by" in pages(reviewer).get(evaluation.get_absolute_url(), follow=True).text
+    assert "small-1" in pages(reviewer).get(evaluation.get_absolute_url(), follow=True).text
     assert proposal_document(proposal).trade.headline == "It is 95% cheaper."
 
 
@@ -205,7 +206,7 @@ def test_the_proposal_leads_with_the_trade_and_the_guard_holds_it(priced, quiz, 
     proposal = cheaper(scenario, allowed_score_loss=0.3)
     page = pages(reviewer).get(proposal.get_absolute_url()).text
 
-    assert page.index("and 95% cheaper: about $85.50 a month") < page.index('aria-label="Decision"')
+    assert {"95%", "$85.50"} <= set(figures_in(page[: page.index('aria-label="Decision"')]))
     assert [blocker.kind for blocker in Findings(proposal).blockers] == ["partial_loss"]
     rollout = approve(proposal, reviewer).rollout
     assert rollout.terms.floors[Metric.COST] == pytest.approx(0.00055)
@@ -339,7 +340,7 @@ def test_a_run_compares_its_variants_on_the_same_problems_and_any_can_be_propose
     run = search(scenario)
     points = api(reviewer, f"runs/{run.pk}").json()["points"]
     assert {point["score"]["n"] for point in points} == {6}
-    assert "Score against cost of 1,000 calls" in pages(reviewer).get(run.get_absolute_url()).text
+    assert "cost" in marked(pages(reviewer).get(run.get_absolute_url()), "tradeoff")[0]
 
     other = next(point["variant"] for point in points[1:] if point["variant"] != run.best.name)
     first, second = (api(reviewer, f"runs/{run.pk}/proposals", {"variant": other}).json() for _ in range(2))

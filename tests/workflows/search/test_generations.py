@@ -5,6 +5,7 @@ from pytest_django.asserts import assertContains
 from evolution.queries.review.evidence import evidence_for
 from evolution.queries.search.plans import plan_evaluation
 from evolution.workflows.search.runs import start_search
+from tests.support.markup import marked
 from tests.support.quiz import answer
 from tests.support.scenarios import finish, propose
 
@@ -24,7 +25,7 @@ def test_suspect_scores_are_set_aside_and_open_proposals_scored_again(scenario, 
     run = finish(proposal.evidence_run)
     assert (run.metric_calls, evidence_for(run.proposal)[0].result.better) == (suspect.metric_calls, 1)
     assert (finish(waiting).status, suspect.evaluations.count()) == ("cancelled", 24)
-    pages_say = ["set aside as suspect" in client.get(each.get_absolute_url()).text for each in (suspect, run)]
+    pages_say = [bool(marked(client.get(each.get_absolute_url()), "set_aside")) for each in (suspect, run)]
     assert pages_say == [True, False]
     event = scenario.events.get(action="scores.set_aside")
     assert (event.actor, event.reason, event.after) == ("reviewer", "The model was down.", {"generation": 1})

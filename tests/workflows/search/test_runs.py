@@ -12,6 +12,7 @@ from evolution.workflows.engine import leases
 from evolution.workflows.engine.advancing import advance
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.search.runs import cancel_run, pause_run, resume_run, start_search
+from tests.support.markup import figures_in, marked
 from tests.support.quiz import answer, problems
 from tests.support.races import race
 from tests.support.scenarios import approve, finish, propose, search
@@ -122,7 +123,7 @@ def test_resuming_after_an_edit_spends_no_new_budget_unasked(apply, reviewer, pa
     run = pause_run(actor=reviewer, run=begin(apply(gepa={"max_metric_calls": 100}).scenario))
     apply(gepa={"max_metric_calls": 100}, evolution={"tasks": problems("validation", 7)})
     client, left = pages(reviewer), 100 - run.metric_calls
-    assert f"Go on with the {left} calls left" in client.post(f"/runs/{run.pk}/resume/", follow=True).text
+    assert figures_in(*marked(client.post(f"/runs/{run.pk}/resume/", follow=True), "budget_left")) == [str(left)]
     assert Run.objects.get().status == "paused"
 
     client.post(f"/runs/{run.pk}/resume/", {"budget": "left"})

@@ -8,6 +8,7 @@ from evolution.queries.ratings.verdicts import customer_verdict
 from evolution.queries.review.projections import live_traffic, measured
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.traffic.metrics import served_pass_rates
+from tests.support.markup import marked
 from tests.support.scenarios import approve, propose
 from tests.support.traffic import figures, guard, report, score, serve, sessions, trend_of
 
@@ -34,7 +35,7 @@ def test_an_outcome_replaces_the_failure_and_only_then_is_there_a_customers_verd
     report(scenario, {"session": "a", "error": True})
     trace = Trace.objects.get()
     assert customer_verdict(trace) is None
-    assert "scored by the judge" not in pages(viewer).get(trace.session.get_absolute_url()).text
+    assert not marked(pages(viewer).get(trace.session.get_absolute_url()), "judged")
     assert ">Error<" in pages(viewer).get("/scenarios/quiz/traffic/sessions/").text
     assert score(scenario, {"session": "a", "passed": True}).accepted == 1
     assert customer_verdict(Trace.objects.get()).passed
@@ -49,7 +50,7 @@ def test_errors_alone_make_no_pass_rate(apply, viewer, pages, api, kind):
     [found] = api(viewer, "scenarios/quiz/metrics").json()["variants"]
     assert (found["pass_rate"], found["retries"], found["pass_rates"]["reported"]) == (None, None, None)
     assert found["error_rate"] == (0.4 if kind == "attempts" else 0.25)
-    assert "Only errors have an outcome" in pages(viewer).get("/scenarios/quiz/traffic/").text
+    assert marked(pages(viewer).get("/scenarios/quiz/traffic/"), "only_errors")
     assert list(measured(live_traffic(scenario, live_variant(scenario)))) == [Metric.ERROR_RATE]
     assert list(served_pass_rates([scenario])) == []
     report(scenario, *sessions(1, passed=False))

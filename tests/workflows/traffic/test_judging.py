@@ -15,6 +15,7 @@ from evolution.queries.traffic.metrics import traffic_of
 from evolution.workflows.rollouts.guard import JUDGE_STOPPED, OUT_OF_MONEY
 from evolution.workflows.traffic import judging, standards
 from tests.support.judges import LENIENT, STRICT, judge_all, play_the_judge, rate_all, replies, unscored
+from tests.support.markup import figures_in, marked
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose
 from tests.support.traffic import figures, guard, report, score
 
@@ -78,7 +79,7 @@ def test_enough_random_ratings_correct_the_judged_rate(judged, reviewer, api, pa
     assert shown()["corrected"] is None
     rate_all(scenario, reviewer, sent[18:30])
     assert (shown()["judged"]["value"], shown()["corrected"]["value"], shown()["corrected"]["n"]) == (1, 0.5, 30)
-    assert "by 30 rated" in pages(reviewer).get("/scenarios/quiz/traffic/").text
+    assert figures_in(marked(pages(reviewer).get("/scenarios/quiz/traffic/"), "corrected_by")[0]) == ["30"]
 
 
 def test_a_rated_trace_outside_the_sample_is_judged_but_gets_no_outcome(judged, reviewer):
