@@ -69,7 +69,8 @@ def _of_fix(fix: FixResult) -> Conclusion:
     else:
         words = "The mistake may be rarer" if fix.after < fix.before else "No gain was measured"
     tone: Tone = "success" if fix.is_clear and fix.is_sealed and not fix.harmed else "warning"
-    return Conclusion(tone, words, f"{fix.before:,} → {fix.after:,}", f"of {fix.replayed:,} sessions have it", basis)
+    replayed = counted(fix.replayed, "session")
+    return Conclusion(tone, words, f"{fix.before:,} → {fix.after:,}", f"mistakes in {replayed}", basis)
 
 
 def _of_scores(findings: Findings, comparison: Comparison) -> Conclusion:
