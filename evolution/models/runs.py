@@ -180,6 +180,9 @@ class Run(Configured):
     def judge_cost(self) -> float | None:
         return self.spent.judge_cost
 
+    def warn(self, *warnings: str) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
     def forget_spending(self) -> None:
         vars(self).pop("spent", None)
 

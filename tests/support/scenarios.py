@@ -61,3 +61,7 @@ def propose(scenario, rules="Know about ants.", *, actor=SYSTEM, **parameters):
 def approve(proposal, actor, *, override="It need not wait for its scores.", **options):
     seen = current_deployment(proposal.scenario).number
     return approve_proposal(actor=actor, proposal=proposal, deployment=seen, override=override, **options)
+
+
+def outcomes(run):
+    return list(run.steps.values_list("outcome", flat=True))

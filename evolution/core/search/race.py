@@ -1,4 +1,4 @@
-"""A race: a candidate and its rival run on the same growing sample, until the result is clear.
+"""Growing samples. A survey runs one variant until it has failed enough, and a race two until the result is clear.
 
 These figures steer a search. What a reviewer is shown comes from `core/statistics.py`, on other problems.
 """
@@ -17,6 +17,10 @@ FEWEST_RACED = 16
 PATIENCE = 32
 # Races borrow from training until they have this many problems, or a third of it.
 SMALLEST_POOL = 20
+# A survey stops at this many failures, or at one for every `CALLS_FOR_A_FAILURE` of the budget if that is more.
+ENOUGH_FAILURES, CALLS_FOR_A_FAILURE = 12, 20
+# With no failure in this many problems, under 3% of them are likely to fail.
+ENOUGH_PASSES = 100
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,29 @@ class Tally:
 def next_batch(raced: int) -> int:
     """Returns how many problems to add to a race. A long race grows faster, so that it is looked at less often."""
     return max(BATCH, raced // 2)
+
+
+class Survey(NamedTuple):
+    """How far a survey has come: its scores, the failures among them, and the calls that it has made."""
+
+    scored: int
+    failed: int
+    spent: int
+
+    @property
+    def passes_wanted(self) -> int:
+        """How many more problems must pass, to say that failures are rare."""
+        return 0 if self.failed else max(ENOUGH_PASSES - self.scored, 0)
+
+    def next_batch(self, *, calls: int, budget: int) -> int:
+        """Returns how many more problems to run. In all it spends a third of `calls`, unless nothing has failed."""
+        wanted = max(ENOUGH_FAILURES, budget // CALLS_FOR_A_FAILURE) - self.failed
+        room = min(calls, max(max((calls + self.spent) // 3, BATCH) - self.spent, self.passes_wanted))
+        size = next_batch(self.spent)
+        # A batch that cannot bring enough failures goes with the next, so that fewer calls wait for each other.
+        while self.failed and size < wanted and size + next_batch(self.spent + size) <= room:
+            size += next_batch(self.spent + size)
+        return max(min(room, size), 0) if wanted > 0 else 0
 
 
 class Division(NamedTuple):

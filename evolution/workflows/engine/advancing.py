@@ -79,11 +79,8 @@ def _score_baseline(run: Run) -> None:
     run.start_score = run.best_score = sum(scores.values()) / len(scores)
     run.phase = Run.Phase.SEARCH
     if errors := len(problems) - len(scores):
-        run.warnings = [
-            *run.warnings,
-            f"The live variant could not be scored on {errors:,} of {counted(len(problems), 'validation problem')}. "
-            "Those count for no variant.",
-        ]
+        among = counted(len(problems), "validation problem")
+        run.warn(f"The live variant could not be scored on {errors:,} of {among}. Those count for no variant.")
 
 
 def _take_step(run: Run) -> None:

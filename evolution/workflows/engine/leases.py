@@ -181,7 +181,7 @@ def record_incidents(run: Run, incidents: Incidents) -> None:
         record_charges(run.scenario, incidents.charges, purpose=run.spends_on, run=run)
     if incidents.retries or incidents.timeouts or incidents.warnings:
         run.retries, run.timeouts = run.retries + incidents.retries, run.timeouts + incidents.timeouts
-        run.warnings = list(dict.fromkeys([*run.warnings, *incidents.warnings]))
+        run.warn(*incidents.warnings)
         run.save(update_fields=["retries", "timeouts", "warnings"])
 
 

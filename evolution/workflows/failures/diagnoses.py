@@ -64,12 +64,8 @@ def start_diagnosis(
             raise Stale(f"{scenario} has a diagnosis that is {earlier.status}, {earlier}. Finish or cancel it first.")
         live = live_variant(scenario)
         run = Run(scenario=scenario, kind=Run.Kind.DIAGNOSE, phase=Run.Phase.READING, start=live, best=live)
-        run.stored_settings, run.started_by, run.warnings = (
-            scenario.settings.model_dump(),
-            actor.username,
-            plan.warnings,
-        )
-        run.splits, run.max_metric_calls = {split: [] for split in Split}, 0
+        run.stored_settings, run.started_by = scenario.settings.model_dump(), actor.username
+        run.splits, run.max_metric_calls, run.warnings = {split: [] for split in Split}, 0, plan.warnings
         run.save()
         traces = Trace.objects.filter(session__in=plan.sessions).values_list("session")
         last, drawn = dict(traces.annotate(Max("pk"))), set(plan.drawn)

@@ -56,7 +56,7 @@ def conclude_cycle(run: Run, cycle: CycleRecord) -> None:
     scenario = run.scenario
     _store_candidates(scenario, cycle)
     run.cycle, run.end = cycle.model_dump(mode="json"), Run.End.TUNED
-    run.warnings = [*run.warnings, *cycle.warnings]
+    run.warn(*cycle.warnings)
     run.best = scenario.variants.get(name=cycle.proposal or cycle.best or cycle.live)
     # A canary is being measured already, so the cycle waits for its result.
     if cycle.proposal and run.best != current_deployment(scenario).variant:

@@ -1,7 +1,7 @@
 import pytest
 
 from evolution.core.search.goals import BetterScore
-from evolution.core.search.race import LIKELY, Tally, divide_for_races, divide_validation
+from evolution.core.search.race import LIKELY, Survey, Tally, divide_for_races, divide_validation
 
 
 def tally(better, worse, same=0, *, step=1):
@@ -54,3 +54,18 @@ def test_the_same_data_is_divided_alike_whatever_its_ids():
 
     assert len(holdout(1)) == 14
     assert holdout(1) == holdout(78) == holdout(5000)
+
+
+@pytest.mark.parametrize(
+    ("survey", "calls", "size"),
+    [
+        pytest.param(Survey(scored=0, failed=0, spent=0), 90, 8, id="begins small"),
+        pytest.param(Survey(scored=8, failed=1, spent=8), 82, 16, id="joins batches that cannot bring enough"),
+        pytest.param(Survey(scored=16, failed=12, spent=16), 74, 0, id="has enough failures"),
+        pytest.param(Survey(scored=30, failed=1, spent=30), 60, 0, id="has spent a third"),
+        pytest.param(Survey(scored=30, failed=0, spent=30), 60, 15, id="goes on while nothing fails"),
+        pytest.param(Survey(scored=0, failed=0, spent=0), -4, 0, id="has no calls"),
+    ],
+)
+def test_a_survey_grows_until_it_has_enough_failures_or_has_spent_its_share(survey, calls, size):
+    assert survey.next_batch(calls=calls, budget=150) == size

@@ -103,7 +103,7 @@ class Auto(Strategy[AutoState]):
         overall, holdout = (racing.tally_of(run, live, best, each) for each in (problems, run.holdout))
         saving = saving_between(run, live, best, problems)
         if objection := goal.objection(overall, holdout, saving, scale=racing.scale_of(run)):
-            run.warnings = [*run.warnings, f"Its best variant, {best}, is not proposed. It {objection}."]
+            run.warn(f"Its best variant, {best}, is not proposed. It {objection}.")
             run.best, run.best_score = live, run.start_score
 
     def title(self, run: Run) -> str:

@@ -43,7 +43,7 @@ class Strategy(Protocol[State]):
 
     So it keeps nothing in memory, and draws its randomness from `rng_for`. It gets scores by `require_pass`, which
     raises until they are stored: a method is then called again from its start. It never reads the test split.
-    A child's error must count as the lowest score, as it does in `child_scores` and `load_archive`.
+    A child's error must count as the lowest score, as it does in `counted_scores` and `load_archive`.
     """
 
     state_type: type[State]

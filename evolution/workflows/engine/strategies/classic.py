@@ -2,11 +2,21 @@
 
 import random
 
+from evolution.agents.reflection_prompts import write_request
+from evolution.core.components import DESCRIBED
 from evolution.core.content import Content
 from evolution.core.problems import Split
 from evolution.core.search.fronts import parent_weights, pick_parent
 from evolution.core.search.merging import Member, discriminating_problems, possible_merges
-from evolution.core.search.sampling import FEW_CHILDREN, Budget, minibatch, paired_sums, rng_for
+from evolution.core.search.sampling import (
+    FEW_CHILDREN,
+    IDLE_STEP_LIMIT,
+    Budget,
+    minibatch,
+    next_component,
+    paired_sums,
+    rng_for,
+)
 from evolution.core.text import counted, digest
 from evolution.models import Run, Step, Variant
 from evolution.queries.ratings.feedback import has_unread_objections
@@ -14,6 +24,8 @@ from evolution.queries.scenarios.lineage import parent_ids
 from evolution.queries.search.archive import (
     Archive,
     counted_scores,
+    evaluations_of,
+    last_component,
     load_archive,
     not_yet_evaluated,
     scores_of,
@@ -21,18 +33,21 @@ from evolution.queries.search.archive import (
     without_live_errors,
 )
 from evolution.queries.search.plans import Plan
+from evolution.queries.search.reflection import rewrite_target
 from evolution.workflows.engine.passes import OutOfBudget, require_pass, require_passes
 from evolution.workflows.engine.strategies.base import StepState, Strategy, Wording
 from evolution.workflows.engine.strategies.steps import (
-    ask_for_reflection,
-    child_scores,
-    common_reason_to_stop,
+    evaluated_cases,
     make_child,
-    parent_scores,
+    queue_reflection,
+    served_cases,
     served_to,
+    settle_room,
+    show_rejections,
     take_served_traces,
 )
 from evolution.workflows.scenarios.variants import store_variant
+from evolution.workflows.search.seal import show_ratings
 
 
 class Classic(Strategy[StepState]):
@@ -70,7 +85,7 @@ class Classic(Strategy[StepState]):
             case Step.Stage.REFLECTION if step.reply:
                 make_child(run, step)
             case Step.Stage.PARENT | Step.Stage.REFLECTION:
-                ask_for_reflection(run, step, state)
+                _ask_for_reflection(run, step, state)
             case Step.Stage.CHILD:
                 _try_child(run, step)
             case _:
@@ -95,15 +110,14 @@ def _begin_step(run: Run) -> Run.End | None:
         _catch_up(run, archive)
     if archive.reaches(run.best, run.search.perfect_score) and not has_unread_objections(run):
         return Run.End.PERFECT
-    step, draw, settings = (
-        Step(run=run, number=taken + 1, calls_before=run.metric_calls),
-        run.steps_before + taken,
-        run.search,
-    )
+    step = Step(run=run, number=taken + 1, calls_before=run.metric_calls)
+    draw, settings = run.steps_before + taken, run.search
     if _begin_merge(run, step, archive, rng_for(settings.seed, "merge", draw)):
         return None
-    if reason := common_reason_to_stop(run, taken):
-        return reason
+    if run.reflection_calls >= settings.max_reflection_calls:
+        return Run.End.REFLECTIONS
+    if run.steps.filter(number=taken - IDLE_STEP_LIMIT + 1, calls_before=run.metric_calls).exists():
+        return Run.End.IDLE
     step.parent = archive.variants[pick_parent(archive.scores, rng_for(settings.seed, "parent", draw))]
     step.minibatch = minibatch(run.problems(Split.TRAIN), size=settings.minibatch_size, seed=settings.seed, step=draw)
     served, validation = served_to(run, step.parent, count=settings.minibatch_size), run.problems(Split.VALIDATION)
@@ -135,11 +149,8 @@ def _catch_up(run: Run, archive: Archive) -> None:
         passes[variant], room = missing, room - len(missing)
     require_passes(run, passes)
     if behind:
-        run.warnings = [
-            *run.warnings,
-            f"It leaves out {counted(len(behind), 'earlier variant')}, which the budget could not score on the "
-            "validation problems added since.",
-        ]
+        left_out = counted(len(behind), "earlier variant")
+        run.warn(f"It leaves out {left_out}, which the budget could not score on the validation problems added since.")
 
 
 def _begin_merge(run: Run, step: Step, archive: Archive, rng: random.Random) -> bool:
@@ -168,14 +179,48 @@ def _begin_merge(run: Run, step: Step, archive: Archive, rng: random.Random) -> 
     return False
 
 
+def _ask_for_reflection(run: Run, step: Step, state: StepState) -> None:
+    """Queues a reflection. Runs the parent on the minibatch first, unless it served those same inputs."""
+    cases = list(served_cases(run, step.parent, step.uses.all()).values())
+    if not cases:
+        require_pass(run, [step.parent], step.minibatch)
+        if not (cases := list(evaluated_cases(run, step.parent, step.minibatch).values())):
+            step.outcome, step.note = Step.Outcome.UNSCORED, evaluations_of(run, step.parent, step.minibatch)[0].error
+            return
+    scores = [case.score or 0 for case in cases]
+    step.parent_sum, is_perfect = sum(scores), min(scores) >= run.search.perfect_score
+    if run.search.skip_perfect_score and is_perfect and not has_unread_objections(run):
+        step.outcome = Step.Outcome.PERFECT
+        return
+    step.component = step.component or next_component(
+        _worth_rewriting(run, step.parent), last=last_component(step.parent)
+    )
+    target, rejected = rewrite_target(run, step.parent, step.component), show_rejections(run, step, [step.component])
+    rated, prompt = show_ratings(run, step, cases), run.search.reflection_prompt
+    room = settle_room(run, step, state)
+    request = write_request(target, cases=rated.cases, rated=rated.others, rejected=rejected, prompt=prompt, room=room)
+    queue_reflection(run, step, request)
+
+
+def _worth_rewriting(run: Run, parent: Variant) -> list[str]:
+    """Lists the rewritable components, without tools and schemas that have no description to rewrite."""
+    names, kinds = run.settings.rewritable(parent.components), run.settings.kinds_of(parent.components)
+    return [
+        name for name in names if kinds[name] not in DESCRIBED or '"description"' in parent.components[name]
+    ] or names
+
+
 def _try_child(run: Run, step: Step) -> None:
     """Scores the child on the minibatch. A rewrite must beat its parent; a merge need only match its better parent."""
     assert step.child is not None
     require_pass(run, [step.child], step.minibatch)
-    parent = parent_scores(run, step)
-    child = child_scores(run, step, parent)
-    if step.outcome:
+    parent = dict(step.uses.values_list("problem", "score")) or counted_scores(run, step.parent, step.minibatch)
+    if error := evaluations_of(run, step.child, step.minibatch).exclude(error="").first():
+        step.note = f"The child could not be scored on problem {error.problem_id}. {error.error}"
+    if not parent.keys() & scores_of(run, step.child, step.minibatch).keys():
+        step.outcome = Step.Outcome.UNSCORED
         return
+    child = counted_scores(run, step.child, step.minibatch, rival=parent)
     step.parent_sum, step.child_sum = paired_sums(parent, child)
     if step.other_parent:
         step.parent_sum = max(step.parent_sum, paired_sums(scores_of(run, step.other_parent, step.minibatch), child)[0])

@@ -11,7 +11,7 @@ from evolution.agents.reflection_prompts import Case, write_request
 from evolution.core.errors import Invalid
 from evolution.core.replies import fenced
 from evolution.core.search.diagnosis import Diagnosis, NewText
-from evolution.core.search.race import BATCH, next_batch
+from evolution.core.search.race import BATCH, Survey
 from evolution.core.search.sampling import next_component
 from evolution.core.search.state import Move, Record
 from evolution.core.text import counted
@@ -35,19 +35,15 @@ from evolution.workflows.engine.strategies.base import SearchFailed, StepState
 from evolution.workflows.engine.strategies.steps import (
     evaluated_cases,
     queue_reflection,
-    room_for,
     served_cases,
     served_to,
+    settle_room,
     show_rejections,
     take_served_traces,
 )
 from evolution.workflows.search.doubts import record_doubts
 from evolution.workflows.search.seal import show_ratings
 
-# A survey stops at this many failures, or at one for every `CALLS_FOR_A_FAILURE` of the budget if that is more.
-ENOUGH_FAILURES, CALLS_FOR_A_FAILURE = 12, 20
-# With no failure in this many problems, under 3% of them are likely to fail.
-ENOUGH_PASSES = 100
 MOST_SERVED, MOST_UNRUN, MOST_SUMMARISED, MOST_ATTEMPTS = 60, 300, 30, 8
 
 
@@ -56,51 +52,41 @@ class AutoState(StepState, Record):
 
 
 def survey(run: Run, step: Step, record: AutoState, *, calls: int) -> None:
-    """Runs the parent on training problems until it has shown enough failures, and asks for their diagnosis.
-
-    It spends a third of `calls` at most, unless it has found no failure and run too few to say that they are rare.
-    """
+    """Runs the parent on training problems until it has shown enough failures, and asks for their diagnosis."""
     scored = scored_among(run, step.parent, division_of(run).read)
     problems = without_examples(run, training_problems(run, first=scored, draw=step.number), step.parent)
-    logged = {problem: case.score or 0 for problem, case in logged_cases(run, step.parent).items()}
+    logged = logged_cases(run, step.parent)
     unrun = [problem for problem in not_yet_evaluated(run, step.parent, problems) if problem not in logged]
     if not step.minibatch and (served := served_to(run, step.parent, count=MOST_SERVED)):
         take_served_traces(run, step, served)
-    scores = counted_scores(run, step.parent, problems) | dict(_uses(step).values_list("problem", "score")) | logged
+    scores = counted_scores(run, step.parent, problems) | dict(_uses(step).values_list("problem", "score"))
+    scores |= {problem: case.score or 0 for problem, case in logged.items()}
     if len(unrun) <= len(problems) - min(BATCH, len(problems)) and problems and not scores:
         raise SearchFailed(
             f"No training problem could be scored. {evaluations_of(run, step.parent, problems)[0].error}"
         )
     failures = {problem: score for problem, score in scores.items() if score < run.search.perfect_score}
-    spent = run.metric_calls - step.calls_before
-    still_to_pass = 0 if failures or record.move == Move.SHORTEN else ENOUGH_PASSES - len(scores)
-    room = min(calls, max(max((calls + spent) // 3, BATCH) - spent, still_to_pass))
-    wanted = 0 if record.move == Move.SHORTEN else max(ENOUGH_FAILURES, run.max_metric_calls // CALLS_FOR_A_FAILURE)
-    if len(failures) < wanted and room > 0:
-        size = next_batch(spent)
-        # A batch that cannot bring enough failures goes with the next, so that fewer calls wait for each other.
-        while 0 < len(failures) < wanted - size and size + next_batch(spent + size) <= room:
-            size += next_batch(spent + size)
-        require_pass(run, [step.parent], unrun[: min(room, size)])
+    needs_failures = record.move != Move.SHORTEN
+    progress = Survey(len(scores), len(failures), spent=run.metric_calls - step.calls_before)
+    if needs_failures:
+        require_pass(run, [step.parent], unrun[: progress.next_batch(calls=calls, budget=run.max_metric_calls)])
     record.surveyed, record.failures = len(scores), failures
-    if wanted and not failures and run.search.skip_perfect_score and not has_unread_objections(run):
-        if unrun and still_to_pass > 0:
+    if needs_failures and not failures and run.search.skip_perfect_score and not has_unread_objections(run):
+        if unrun and progress.passes_wanted:
             raise OutOfBudget  # Those that were never run may fail.
-        step.outcome, step.note = (
-            Step.Outcome.PERFECT,
-            f"It passed all {counted(len(scores), 'problem')} it was run on.",
-        )
+        step.outcome = Step.Outcome.PERFECT
+        step.note = f"It passed all {counted(len(scores), 'problem')} it was run on."
         return
     step.minibatch = list(dict.fromkeys([*step.minibatch, *sorted(scores), *unrun[:MOST_UNRUN]]))
     step.stage = Step.Stage.SUMMARIES
-    _ask_for_summaries(run, step, record)
+    _ask_for_summaries(run, step, record, logged)
 
 
-def _ask_for_summaries(run: Run, step: Step, record: AutoState) -> None:
+def _ask_for_summaries(run: Run, step: Step, record: AutoState, logged: Mapping[int, Case]) -> None:
     for earlier, kept in finished_steps(run):
         record.summaries |= kept.summaries if earlier.parent == step.parent else {}
-    brief, room = _brief(run, step, record), room_for(run, step, record)
-    explained = record.summaries.keys() | logged_cases(run, step.parent).keys()
+    brief, room = _brief(run, step, record, logged), settle_room(run, step, record)
+    explained = record.summaries.keys() | logged.keys()
     requests = ((pk, brief.summary_request(pk, room)) for pk in brief.failures if pk not in explained)
     # One reflection is left for the diagnosis itself.
     most = min(MOST_SUMMARISED, run.search.max_reflection_calls - run.reflection_calls - 1)
@@ -112,7 +98,7 @@ def _ask_for_summaries(run: Run, step: Step, record: AutoState) -> None:
 
 def ask_for_diagnosis(run: Run, step: Step, record: AutoState) -> None:
     """Queues the request. A scenario's own prompt asks for one component's whole text, so those take turns."""
-    brief, room = _brief(run, step, record), room_for(run, step, record)
+    brief, room = _brief(run, step, record, logged_cases(run, step.parent)), settle_room(run, step, record)
     names = [target.component for target in brief.targets]
     own_prompt = run.search.reflection_prompt if record.move == Move.REFLECT else None
     if own_prompt and not step.component:
@@ -154,12 +140,12 @@ def _uses(step: Step) -> QuerySet[TraceUse]:
     return TraceUse.objects.filter(step__run=step.run_id, step__parent=step.parent_id)
 
 
-def _brief(run: Run, step: Step, record: AutoState) -> Brief:
+def _brief(run: Run, step: Step, record: AutoState, logged: Mapping[int, Case]) -> Brief:
     parent, targets = step.parent, edit_targets(run, step.parent)
     aim = ONE_MODE.format(mistake=fenced(f"{run.fixes.name}: {run.fixes.test}")) if run.fixes else ""
     return Brief(
         targets=list(targets.values()),
-        cases=_cases(run, step, record.summaries),
+        cases=_cases(run, step, record.summaries, logged),
         perfect_score=run.search.perfect_score,
         fixed=[(name, text) for name, text in parent.components.items() if name not in targets and text.strip()],
         assistant=_assistant(run, step),
@@ -168,10 +154,10 @@ def _brief(run: Run, step: Step, record: AutoState) -> Brief:
     )
 
 
-def _cases(run: Run, step: Step, summaries: Mapping[int, str]) -> dict[int, Case]:
+def _cases(run: Run, step: Step, summaries: Mapping[int, str], logged: Mapping[int, Case]) -> dict[int, Case]:
     """Describes each of the step's problems. One that was never run is a case only if it has an expected answer."""
     known = evaluated_cases(run, step.parent, step.minibatch) | served_cases(run, step.parent, _uses(step))
-    known |= logged_cases(run, step.parent)
+    known |= logged
     step.sources.add(*(case.trace for case in known.values() if case.trace))
     problems = Problem.objects.exclude(input="").in_bulk(step.minibatch)
     doubts = dict(Doubt.objects.filter(problem__in=problems).values_list("problem", "confirmed_by"))
