@@ -15,10 +15,12 @@ from evolution.models import SYSTEM, history
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.people.tokens import issue_token
 from evolution.workflows.scenarios.apply import apply_file
+from tests.support.audits import Auditor, conversations
 from tests.support.installation import PATIENCE_SECONDS, Installation, serve_model, spare_database
 from tests.support.quiz import Quiz
 from tests.support.scenarios import UNUSED_URL, write_scenario
 from tests.support.servers import Redis
+from tests.support.traffic import report
 
 pytest_plugins = ["tests.support.database"]
 
@@ -59,6 +61,20 @@ def apply(db, quiz, tmp_path):
 @pytest.fixture
 def scenario(apply):
     return apply().scenario
+
+
+@pytest.fixture
+def auditor(quiz, monkeypatch):
+    model = Auditor()
+    monkeypatch.setattr(connections, "connect", lambda endpoint, stop: model)
+    return model
+
+
+@pytest.fixture
+def shop(scenario, auditor):
+    """A scenario with ten conversations to diagnose."""
+    report(scenario, *conversations(fine=3, late=3, invented=2, curt=1, misled=1))
+    return scenario
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import json
 import re
 
 from evolution.agents.chat import Reply
-from evolution.models import SYSTEM
+from evolution.models import SYSTEM, FailureMode
+from evolution.queries.failures.modes import Failures
 from evolution.workflows.failures.diagnoses import start_diagnosis
 from tests.support.scenarios import finish
 
@@ -82,3 +83,11 @@ class Auditor:
 
 def diagnose(scenario, **options):
     return finish(start_diagnosis(actor=SYSTEM, scenario=scenario, **options))
+
+
+def rates(scenario):
+    return {each.mode.name: each.rate.value for each in Failures(scenario).modes}
+
+
+def mode_named(name):
+    return FailureMode.objects.get(name=name)
