@@ -17,7 +17,7 @@ import requests
 
 FOLDER = Path(__file__).with_name("inputs")
 AGENTRX = "microsoft/AgentRx/f228165bfec60a801fd5fedd9d8ffe0f9de0c69d/data"
-BANKING = "PolyAI-LDN/task-specific-datasets/dfe22170dcf22ab022af2e2696cebc612fccb03d/banking_data"
+BANKING = "PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data"
 BBH = "suzgunmirac/BIG-Bench-Hard/9ee07bd481feebf959a6b59d61ea57bdcf30964d/code-davinci-002-outputs"
 GEPA = "gepa-ai/gepa/b265bf9ca77fd8e8d82039d9f74911b8780fe1ce/examples/confidence_adapter/outputs"
 GSM8K = "openai/grade-school-math/b52325ad96ea38979fdc222e881ff5d105f95295/grade_school_math/data"
@@ -40,7 +40,10 @@ def fetch(path: str) -> str:
 
 
 def table(path: str) -> list[Row]:
-    return list(csv.DictReader(io.StringIO(fetch(path)), delimiter="\t" if path.endswith(".tsv") else ","))
+    text = io.StringIO(fetch(path))
+    # In the .tsv files a quotation mark is part of the answer.
+    is_tsv = path.endswith(".tsv")
+    return list(csv.DictReader(text, delimiter="\t", quoting=csv.QUOTE_NONE) if is_tsv else csv.DictReader(text))
 
 
 def lines(path: str) -> list[Row]:
