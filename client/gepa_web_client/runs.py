@@ -74,7 +74,7 @@ class Run:
     budget: int
     start_score: float | None
     best_score: float | None
-    """On validation problems. The proposal's page has the score on the sealed test."""
+    """On validation problems. The search chose by those, so go by the proposal's figure, which `print` shows."""
     best: StoredVariant
     proposal: Proposal | None
     """None unless it found something better than the live variant."""
@@ -133,7 +133,9 @@ class Run:
     def __repr__(self) -> str:
         state = f"is {self.status}" if self.status in (*ACTIVE, "paused") else self.status
         lines = [f"Run {self.id} {state}, after {self.metric_calls:,} of {self.budget:,} calls. {self.summary}".strip()]
-        if self.start_score is not None and self.best_score is not None:
+        if conclusion := self.document["conclusion"]:
+            lines.append(conclusion)
+        elif self.start_score is not None and self.best_score is not None:
             simulated = " (simulated)" if self.document["simulated"] else ""
             scores = f"{self.start_score:.3f} → {self.best_score:.3f}"
             lines.append(f"Score{simulated}: {scores}, on {self.document['scored_on']:,} validation problems.")

@@ -13,6 +13,8 @@ from evolution.core.spending import CostEstimate
 from evolution.core.tuning.values import Projections
 from evolution.models import Evaluation, Purpose, Run, Step
 from evolution.queries.estimates import estimate_if_queued
+from evolution.queries.review.blockers import Findings
+from evolution.queries.review.conclusions import conclusion_as_text
 from evolution.queries.scenarios.problems import open_doubts
 from evolution.queries.search.story import FoundMode, chapter_of
 from evolution.queries.search.tradeoffs import Tradeoff, search_tradeoffs
@@ -118,6 +120,8 @@ class RunDocument(BaseModel):
     """The size of each split of which the budget paid for only a fixed sample."""
     best: VariantDocument
     proposal: int | None
+    conclusion: str | None
+    """For a search that ended in a proposal, the figure and verdict that the proposal's page leads with."""
     simulated: bool
     steps: list[StepDocument]
     doubts: list[DoubtDocument]
@@ -125,7 +129,7 @@ class RunDocument(BaseModel):
 
 
 def run_document(run: Run) -> RunDocument:
-    outcome = outcome_of(run)
+    outcome, is_finished_search = outcome_of(run), run.kind == Run.Kind.REFLECT and run.is_finished
     steps = run.steps.select_related("parent", "other_parent", "child").prefetch_related("uses")
     failures = [
         FailedProblemDocument(
@@ -164,7 +168,7 @@ def run_document(run: Run) -> RunDocument:
         within=run.within,
         fixes=run.fixes_id,
         remote_code=run.settings.remote_code if run.settings.remote_code.agent else None,
-        points=search_tradeoffs(run).points if run.kind == Run.Kind.REFLECT and run.is_finished else [],
+        points=search_tradeoffs(run).points if is_finished_search else [],
         strategy=run.strategy or run.search.strategy,
         scored_on=len(scored_problems(run)),
         sample_of={split: run.fingerprint(split).size for split in run.sampled_from},
@@ -172,6 +176,7 @@ def run_document(run: Run) -> RunDocument:
         best_score=run.best_score,
         best=variant_document(run.best),
         proposal=run.proposal_id,
+        conclusion=conclusion_as_text(Findings(run.proposal)) if is_finished_search and run.proposal else None,
         simulated=run.settings.is_simulated,
         steps=list(map(step_document, steps.defer("request", "reply", "new_text"))),
         doubts=list(map(doubt_document, open_doubts(run.scenario).filter(step__run=run))),

@@ -61,14 +61,15 @@ def test_the_readmes_snippet_pauses_at_ctrl_c_and_resumes_with_no_call_made_twic
     with subprocess.Popen([sys.executable, script]) as first:
         eventually(lambda: len(log.read_text().split()) > 20 or first.poll() is not None)
         first.send_signal(signal.SIGINT)
-    assert [run["status"] for run in server.call(server.token, "scenarios/support/runs")["runs"]] == ["paused"]
+    assert [run["status"] for run in server.call(server.token, "scenarios/router/runs")["runs"]] == ["paused"]
 
     printed = python(script)
 
-    [listed] = server.call(server.token, "scenarios/support/runs")["runs"]
-    run, calls = connect().scenario("support").run(listed["id"]), log.read_text().split()
+    [listed] = server.call(server.token, "scenarios/router/runs")["runs"]
+    run, calls = connect().scenario("router").run(listed["id"]), log.read_text().split()
     assert run.best_score > run.start_score
     assert run.proposal.url in printed
+    assert (run.document["conclusion"] in printed, printed.count("→")) == (True, 1)
     assert len(calls) == len(set(calls)) == run.metric_calls + run.document["test_calls"]
     assert len(run.results()) == run.metric_calls
 

@@ -28,7 +28,7 @@ def test_the_tutorials_commands_do_what_it_says(new_installation, tmp_path):
     new_installation.processes.append(shell)
     assert shell.wait(PATIENCE_SECONDS) == 0, (tmp_path / "said").read_text()
     for part in (
-        "Test (simulated)",
+        "answered right (simulated)",
         '"status": "approved"',
         '"accepted": 1',
         '"state": "collecting"',

@@ -44,7 +44,7 @@ def test_optimize_fails_on_an_outage_and_resumes_the_same_run(command, scenario,
         command("optimize", "quiz")
     quiz.answer = answer
     said = command("optimize", "quiz")
-    assert ("Test: 0.000 → 1.000" in said, said.count("→")) == (True, 1)
+    assert ("0.0% → 100.0%" in said, said.count("→")) == (True, 1)
     assert Run.objects.get().status == "succeeded"
 
 

@@ -67,6 +67,8 @@ def _report(run: Run) -> Iterator[str]:
             facts = [*([_share(each.rate)] if each.rate else []), f"seen in {counted(each.sessions, 'session')}"]
             yield f"\n{each.mode.pk:>3}. {each.mode.title}: {', '.join(facts)}. {each.mode.get_fixable_display()}."
             yield f"     {each.mode.test}"
+            if each.fix and each.fix.is_in_force:
+                yield f"     {each.mode.get_status_display()}. {each.fix}"
     if loose := failures.examples(None).count():
         yield f"\n{counted(loose, 'other mistake')} fitted no failure mode."
     yield f"\nSee them at {public_address()}{reverse('failures', args=[name])} while `gepa-web serve` runs."

@@ -11,13 +11,11 @@ from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import search_in_foreground
-from evolution.models import SYSTEM, Doubt, Proposal, Run, Scenario
-from evolution.queries.failures.fixes import result_of_fix
+from evolution.models import SYSTEM, Doubt, Run, Scenario
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
 from evolution.queries.review.blockers import Findings
-from evolution.queries.review.evidence import Comparison, evidence_for, is_unbiased
-from evolution.queries.review.projections import Outlook
+from evolution.queries.review.conclusions import conclusion_as_text
 from evolution.schemas.runs import plan_document, run_document
 from evolution.workflows.ratings.judges import prepare_judge
 from evolution.workflows.search.options import DEFAULT_SCORE_LOSS, SearchOptions
@@ -112,39 +110,14 @@ def _report(run: Run) -> list[str]:
     calls = f"{run.metric_calls:,} metric calls, {run.test_calls:,} test calls"
     cost = "" if run.cost is None else f" They cost {money(run.cost, run.settings.currency)}."
     lines = [outcome.summary, f"Spent {calls} and {counted(run.reflection_calls, 'reflection')}.{cost}"]
-    simulated = " (simulated)" if run.settings.is_simulated else ""
-    evidence = evidence_for(run.proposal) if run.proposal else []
-    if run.proposal and (trade := Outlook(run.proposal).trade_at_todays_traffic):
-        lines += [f"{trade.headline}{simulated}", *(f"  {each}" for each in trade.details)]
-    if run.proposal and (fix := result_of_fix(run.proposal, evidence)):
-        lines += [f"{run.proposal.title}{simulated}", *(f"  {each}" for each in fix.sentences)]
-    # The proposal's own figure, from the test split if that has one.
-    if run.proposal and (comparison := next((each for each in evidence if each.result), None)):
-        lines += _figure(run.proposal, comparison, simulated)
     if run.proposal:
-        lines += [f"Blocker: {each.text}" for each in Findings(run.proposal).blockers]
+        findings = Findings(run.proposal)
+        lines.append(conclusion_as_text(findings))
+        if trade := findings.trade_at_todays_traffic:
+            lines += (f"  {each}" for each in trade.details)
+        lines += (f"Blocker: {each.text}" for each in findings.blockers)
         lines.append(f"Review it at {public_address()}{run.proposal.get_absolute_url()} while `gepa-web serve` runs.")
     if doubts := Doubt.objects.open().filter(step__run=run).count():
         address = public_address() + reverse("doubts", args=[run.scenario.name])
         lines.append(f"It doubts {counted(doubts, 'expected answer')}. See {address}")
     return lines + outcome.advice
-
-
-def _figure(proposal: Proposal, comparison: Comparison, simulated: str) -> list[str]:
-    result = comparison.result
-    assert result is not None
-    lines = [
-        f"{comparison.split.capitalize()}{simulated}: {result.before.value:.3f} → {result.after.value:.3f}, "
-        f"better on {result.better} and worse on {result.worse} of {result.change.n}."
-    ]
-    if result.could_be_chance and (result.better or result.worse):
-        lines.append("  This could be chance.")
-    if comparison.sample_of:
-        lines.append(f"  These are a fixed sample of the split's {comparison.sample_of:,} problems.")
-    if comparison.failures:
-        lines.append(f"  {comparison.failures:,} could not be scored for it alone, and count as the lowest score.")
-    if comparison.seen:
-        lines.append(f"  A search had seen {comparison.seen:,} of these, so the figure is not sealed.")
-    elif not is_unbiased(proposal, comparison):
-        lines.append("  These problems may have shaped the change, so any gain is probably overstated.")
-    return lines

@@ -8,7 +8,7 @@ from evolution.core.ratings.pairs import Preference
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning.values import Basis
-from evolution.queries.failures.fixes import FixResult
+from evolution.queries.failures.fixes import FixResult, result_of_fix
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.evidence import Comparison, is_unbiased
 from evolution.queries.search.remote import wait_for_a_process
@@ -31,6 +31,14 @@ def conclusion_of(findings: Findings, fix: FixResult | None) -> Conclusion:
     if "old_evidence" in findings.blocker_kinds:
         found = replace(found, words=f"Out of date. {found.words}")
     return replace(found, tone="warning") if findings.blockers and found.tone == "success" else found
+
+
+def conclusion_as_text(findings: Findings) -> str:
+    """Gives commands and the SDK the same figure and verdict as the proposal's page."""
+    found = conclusion_of(findings, result_of_fix(findings.proposal, findings.evidence))
+    simulated = " (simulated)" if findings.proposal.scenario.settings.is_simulated else ""
+    figure = found.figure and f"{found.figure} {found.unit}{simulated}. "
+    return f"{figure}{found.words.removesuffix('.')}.\n  {found.basis}"
 
 
 def _best_evidence(findings: Findings, fix: FixResult | None) -> Conclusion:

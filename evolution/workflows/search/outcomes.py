@@ -14,6 +14,7 @@ from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.rollouts.deployments import declined_ids
 from evolution.queries.search.remote import process_owners, wait_for_a_process
 from evolution.workflows.engine.strategies import strategy_for
+from evolution.workflows.search.options import SearchOptions
 
 ADVICE = {
     Step.Outcome.PERFECT: "Most steps found no failure. Add harder training problems, or raise minibatch_size.",
@@ -27,7 +28,6 @@ ADVICE = {
     Step.Outcome.UNSCORED: "Most steps could not be scored.",
 }
 MOST_NAMED = 5
-CHEAPER = "is the cheapest that seemed to score well enough"
 TO_FIND_A_SAVING = "Let it lose more score, or try another priced model under evolution.models.alternatives."
 
 
@@ -105,9 +105,7 @@ def _ending(run: Run) -> Outcome:
     if run.proposal_id and run.fixes_id:
         return Outcome(f"It wrote {run.best} against {run.fixes}.", _to_waste_less(run))
     if run.proposal_id:
-        merit = strategy_for(run.search).wording.merit if run.within is None else CHEAPER
-        advice = _to_waste_less(run) + _to_go_on(run)
-        return Outcome(f"It found {run.best}, which {merit}. {ended}", advice)
+        return Outcome(f"It found {run.best}, which {_merit(run)}. {ended}", _to_waste_less(run) + _to_go_on(run))
     if set(run.steps.values_list("outcome", flat=True)) == {Step.Outcome.UNUSABLE}:
         return Outcome("It could try no change, so there may still be something to gain.", _to_find_something(run))
     if run.within is not None:
@@ -115,6 +113,15 @@ def _ending(run: Run) -> Outcome:
         return Outcome(f"{summary} {ended}", [TO_FIND_A_SAVING, *_to_go_on(run)])
     summary = run.cause or "It found nothing better than the live variant."
     return Outcome(f"{summary} {ended}", _to_find_something(run) + _to_go_on(run))
+
+
+def _merit(run: Run) -> str:
+    if run.within is not None:
+        return "is the cheapest that seemed to score well enough"
+    # A move is proposed even if it loses to the live variant.
+    if model := SearchOptions.of(run).model:
+        return f"is its best on {model}"
+    return strategy_for(run.search).wording.merit
 
 
 def scored_problems(run: Run) -> list[int]:

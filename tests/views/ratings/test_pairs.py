@@ -42,7 +42,7 @@ def test_the_demos_simulated_ratings_expose_its_judge_and_are_marked(db, pages, 
     assert review_of(proposal).left >= 5
     assert {each.is_simulated for model in (Rating, PairRating) for each in model.objects.all()} == {True}
     assertContains(pages(reviewer).get("/scenarios/demo-replies/ratings/"), "30 of them only by a simulation")
-    assert "Test (simulated): 0.000 → 1.000" in command("optimize", "demo-replies", "--judge")
+    assert "0.0% → 100.0% answered right (simulated)" in command("optimize", "demo-replies", "--judge")
     page = pages(reviewer).get("/scenarios/demo-replies/scorers/")
     assertContains(page, "waits for review")
     assertNotContains(pages(reviewer).get(page.context["chosen"].waiting.get_absolute_url()), "Nobody has rated")

@@ -23,6 +23,7 @@ from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.search.measurements import measure_edits, score_proposal
 from evolution.workflows.search.options import SearchOptions
+from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.points import propose_point
 from evolution.workflows.search.runs import cancel_run, pause_run, resume_run, start_search
 from tests.support.diagnoses import diagnosis, mode, remove, teaching
@@ -285,6 +286,7 @@ def test_a_move_to_another_model_is_proposed_even_at_a_loss(priced, quiz, review
 
     assert (scenario.runs.count(), run.proposal.variant.parameters) == (1, {"model": "small"})
     assert run.proposal.projection["score"]["change"]["value"] < 0
+    assert STRATEGIES["auto"].wording.merit not in outcome_of(run).summary
 
 
 def test_no_search_begins_at_a_rejected_variant(priced, reviewer):

@@ -88,6 +88,14 @@ def test_a_fix_is_tested_on_unread_sessions_and_leaves_the_scenario_as_it_was(mo
     assert pages(reviewer).get(proposal.get_absolute_url()).context["conclusion"].tone == "success"
 
 
+def test_a_fix_has_one_verdict_on_its_page_in_the_command_and_in_the_api(mode, command, pages, api, reviewer):
+    said, run = command("optimize", "quiz", "--fix", mode.pk), Run.objects.latest("pk")
+    shown = pages(reviewer).get(run.proposal.get_absolute_url()).context["conclusion"]
+    conclusion = api(reviewer, f"runs/{run.pk}").json()["conclusion"]
+    assert all(part in conclusion for part in (shown.figure, shown.words, shown.basis))
+    assert (conclusion in said, said.count("→")) == (True, 1)
+
+
 def test_a_mistake_that_no_replay_repeats_is_fixed_from_the_log_and_claims_no_gain(mode, monkeypatch):
     routes = {True: "trust", False: "billing"}
     monkeypatch.setattr("evolution.agents.simulated_tickets.route", lambda prompt, text: routes["chargeback" in text])
@@ -192,6 +200,14 @@ def test_a_mode_closes_when_it_is_clearly_rarer_and_reopens_when_it_returns(mode
     assert diagnosed(scenario, wrong=1, right=9, **served).status == "closed"
     assert diagnosed(scenario, wrong=8, right=2, **served).status == "open"
     assert diagnosed(scenario, wrong=1, right=1, **served).status == "open"
+
+
+def test_the_command_says_what_a_shipped_fix_did(mode, reviewer, command):
+    approve(proposal := finish(fix(mode)).proposal, reviewer)
+    serve(mode.scenario, wrong=1, right=29, variant=proposal.variant.name)
+    said = command("diagnose", "quiz")
+    [shipped] = shipped_fixes(mode.scenario.rollouts.all())
+    assert (shipped.after.n, f"Closed. {shipped}" in said) == (30, True)
 
 
 def test_the_overall_rate_leaves_out_the_time_before_a_fix_once_enough_of_its_sessions_are_read(mode, reviewer):
