@@ -62,6 +62,12 @@ class Findings(Outlook):
     def cautions(self) -> list[Concern]:
         return cautions_about(self.proposal.replaces, self.proposal.variant, self.evidence)
 
+    @property
+    def clear_loss(self) -> Comparison | None:
+        """The first split on which it is clearly worse, by more than its saving excuses."""
+        clear = (each for each in self.evidence if each.result and not each.result.could_be_chance)
+        return next((each for each in clear if each.result and each.result.change.value < -self.margin), None)
+
     @cached_property
     def blockers(self) -> list[Concern]:
         """Lists the blockers. A closed proposal has none, and the audit log keeps those that it was approved with."""
@@ -98,15 +104,13 @@ class Findings(Outlook):
 
 
 def _clear_loss(findings: Findings) -> Iterator[Concern]:
-    for comparison in findings.evidence:
-        if (result := comparison.result) and result.change.value < -findings.margin and not result.could_be_chance:
-            change = result.change
-            yield blocker(
-                "loss",
-                f"It scores clearly worse on the {comparison.split} split: {change.value:+.3f} on "
-                f"{counted(change.n, 'problem')} (95% interval {change.low:+.3f} to {change.high:+.3f}).",
-            )
-            return
+    if (loss := findings.clear_loss) and loss.result:
+        change = loss.result.change
+        yield blocker(
+            "loss",
+            f"It scores clearly worse on the {loss.split} split: {change.value:+.3f} on "
+            f"{counted(change.n, 'problem')} (95% interval {change.low:+.3f} to {change.high:+.3f}).",
+        )
 
 
 def _worse_in_part(findings: Findings) -> Iterator[Concern]:

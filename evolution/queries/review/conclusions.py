@@ -25,9 +25,9 @@ class Conclusion:
     basis: str = ""
 
 
-def conclusion_of(findings: Findings, fix: FixResult | None) -> Conclusion:
+def conclusion_of(findings: Findings) -> Conclusion:
     """A figure never looks like good news while it is out of date, or while a blocker stands beside it."""
-    found = _best_evidence(findings, fix)
+    found = _best_evidence(findings)
     if "old_evidence" in findings.blocker_kinds:
         found = replace(found, words=f"Out of date. {found.words}")
     return replace(found, tone="warning") if findings.blockers and found.tone == "success" else found
@@ -35,13 +35,13 @@ def conclusion_of(findings: Findings, fix: FixResult | None) -> Conclusion:
 
 def conclusion_as_text(findings: Findings) -> str:
     """Gives commands and the SDK the same figure and verdict as the proposal's page."""
-    found = conclusion_of(findings, result_of_fix(findings.proposal, findings.evidence))
+    found = conclusion_of(findings)
     simulated = " (simulated)" if findings.proposal.scenario.settings.is_simulated else ""
     figure = found.figure and f"{found.figure} {found.unit}{simulated}. "
     return f"{figure}{found.words.removesuffix('.')}.\n  {found.basis}"
 
 
-def _best_evidence(findings: Findings, fix: FixResult | None) -> Conclusion:
+def _best_evidence(findings: Findings) -> Conclusion:
     """Takes the most trustworthy evidence: people's ratings, then scores, then a projection of traffic."""
     run, comparison = findings.proposal.evidence_run, next((each for each in findings.evidence if each.result), None)
     if run and not run.is_finished:
@@ -50,9 +50,9 @@ def _best_evidence(findings: Findings, fix: FixResult | None) -> Conclusion:
         )
     if rated := _of_ratings(findings):
         return rated
-    if fix:
+    if fix := result_of_fix(findings.proposal, findings.evidence):
         return _of_fix(fix)
-    return _of_scores(findings, comparison) if comparison else _of_projection(findings)
+    return _of_scores(findings, findings.clear_loss or comparison) if comparison else _of_projection(findings)
 
 
 def _of_ratings(findings: Findings) -> Conclusion | None:
@@ -84,15 +84,15 @@ def _of_fix(fix: FixResult) -> Conclusion:
 def _of_scores(findings: Findings, comparison: Comparison) -> Conclusion:
     result, trade = comparison.result, findings.trade_at_todays_traffic
     assert result is not None
-    is_fair, change = is_unbiased(findings.proposal, comparison) and not comparison.pending, result.change.value
+    is_fair = is_unbiased(findings.proposal, comparison) and not comparison.pending
     tone: Tone = "warning"
-    if trade and trade.allowed_score_loss is not None:
+    if comparison is findings.clear_loss:
+        words, tone = "Clearly worse", "error"
+    elif trade and trade.allowed_score_loss is not None:
         words = trade.headline
         tone = "success" if trade.claim and trade.claim.is_shown and trade.margin is not None else "warning"
     elif result.could_be_chance:
         words = "No clear change: this could be chance" if result.better or result.worse else "No score changed"
-    elif change < 0:
-        words, tone = "Clearly worse", "error"
     elif is_fair and not findings.blind.opposes_scorer:
         words, tone = "Clearly better", "success"
     else:
@@ -102,8 +102,9 @@ def _of_scores(findings: Findings, comparison: Comparison) -> Conclusion:
     sentences = [
         f"Better on {counted(result.better, 'problem')}, worse on {result.worse:,}, of {result.change.n:,}.",
         _provenance(findings, comparison),
+        f"They are a sample of {comparison.sample_of:,}." if comparison.sample_of else "",
         f"Another {unscored:,} have no score." if (unscored := comparison.errors + comparison.pending) else "",
-        trade.headline if trade and trade.allowed_score_loss is None else "",
+        trade.headline if trade and words != trade.headline else "",
     ]
     return Conclusion(
         tone, words, figure, "answered right" if is_rate else "mean score", " ".join(filter(None, sentences))

@@ -8,13 +8,14 @@ from django.utils import timezone
 from evolution.models import Decision, Proposal, Run, Scenario, User
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
+from evolution.queries.review.conclusions import Conclusion, conclusion_of
 from evolution.queries.review.evidence import evidence_splits
 
 STALE_LISTED_FOR = timedelta(days=14)
 
 
 class Standing(Findings):
-    """It finds the blockers afresh, as the proposal's own page does, so that the two never disagree."""
+    """It finds the verdict and blockers afresh, as the proposal's own page does, so that the two never disagree."""
 
     def __init__(self, proposal: Proposal, user: User) -> None:
         super().__init__(proposal)
@@ -30,6 +31,10 @@ class Standing(Findings):
         has_answered = self.name in self.approvers and len(self.approvers) < review.approvals
         may_review = review.self_approval or self.name not in self.proposal.authors
         return may_review and not has_answered and (self.revision.is_finished if self.revision else not has_asked)
+
+    @property
+    def conclusion(self) -> Conclusion:
+        return conclusion_of(self)
 
     @property
     def evidence_size(self) -> int:

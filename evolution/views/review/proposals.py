@@ -15,7 +15,6 @@ from evolution.core.roles import Permission
 from evolution.models import Proposal, Purpose, Run, Scenario, User
 from evolution.models.runs import ACTIVE
 from evolution.queries.estimates import Estimates
-from evolution.queries.failures.fixes import result_of_fix
 from evolution.queries.people.access import active_scenarios, permissions_of, readable, scenario_for
 from evolution.queries.ratings.draws import scenarios_to_rate
 from evolution.queries.ratings.pairs import BlindReview
@@ -35,7 +34,7 @@ from evolution.workflows.review.decisions import approve_proposal, reject_propos
 from evolution.workflows.review.revisions import propose_again, request_changes, settle_clashes
 from evolution.workflows.search.measurements import score_proposal
 
-# Blockers are worked out from evidence. A page reads that of this many problems, and later rows fetch their own.
+# A verdict is worked out from evidence. A page reads that of this many problems, and later rows fetch their own.
 INBOX_ROWS, INBOX_PROBLEMS = 15, 2000
 
 
@@ -68,7 +67,7 @@ def _decided_by(user: User, scenarios: Iterable[Scenario]) -> list[int]:
 
 def proposal_list(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name)
-    page = page_of(request, scenario.proposals.select_related("variant", "replaces"))
+    page = page_of(request, scenario.proposals.select_related("variant", "replaces", "rollout"))
     return scenario_page(request, "proposals/list.html", scenario, page=page)
 
 
@@ -80,8 +79,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
     if wants_fragment(request, f"standing-{pk}"):
         row = {"standing": Standing(proposal, request.user), "decides": _decided_by(request.user, [scenario])}
         return render(request, "proposals/_standing.html", row | {"proposal": proposal})
-    evidence, fix = findings.evidence, result_of_fix(proposal, findings.evidence)
-    series, decisions = series_of(proposal), list(proposal.decisions.all())
+    evidence, series, decisions = findings.evidence, series_of(proposal), list(proposal.decisions.all())
     return scenario_page(
         request,
         "proposals/detail.html",
@@ -89,7 +87,7 @@ def proposal_detail(request: PageRequest, pk: int) -> HttpResponse:
         deployment=current_deployment(scenario),
         findings=findings,
         active_runs=active_runs,
-        conclusion=conclusion_of(findings, fix),
+        conclusion=conclusion_of(findings),
         trade=findings.trade_at_todays_traffic,
         moves_address=_moves_address(proposal),
         blind=findings.blind,

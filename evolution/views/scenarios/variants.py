@@ -49,7 +49,7 @@ def variant_detail(request: PageRequest, name: str, variant_name: str) -> HttpRe
         scores=[score for _, score in split_scores(scenario, setup, [variant], Split)],
         setup=setup,
         steps=steps_leading_to(variant),
-        proposals=variant.proposals.select_related("variant", "replaces", "scenario"),
+        proposals=variant.proposals.select_related("variant", "replaces", "scenario", "rollout"),
         page=page_of(request, evaluations, size=20),
         locks=locks_of(scenario),
         **measure_context(scenario, variant),

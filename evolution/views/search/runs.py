@@ -12,7 +12,6 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
-from evolution.core.review.trades import Saving
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.models import Doubt, Purpose, Run
@@ -20,10 +19,11 @@ from evolution.queries.estimates import Estimates
 from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.ledger import spending_by_month
 from evolution.queries.people.access import readable, require, scenario_for, step_numbered
+from evolution.queries.review.blockers import Findings
 from evolution.queries.review.changes import Changes
 from evolution.queries.review.checks import CheckResult
+from evolution.queries.review.conclusions import conclusion_of
 from evolution.queries.review.evidence import pairs_of, with_texts
-from evolution.queries.review.projections import Outlook
 from evolution.queries.scenarios.scores import imported_means, pass_scores
 from evolution.queries.search.story import chapter_of
 from evolution.queries.search.tradeoffs import Tradeoffs, search_tradeoffs
@@ -167,7 +167,7 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
             "doubts": Doubt.objects.open().filter(step__run=run).count(),
             "larger_run": _larger_run(run) if run.end == Run.End.BUDGET else "",
             "scored_on": len(scored_problems(run)),
-            "saving": _saving(run),
+            "conclusion": conclusion_of(Findings(run.proposal)) if run.proposal else None,
             # It reads every score, which is too much for a page that refreshes each second.
             "tradeoffs": None if run.is_active else tradeoffs_context(run, search_tradeoffs(run)),
         }
@@ -185,14 +185,6 @@ def _results(request: PageRequest, run: Run) -> dict[str, Any]:
         record_test_exposure(request.user, [pair.problem])
         return {"trial": pair.problem, "sides": [(run.start, pair.before), (run.best, pair.after)]}
     return {}
-
-
-def _saving(run: Run) -> Saving | None:
-    """Returns the change in cost that its proposal shows, if it sought a saving or another model."""
-    if run.proposal is None or (run.within is None and run.seed_variant_id is None):
-        return None
-    trade = Outlook(run.proposal).trade
-    return trade.saving if trade else None
 
 
 def _larger_run(run: Run) -> str:

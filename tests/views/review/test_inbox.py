@@ -68,7 +68,7 @@ def test_blockers_that_take_much_evidence_to_find_are_fetched_after_the_page(sce
     for run in runs:
         end_run(SYSTEM, run, Run.Status.FAILED, cause="The model is down.")
     page = pages(reviewer).get("/").text
-    assert [page.count(text) for text in ("The model is down.", "Check for blockers", "0 of 1 approval")] == [1, 1, 2]
+    assert [page.count(text) for text in ("The model is down.", "See its verdict", "0 of 1 approval")] == [1, 1, 2]
     [(target, address)] = re.findall(r'id="(standing-\d+)" hx-get="([^"]+)"', page)
     row = pages(reviewer).get(address, headers={"HX-Request": "true", "HX-Target": target}).text
     assert ("The model is down." in row, "hx-get" in row, "<html" in row) == (True, False, False)

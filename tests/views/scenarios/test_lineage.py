@@ -64,8 +64,8 @@ def test_scores_of_an_earlier_scorer_are_marked_as_outdated_wherever_they_show(a
 def test_a_finished_run_gives_its_proposals_figure_and_no_cost_of_a_judge_that_it_lacks(scenario, pages, viewer):
     run = search(scenario)
     page = pages(viewer).get(run.get_absolute_url()).text
-    shown = re.findall(r'<p data-result>\s*<span class="big">(.*?)<', page)
-    assert shown == [f"{run.proposal.projection['score']['change']['value']:+.3f}"]
+    shown = re.findall(r'<span class="big"[^>]*>.* → (.*?)<', page)
+    assert (shown, "data-result" in page) == ([f"{run.proposal.projection['score']['value']:.1%}"], False)
     assert "data-judge-cost" not in page
 
 
