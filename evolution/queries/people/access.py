@@ -108,8 +108,8 @@ def scenario_for(actor: Actor, name: str, permission: Permission = Permission.RE
     return scenario
 
 
-def readable(actor: Actor, model: type[Owned], pk: int) -> Owned:
-    found = model.objects.select_related("scenario").filter(pk=pk).first()
+def readable(actor: Actor, model: type[Owned], pk: int, *related: str) -> Owned:
+    found = model.objects.select_related("scenario", *related).filter(pk=pk).first()
     if found is None:
         raise NotFound(NOT_FOUND)
     require(actor, Permission.READ, found.scenario)

@@ -129,7 +129,8 @@ def propose_from_run(request: PageRequest, pk: int) -> HttpResponse:
 
 
 def run_detail(request: PageRequest, pk: int) -> HttpResponse:
-    run = readable(request.user, Run, pk)
+    of_proposal = (f"proposal__{each}" for each in ("scenario", "variant", "replaces", "evidence_run__setup"))
+    run = readable(request.user, Run, pk, "start", "best", "setup", *of_proposal)
     if run.end == Run.End.TUNED and not wants_fragment(request, "progress"):
         cycle = cycle_of(run)
         chart = front_chart(cycle, against=request.GET.get("against", ""))
