@@ -9,15 +9,11 @@ from graphlib import TopologicalSorter
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-from rapidfuzz import process
-from rapidfuzz.distance import Indel
-
 from evolution.core.components import DESCRIBED, PROSE, ComponentKind
 from evolution.core.content import Content
-from evolution.core.review.diffs import TOKEN, aligned, changed_names
+from evolution.core.review.diffs import TOKEN, aligned, changed_names, most_alike
 from evolution.core.review.edit_lists import ContentEdit
-from evolution.core.search.edits import LINE, REWORDED, passages_in
+from evolution.core.search.edits import LINE, passages_in
 from evolution.core.structured import STRING
 
 MOST_PAIRS_COMPARED = 250_000
@@ -114,7 +110,7 @@ def blame(
 
 def wrote(edit: ContentEdit, piece: Piece) -> bool:
     """Says whether an edit's new words are in a piece of the changed content."""
-    return _overlaps(edit, piece, edit.place, edit.new)
+    return _overlaps(edit, piece, edit.passage.place if edit.passage else 0, edit.new)
 
 
 def _removed(edit: ContentEdit, piece: Piece) -> bool:
@@ -199,17 +195,10 @@ def _moved(before: list[Piece], after: list[Piece]) -> dict[Piece, Piece]:
 
 
 def _reworded(before: list[Piece], after: list[Piece]) -> dict[Piece, Piece]:
-    """Pairs pieces that share most of their words, the most alike first."""
-    if not 0 < len(before) * len(after) <= MOST_PAIRS_COMPARED:
+    if len(before) * len(after) > MOST_PAIRS_COMPARED:
         return {}
     old, new = ([[*filter(str.strip, TOKEN.findall(piece.words))] for piece in side] for side in (before, after))
-    likeness = process.cdist(new, old, scorer=Indel.normalized_similarity, dtype=np.float64)
-    found: dict[Piece, Piece] = {}
-    while likeness.max() > REWORDED:
-        now, was = divmod(int(likeness.argmax()), len(before))
-        found[after[now]] = before[was]
-        likeness[now, :] = likeness[:, was] = 0
-    return found
+    return {after[now]: before[was] for now, was in most_alike(new, old)}
 
 
 def _blocks(component: str, text: str, histories: Histories) -> Iterator[Block]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+import numpy as np
+from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
 Kind = Literal["same", "removed", "added"]
@@ -24,6 +26,8 @@ MAX_ALIGNMENT = 400_000_000
 # A phrase that both texts hold is shown as kept only if it is this long, or longer than a change beside it.
 MIN_ANCHOR = 24
 LONG_CHANGE = 600
+# A sentence that keeps more than this share of its words was reworded, and not replaced by another.
+REWORDED = 0.6
 # A mark holds no opening of its own kind, so a text full of unclosed ones is still read in one pass.
 MARK = re.compile(r"(\[-(?:(?!\[-).)+?-\]|\{\+(?:(?!\{\+).)+?\+\})", re.DOTALL)
 KINDS: dict[str, Kind] = {"[": "removed", "{": "added"}
@@ -138,6 +142,18 @@ def aligned(old: list[str], new: list[str]) -> list[tuple[slice, slice]]:
     sides = [[numbers.setdefault(token, len(numbers)) for token in side] for side in (old, new)]
     runs = (list(codes) for _, codes in groupby(Indel.opcodes(*sides), lambda code: code.tag == "equal"))
     return [(slice(run[0].src_start, run[-1].src_end), slice(run[0].dest_start, run[-1].dest_end)) for run in runs]
+
+
+def most_alike(one: list[list[str]], other: list[list[str]], *, in_order: bool = False) -> list[tuple[int, int]]:
+    """Pairs the places of sentences that share most of their words, the most alike first. `in_order`, none cross."""
+    likeness, pairs = process.cdist(one, other, scorer=Indel.normalized_similarity, dtype=np.float64), []
+    while likeness.max(initial=0) > REWORDED:
+        i, j = divmod(int(likeness.argmax()), len(other))
+        pairs.append((i, j))
+        likeness[i, :] = likeness[:, j] = 0
+        if in_order:
+            likeness[:i, j:] = likeness[i:, :j] = 0
+    return sorted(pairs)
 
 
 def _align(old: list[str], new: list[str]) -> list[_Block]:

@@ -9,7 +9,7 @@ from evolution.core.components import DESCRIBED, PROSE, ComponentKind, split_fro
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Stale
 from evolution.core.review.diffs import Span, changed_names, word_diff
-from evolution.core.search.edits import Edit, apply_edits, edits_between, is_blank
+from evolution.core.search.edits import Edit, edits_between, is_blank, without_edits
 from evolution.core.structured import descriptions_in, parsed, with_descriptions
 from evolution.core.text import digest, shorten
 
@@ -31,8 +31,6 @@ class ContentEdit:
     new: ParameterValue | None
     passage: Edit | None = None
     """Where in the component it is, unless it changes the whole value."""
-    place: int = 0
-    """Where the passage's new words are in the changed component."""
     tied: tuple[str, ...] = ()
     """Other components that change with it, since a request might not be valid with only some of them."""
     number: int = 0
@@ -61,8 +59,7 @@ class EditList:
     before: Content
     after: Content
     edits: list[ContentEdit]
-    respacing: list[Edit]
-    """Changes to the white space between passages. They are not listed, and stay while their component has an edit."""
+    """Changes to the white space between passages are not listed, and stay while their component has an edit."""
 
     def named(self, ids: Collection[str]) -> list[ContentEdit]:
         if unknown := set(ids) - {edit.id for edit in self.edits}:
@@ -73,14 +70,16 @@ class EditList:
         """Returns the changed content, with these edits undone."""
         numbers = {edit.number for edit in left_out}
         kept = [edit for edit in self.edits if edit.number not in numbers]
+        undone = [edit for edit in self.edits if edit.number in numbers]
         if not kept:
             return self.before
         components, parameters = dict(self.after.components), dict(self.after.parameters)
         for name in {name for edit in left_out if edit.kind != "parameter" for name in (edit.name, *edit.tied)}:
-            _restore(components, name, self.before.components)
-            if passages := [edit.passage for edit in kept if edit.name == name and edit.passage]:
-                passages += [edit for edit in self.respacing if edit.component == name]
-                components |= apply_edits({name: components[name]}, passages)
+            if any(edit.name == name and edit.passage for edit in kept):
+                passages = [edit.passage for edit in undone if edit.name == name and edit.passage]
+                components[name] = without_edits(components[name], passages)
+            else:
+                _restore(components, name, self.before.components)
         for edit in left_out:
             if edit.kind == "parameter":
                 _restore(parameters, edit.name, self.before.parameters)
@@ -91,16 +90,12 @@ class EditList:
 
 def list_edits(before: Content, after: Content, kinds: Mapping[str, ComponentKind]) -> EditList:
     """Divides a change into edits, in the order of its diff. Every subset of them gives a valid variant."""
-    by_name, respacing = dict[str, list[ContentEdit]](), list[Edit]()
+    by_name: dict[str, list[ContentEdit]] = {}
     for name in changed_names(after.components, before.components):
         old, new = before.components.get(name), after.components.get(name)
         passages = [] if old is None or new is None else _passage_edits(name, old, new, kinds[name])
-        edits, shift, kind = [], 0, _kind_of_edit(kinds[name])
-        for each in passages:
-            if each.changes_words or kinds[name] in DESCRIBED:
-                edits.append(ContentEdit(kind, name, each.old, each.new, each, each.start + shift))
-            shift += len(each.new) - len(each.old)
-        respacing += [each for each in passages if edits and not (each.changes_words or kinds[name] in DESCRIBED)]
+        listed = (each for each in passages if each.changes_words or kinds[name] in DESCRIBED)
+        edits = [ContentEdit(_kind_of_edit(kinds[name]), name, each.old, each.new, each) for each in listed]
         by_name[name] = edits or [ContentEdit("component", name, old, new)]
     for name in sorted(by_name, key=lambda name: -len(by_name[name])):
         if sum(map(len, by_name.values())) > MOST_EDITS:
@@ -110,7 +105,7 @@ def list_edits(before: Content, after: Content, kinds: Mapping[str, ComponentKin
         ContentEdit("parameter", name, before.parameters.get(name), after.parameters.get(name))
         for name in changed_names(after.parameters, before.parameters)
     ]
-    return EditList(before, after, [replace(edit, number=number) for number, edit in enumerate(found, 1)], respacing)
+    return EditList(before, after, [replace(edit, number=number) for number, edit in enumerate(found, 1)])
 
 
 def _restore(values: dict[str, Value], name: str, earlier: Mapping[str, Value]) -> None:
@@ -134,8 +129,9 @@ def _passage_edits(name: str, old: str, new: str, kind: ComponentKind) -> list[E
     (old_head, old_body), (new_head, new_body) = split_front_matter(old), split_front_matter(new)
     if old_head != new_head and not all(head.endswith("\n") for head in (old_head, new_head) if head):
         return []
-    head = [Edit(name, 0, old_head, new_head)] if old_head != new_head else []
-    return head + [replace(each, start=each.start + len(old_head)) for each in edits_between(name, old_body, new_body)]
+    head = [Edit(name, 0, old_head, 0, new_head)] if old_head != new_head else []
+    body = edits_between(name, old_body, new_body)
+    return head + [replace(each, start=each.start + len(old_head), place=each.place + len(new_head)) for each in body]
 
 
 def _differ_only_in_descriptions(old: str, new: str) -> bool:

@@ -26,7 +26,7 @@ class Region:
 
 
 @dataclass(frozen=True, order=True)
-class Edit:
+class Splice:
     """Replaces the tokens from `start` up to `end`."""
 
     start: int
@@ -95,9 +95,9 @@ def both_changes(base: str, ours: str, theirs: str) -> str | None:
     return _applied(old, 0, len(old), ordered)
 
 
-def line_edits(old: list[str], new: list[str]) -> list[Edit]:
+def line_edits(old: list[str], new: list[str]) -> list[Splice]:
     """Lists the edits from one list of lines or words to another, each as late in the list as it can be."""
-    edits, limit = list[Edit](), len(old)
+    edits, limit = list[Splice](), len(old)
     for before, after in reversed(aligned(old, new)):
         start, end, added = before.start, before.stop, new[after]
         if old[before] == added:
@@ -111,7 +111,7 @@ def line_edits(old: list[str], new: list[str]) -> list[Edit]:
             earliest -= 1
         while earliest < start and old[earliest].isspace():
             earliest += 1
-        edits.append(Edit(start, end, tuple(block if added and block else added), earliest))
+        edits.append(Splice(start, end, tuple(block if added and block else added), earliest))
         limit = start
     return edits[::-1]
 
@@ -133,7 +133,7 @@ def _stretches(base: list[str], ours: list[str], theirs: list[str]) -> Iterator[
     yield Region(*["".join(base[place:])] * 3)
 
 
-def _applied(base: list[str], start: int, end: int, edits: Iterable[Edit]) -> str:
+def _applied(base: list[str], start: int, end: int, edits: Iterable[Splice]) -> str:
     tokens: list[str] = []
     for edit in edits:
         tokens += [*base[start : edit.start], *edit.tokens]

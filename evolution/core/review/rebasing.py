@@ -10,7 +10,7 @@ from typing import Any, Literal
 from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import Invalid
 from evolution.core.review.diffs import Row, Span, word_diff
-from evolution.core.review.merging import Edit, Layout, both_changes, changed_of, line_edits, lines_of, merge_lines
+from evolution.core.review.merging import Layout, Splice, both_changes, changed_of, line_edits, lines_of, merge_lines
 from evolution.core.text import counted
 
 
@@ -173,7 +173,7 @@ def _after_edit(clashes: list[Clash], old: Any, new: Any) -> list[Clash]:
     return moved
 
 
-def _joined(clashes: list[Clash], lines: list[str], edits: list[Edit]) -> list[Clash]:
+def _joined(clashes: list[Clash], lines: list[str], edits: list[Splice]) -> list[Clash]:
     """Makes one clash of those that a single edit runs across."""
     joined: list[Clash] = []
     for clash in sorted(clashes, key=lambda each: each.lines.start):
@@ -187,7 +187,7 @@ def _joined(clashes: list[Clash], lines: list[str], edits: list[Edit]) -> list[C
     return joined
 
 
-def _reaches(edit: Edit, clash: Clash) -> bool:
+def _reaches(edit: Splice, clash: Clash) -> bool:
     return _touch(clash.lines, slice(edit.start, edit.end))
 
 

@@ -1,15 +1,13 @@
-"""Edits: the contiguous changes that make one text of another, any subset of which can be applied."""
+"""Edits: the contiguous changes that make one text of another, any of which can be left out."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Postfix, Prefix
-
 from evolution.core.components import DESCRIBED, PROSE, ComponentKind
-from evolution.core.review.diffs import TOKEN, aligned
+from evolution.core.review.diffs import TOKEN, aligned, most_alike
 from evolution.core.structured import STRING
 from evolution.core.text import digest
 
@@ -27,25 +25,20 @@ SENTENCE = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 LIST_MARKER = re.compile(r"(?:(?:[-*+•>]|\d+[.)])[ \t]+)*")
-# A sentence that keeps more than this share of its words was reworded, and not replaced by another.
-REWORDED = 0.6
 MOST_PAIRS_COMPARED = 10_000
 
 
 @dataclass(frozen=True)
 class Edit:
-    """One contiguous change to a component: `old`, found at `start`, becomes `new`. Either may be empty."""
+    """One contiguous change to a component: `old`, at `start`, becomes `new`, at `place`. Either may be empty."""
 
     component: str
     start: int
     old: str
+    place: int
     new: str
     among: "tuple[_Rewrite, int] | None" = field(default=None, compare=False, repr=False)
-    """The run of added and removed passages that it is part of, and its place there."""
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.old)
+    """The run of added and removed passages that it is part of, and its number there."""
 
     @property
     def key(self) -> str:
@@ -83,9 +76,9 @@ def edits_between(component: str, old: str, new: str, kind: ComponentKind = Comp
         return []
     if kind in DESCRIBED and STRING.sub('""', old) == STRING.sub('""', new):
         strings = zip(STRING.finditer(old), STRING.finditer(new), strict=True)
-        return [Edit(component, was.start(), was[0], now[0]) for was, now in strings if was[0] != now[0]]
+        return [Edit(component, was.start(), was[0], now.start(), now[0]) for was, now in strings if was[0] != now[0]]
     if kind not in (*PROSE, ComponentKind.EXAMPLES):
-        return [Edit(component, 0, old, new)]
+        return [Edit(component, 0, old, 0, new)]
     before, after = passages_in(old, kind), passages_in(new, kind)
     anchors = [(-1, -1), *_counterparts(before, after, may_reword=kind in PROSE), (len(before), len(after))]
     for i, j in ((i, j) for i, j in anchors[1:-1] if before[i].text != after[j].text):
@@ -95,7 +88,7 @@ def edits_between(component: str, old: str, new: str, kind: ComponentKind = Comp
     edits: list[Edit] = []
     for (i, j), (next_i, next_j) in pairwise(anchors):
         if i >= 0 and before[i].text != after[j].text:
-            edits.append(Edit(component, before[i].start, before[i].text, after[j].text))
+            edits.append(Edit(component, before[i].start, before[i].text, after[j].start, after[j].text))
         edits += _edits_in_gap(component, _Gap.of(old, before, i, next_i), _Gap.of(new, after, j, next_j))
     return edits
 
@@ -105,30 +98,13 @@ def edits_of(before: Mapping[str, str], after: Mapping[str, str], kinds: Mapping
     return [edit for name in after for edit in edits_between(name, before.get(name, ""), after[name], kinds[name])]
 
 
-def apply_edits(components: Mapping[str, str], edits: Iterable[Edit]) -> dict[str, str]:
-    """Applies edits that were made to these texts. Additions at one place keep the order that they are given in.
-
-    Raises ValueError if two overlap, or if one was made to another text.
-    """
-    texts, limits = dict(components), dict[str, int]()
-    for edit in sorted(_respaced(edits), key=lambda edit: (edit.start, edit.end))[::-1]:
-        text = texts.get(edit.component, "")
-        if edit.end > limits.get(edit.component, len(text)) or text[edit.start : edit.end] != edit.old:
-            raise ValueError(f"An edit does not fit {edit.component} at character {edit.start}.")
-        texts[edit.component], limits[edit.component] = text[: edit.start] + edit.new + text[edit.end :], edit.start
-    return texts
-
-
-def _respaced(edits: Iterable[Edit]) -> Iterator[Edit]:
-    """Replaces the edits that make only part of a rewrite with one that keeps its lines apart."""
-    groups: dict[object, list[Edit]] = {}
-    for number, edit in enumerate(edits):
-        groups.setdefault(edit.among[0] if edit.among else number, []).append(edit)
-    for rewrite, group in groups.items():
-        if isinstance(rewrite, _Rewrite) and len(group) < len(rewrite.edits):
-            yield rewrite.partly(group)
-        else:
-            yield from group
+def without_edits(text: str, left_out: Sequence[Edit]) -> str:
+    """Takes some of the edits that made a text back out of it. They must be in the order of the text."""
+    for rewrite, group in groupby(reversed(left_out), lambda edit: edit.among and edit.among[0]):
+        edits = list(group)
+        for edit in [rewrite.undoing(edits)] if rewrite and len(edits) < len(rewrite.edits) else edits:
+            text = text[: edit.place] + edit.old + text[edit.place + len(edit.new) :]
+    return text
 
 
 def _counterparts(
@@ -141,24 +117,17 @@ def _counterparts(
         is_whole_text = (len(left), len(right)) == (len(old), len(new))
         if old[was] == new[now] or (may_reword and len(left) == len(right) == 1):
             yield from zip(left, right, strict=True)
-        elif pairs := list(_reworded(old, new, left, right)) if may_reword else []:
-            yield from pairs
+        elif may_reword and (pairs := _reworded(old[was], new[now])):
+            yield from ((left[i], right[j]) for i, j in pairs)
         elif is_whole_text and left and right:
             # With nothing kept, an addition would have no white space to set it apart from a passage that stays.
             yield 0, 0
 
 
-def _reworded(old: Sequence[str], new: Sequence[str], left: range, right: range) -> Iterator[tuple[int, int]]:
-    """Pairs the two passages that are most alike, and then likewise those before them and those after."""
-    if not 0 < len(left) * len(right) <= MOST_PAIRS_COMPARED:
-        return
-    words = {text: _words(text) for text in (*(old[i] for i in left), *(new[j] for j in right))}
-    likeness = {(i, j): Indel.normalized_similarity(words[old[i]], words[new[j]]) for i in left for j in right}
-    i, j = max(likeness, key=likeness.__getitem__)
-    if likeness[i, j] > REWORDED:
-        yield from _reworded(old, new, range(left.start, i), range(right.start, j))
-        yield i, j
-        yield from _reworded(old, new, range(i + 1, left.stop), range(j + 1, right.stop))
+def _reworded(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    if len(old) * len(new) > MOST_PAIRS_COMPARED:
+        return []
+    return most_alike([*map(_words, old)], [*map(_words, new)], in_order=True)
 
 
 def _words(text: str) -> list[str]:
@@ -208,11 +177,19 @@ class _Rewrite:
     new: _Gap
     edits: list[Edit]
 
-    def partly(self, chosen: Sequence[Edit]) -> Edit:
-        """Makes some of the edits, as one. A passage that comes to open a line gets the line's break and marker."""
-        old, new, made = self.old, self.new, [edit.among[1] for edit in chosen if edit.among]
-        stay = [place for place in range(len(old.texts)) if place not in made]
-        come = sorted(place - len(old.texts) for place in made if place >= len(old.texts))
+    def undoing(self, left_out: Sequence[Edit]) -> Edit:
+        """Gives one edit in place of some of these. Undoing it keeps apart the lines of the rest."""
+        numbers, first = [edit.among[1] for edit in left_out if edit.among], left_out[0]
+        stay = [place for place in range(len(self.old.texts)) if place in numbers]
+        come = [place for place in range(len(self.new.texts)) if place + len(self.old.texts) not in numbers]
+        # The gap may have been measured without the front matter above it.
+        place = self.new.start + first.place - self.edits[numbers[0]].place
+        whole = self.new.spaces[0] + "".join(self.new.pieces(space_follows=True))
+        return replace(first, old=self._joined(stay, come), place=place, new=whole)
+
+    def _joined(self, stay: list[int], come: list[int]) -> str:
+        """Joins these old and new passages. One that comes to open a line gets the line's break and marker."""
+        old, new = self.old, self.new
         text, passed = "", list[str]()
         for gap, places in ((old, stay), (new, come)):
             for last, place in pairwise([-1, *places]):
@@ -224,13 +201,7 @@ class _Rewrite:
             passed = old.spaces if stay else []
         gap, last = (new, max(come, default=-1)) if come or not stay else (old, stay[-1])
         ending = gap.spaces[last + 1 :]
-        text += ending[-1] if gap.is_last or not (gap.start or text) else _widest(ending)
-        was = old.spaces[0] + "".join(old.pieces(space_follows=True))
-        # It leaves the white space around it alone where it can, since edits from another text may be made there.
-        tail = Postfix.similarity(was, text)
-        was, text = was[: len(was) - tail], text[: len(text) - tail]
-        head, shift = Prefix.similarity(was, text), chosen[0].start - self.edits[made[0]].start
-        return Edit(chosen[0].component, old.start + shift + head, was[head:], text[head:])
+        return text + (ending[-1] if gap.is_last or not (gap.start or text) else _widest(ending))
 
 
 def _widest(spaces: Sequence[str]) -> str:
@@ -248,13 +219,14 @@ def _edits_in_gap(component: str, old: _Gap, new: _Gap) -> list[Edit]:
     space_follows = old.spaces[0] == new.spaces[0] and (opens_text or not same_ending)
     if space_follows and not all(gap.spaces[-1] for gap in (old, new) if gap.texts):
         space_follows = False
-    place, edits = old.start + (len(old.spaces[0]) if space_follows else 0), []
-    for piece in old.pieces(space_follows=space_follows):
-        edits.append(Edit(component, place, piece, ""))
-        place += len(piece)
-    edits += [Edit(component, place, "", piece) for piece in new.pieces(space_follows=space_follows)]
+    changes = [(piece, "") for piece in old.pieces(space_follows=space_follows)]
+    changes += [("", piece) for piece in new.pieces(space_follows=space_follows)]
     if not (space_follows or same_ending):
-        last = edits.pop() if edits else Edit(component, place, "", "")
-        edits.append(Edit(component, last.start, last.old + old.spaces[-1], last.new + new.spaces[-1]))
-    rewrite = _Rewrite(old, new, edits)
-    return [replace(edit, among=(rewrite, place)) for place, edit in enumerate(edits)]
+        was, now = changes.pop() if changes else ("", "")
+        changes.append((was + old.spaces[-1], now + new.spaces[-1]))
+    rewrite = _Rewrite(old, new, [])
+    start, place = (gap.start + (len(gap.spaces[0]) if space_follows else 0) for gap in (old, new))
+    for number, (was, now) in enumerate(changes):
+        rewrite.edits.append(Edit(component, start, was, place, now, among=(rewrite, number)))
+        start, place = start + len(was), place + len(now)
+    return rewrite.edits

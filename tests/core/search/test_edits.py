@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evolution.core.components import ComponentKind
-from evolution.core.search.edits import Edit, apply_edits, edits_between, edits_of, passages_in
+from evolution.core.search.edits import edits_between, edits_of, passages_in, without_edits
 
 TEXTS = st.lists(st.sampled_from(["Be brief.", "Be very brief.", "- a: b", "no", "```", " ", "\n", "\n\n"])).map(
     "".join
@@ -20,14 +21,15 @@ def changes(old, new, kind=ComponentKind.RULES):
 def every_subset(old, new, kind=ComponentKind.RULES):
     edits = edits_between("rules", old, new, kind)
     subsets = (subset for size in range(len(edits) + 1) for subset in combinations(edits, size))
-    return {apply_edits({"rules": old}, subset)["rules"] for subset in subsets}
+    return {without_edits(new, subset) for subset in subsets}
 
 
 @given(TEXTS, TEXTS, st.sampled_from(ComponentKind))
-def test_all_the_edits_make_the_new_text_and_each_applies_alone(old, new, kind):
+def test_all_the_edits_make_the_new_text_and_each_can_be_left_out(old, new, kind):
     edits = edits_between("rules", old, new, kind)
-    assert apply_edits({"rules": old}, edits) == {"rules": new}
-    assert all(apply_edits({"rules": old}, [edit]) != {"rules": old} for edit in edits)
+    assert without_edits(new, edits) == old
+    assert all(old.startswith(edit.old, edit.start) and new.startswith(edit.new, edit.place) for edit in edits)
+    assert all(without_edits(new, [each for each in edits if each is not edit]) != old for edit in edits)
 
 
 def test_each_sentence_that_is_added_dropped_or_reworded_is_an_edit():
@@ -87,10 +89,4 @@ def test_each_example_is_an_edit():
 def test_a_key_names_the_change_wherever_it_is_made():
     kinds = {"rules": ComponentKind.RULES}
     [early], [late] = (edits_of({"rules": old}, {"rules": f"{old}\nNew."}, kinds) for old in ("A.", "A.\nB."))
-    assert early.key == late.key != Edit("other", early.start, early.old, early.new).key
-
-
-@pytest.mark.parametrize("edits", [[Edit("r", 0, "x", "")], [Edit("r", 0, "ab", ""), Edit("r", 1, "b", "")]])
-def test_edits_that_do_not_fit_are_refused(edits):
-    with pytest.raises(ValueError, match="does not fit"):
-        apply_edits({"r": "abc"}, edits)
+    assert early.key == late.key != replace(early, component="other").key
