@@ -47,7 +47,7 @@ def read_json(reply: str, form: type[Form]) -> Form:
     """Finds the object of this form in a reply, whatever is written round it. Raises Invalid, with the cause."""
     keys = [name for name in form.model_fields if name in ("failure_modes", "findings")]
     try:
-        return form.model_validate(storable_json(final_json(reply, kind=dict, keys=keys)))
+        return form.model_validate(storable_json(final_json(reply, kind=dict, keys=keys, lenient=True)))
     except ValidationError as error:
         where = ".".join(map(str, error.errors()[0]["loc"]))
         raise Invalid(f"The reply's JSON is not a diagnosis. {where}: {error.errors()[0]['msg']}.") from None

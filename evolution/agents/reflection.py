@@ -63,8 +63,9 @@ class Reflector:
         reply = self._sent(lambda: ask_with_schema(self.model, [{"role": "user", "content": request}], response_format))
         if isinstance(reply, Rewrite):
             return self._counted(reply) if reply.is_unanswered else reply
-        if reply.refusal or SPOKEN_REFUSAL.match(reply.text):
-            return self._counted(_refusal(reply, reply.text))
+        answer = after_reasoning(reply.text)
+        if reply.refusal or SPOKEN_REFUSAL.match(answer):
+            return self._counted(_refusal(reply, answer))
         return self._counted(Rewrite(reply.text or EMPTY, defect=CUT_OFF if reply.cut_off else ""))
 
     def summarise(self, request: str) -> Rewrite:

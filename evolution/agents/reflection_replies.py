@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from evolution.core.replies import fenced, unfenced, without_reasoning
+from evolution.core.replies import CLOSING, REASONING_MARKS, fenced, unfenced, without_reasoning
 
-REASONING_END = re.compile(r"</(think|thinking|reasoning)>")
 FENCE_LINE = re.compile(r"(?P<lead>.*?)(?P<fence>(?<!`)`{3,}+|^~{3,}+)[ \t]*+(?P<language>[\w+.-]*+)[ \t]*+")
 SUBJECT = r"(prompt|instructions?|version|text|rules|rewrite|revision|tools|schema)"
 NEW = r"(new|improved|revised|updated|rewritten|better|final|corrected|refined)"
@@ -75,9 +74,10 @@ def fenced_text(answer: str, current: str) -> str | None:
 def answer_in(reply: str, current: str) -> str:
     """Drops the reasoning, even if only its closing tag is there. A tag that instructions speak of is not one."""
     answer = without_reasoning(reply.replace("\r\n", "\n"))
-    if end := REASONING_END.search(answer):
+    if end := re.search(CLOSING, answer, re.IGNORECASE):
         before, after = answer[: end.start()], answer[end.end() :]
-        is_mentioned = f"<{end[1]}>" in before or end[0] in current or before.count("```") % 2
+        was_opened = any(start in before.lower() for start, close in REASONING_MARKS.items() if close == end[0].lower())
+        is_mentioned = was_opened or end[0] in current or before.count("```") % 2
         if not is_mentioned and not re.match(r"[`\"'.,]| [a-z]", after):
             return after.strip()
     return answer.strip()

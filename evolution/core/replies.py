@@ -60,7 +60,8 @@ JSON_START = re.compile(
 )
 JSON_PART = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|```', re.DOTALL)
 FOOTNOTE = re.compile(r"\[\d{1,3}\]")
-ESCAPE = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
+# No model means a backspace by \boxed, or a form feed by \frac.
+ESCAPE = re.compile(r'(\\["\\/nrt]|\\[bf](?![a-z])|\\u[0-9a-fA-F]{4})|\\')
 
 
 class Statement(NamedTuple):
@@ -166,7 +167,7 @@ def answer_field(reply: str) -> str | None:
     return None
 
 
-def final_json(reply: str, *, kind: type, keys: Collection[str] = ()) -> Any:
+def final_json(reply: str, *, kind: type, keys: Collection[str] = (), lenient: bool = False) -> Any:
     """Parses the reply as JSON, or else finds the value of this `kind` that it gives as its answer.
 
     That is the first after a stated answer, or else the last. An object that has one of `keys` is preferred, and a
@@ -175,7 +176,7 @@ def final_json(reply: str, *, kind: type, keys: Collection[str] = ()) -> Any:
     reply = after_reasoning(reply)
     for whole in (reply, unfenced(reply)):
         with suppress(ValueError):
-            return parsed(whole)
+            return parsed(whole, lenient=lenient)
     opening = "{" if kind is dict else "["
     found = [(start, text) for start, text in outermost_json(reply) if text[0] == opening and text != "[ ]"]
     found = [(start, text) for start, text in found if not FOOTNOTE.fullmatch(text)] or found
@@ -191,7 +192,7 @@ def final_json(reply: str, *, kind: type, keys: Collection[str] = ()) -> Any:
         is_inside = any(start < stated[0].start < start + len(text) for start, text in found)
         chosen = chosen if is_inside else next(after, chosen)
     try:
-        return parsed(chosen)
+        return parsed(chosen, lenient=lenient)
     except ValueError:
         raise ValueError("The reply's JSON is cut off or not valid.") from None
 

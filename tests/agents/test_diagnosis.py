@@ -68,6 +68,21 @@ def test_prose_and_broken_json_never_reach_the_prompt(reply):
         changed(reply)
 
 
+def test_a_line_break_or_a_stray_backslash_in_a_string_loses_no_diagnosis():
+    reply = diagnosis(mode("Guesses", [1], add("TEXT"))).replace("TEXT", "Never guess.\nWrite \\(x\\).")
+    assert changed(reply).components == {"rules": f"{TEXT}\nNever guess.\nWrite \\(x\\)."}
+
+
+def test_latex_in_an_edit_is_not_read_as_control_characters():
+    rule = r"End with \boxed{}, as in \frac12."
+    reply = diagnosis(mode("Guesses", [1], add("RULE"))).replace("RULE", rule)
+    assert changed(reply).components == {"rules": f"{TEXT}\n{rule}"}
+
+
+def test_a_refusal_is_one_after_reasoning_too():
+    assert Reflector(Scripted("<think>No.</think>I cannot help with that.")).diagnose("Go.").is_unanswered
+
+
 def test_a_mode_that_no_edit_will_help_changes_nothing():
     assert changed(diagnosis(mode("The tool is down", [1], component=""))).components == {}
 
@@ -104,7 +119,7 @@ def test_only_the_descriptions_of_a_schema_are_edited():
 
 
 def test_numbers_that_were_no_case_are_dropped_and_the_largest_mode_comes_first():
-    reply = diagnosis(mode("Rare", [2, 0, 9]), mode("Common", [1, 3, 3]), doubts={3: "x", 4: "y"})
+    reply = diagnosis(mode("Rare", ["Case 2", 0, 9, "none"]), mode("Common", [1, 3, 3]), doubts={3: "x", 4: "y"})
     found = read_diagnosis(reply, {"rules": RewriteTarget("rules", TEXT)}).about([10, 20, 30])
     assert [(each.name, each.cases) for each in found.failure_modes] == [("Common", [10, 30]), ("Rare", [20])]
     assert [each.case for each in found.doubts] == [30]

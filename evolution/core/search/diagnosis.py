@@ -14,14 +14,16 @@ from evolution.core.text import as_text
 CITED_CASES = re.compile(r"\bcases? #?\d{1,4}(?:(?:, |,? and |,? or )#?\d{1,4})*\b", re.IGNORECASE)
 
 
-def _case_number(written: Any) -> Any:
-    """Reads "Case 7" as 7."""
-    return found[1] if isinstance(written, str) and (found := re.fullmatch(r"\D*(\d+)", written)) else written
+def _number(given: Any) -> Any:
+    """Reads a number from a label such as "Case 7". Nothing, or a text with no number, is 0."""
+    if isinstance(given, str):
+        return int(found[0]) if (found := re.search(r"\d{1,9}", given)) else 0
+    return given or 0
 
 
 # A model that is not held to the schema writes an answer that is a number or an object as it is.
 Text = Annotated[str, BeforeValidator(as_text)]
-CaseNumber = Annotated[int, BeforeValidator(_case_number)]
+Number = Annotated[int, BeforeValidator(_number)]
 
 
 class StrictSchema(BaseModel):
@@ -55,7 +57,7 @@ class AskedEdit(StrictSchema):
 class FailureMode(StrictSchema):
     name: str = Field(description="The mistake, in under ten plain words.")
     test: str = Field("", description="One sentence by which to tell whether a reply has this mistake.")
-    cases: list[CaseNumber] = []
+    cases: list[Number] = []
     component: str = Field("", description="The part at fault. Empty if no edit will help.")
     edits: list[AskedEdit] = []
 
@@ -66,7 +68,7 @@ class NewText(StrictSchema):
 
 
 class DoubtedAnswer(StrictSchema):
-    case: CaseNumber
+    case: Number
     answer: Text = Field("", description="What the expected answer should be.")
     reason: str = ""
 

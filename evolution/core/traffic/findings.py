@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, model_validator
 from rapidfuzz import fuzz
 
-from evolution.core.search.diagnosis import StrictSchema
+from evolution.core.search.diagnosis import Number, StrictSchema
 
 SHORTEST_LOOSE_QUOTE, LEAST_LIKENESS, LONGEST_QUOTE = 20, 90, 600
 ELLIPSIS = re.compile(r"\[?(?:\.{3}|…)\]?")
@@ -31,16 +31,6 @@ def _word(given: Any) -> Any:
     """Reads one of a few words, however it is dressed: "Material mistake" is `material`."""
     words = re.findall("[a-z]+", given.lower().removeprefix("the ")) if isinstance(given, str) else []
     return SYNONYMS.get(words[0], words[0]) if words else given
-
-
-def _number(given: Any) -> Any:
-    """Reads a number from a label such as "Finding 3". Nothing, or a text with no number, is 0."""
-    if isinstance(given, str):
-        return int(found[0]) if (found := re.search(r"\d{1,9}", given)) else 0
-    return given or 0
-
-
-Number = Annotated[int, BeforeValidator(_number)]
 
 
 class _Lenient(StrictSchema):
