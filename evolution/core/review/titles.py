@@ -21,10 +21,14 @@ LIST_MARK = re.compile(r"^\s*(?:[-*+#>]+|\d+[.)])\s+")
 
 def quoting_title(edits: Sequence[ContentEdit]) -> str:
     """Names a change by the words of its first edit that says something. It is empty if none can be quoted."""
+    texts = [each for each in edits if each.kind in ("text", "description")]
+    # An edit that only moves or renumbers a sentence says nothing of the change.
+    olds, news = [[], *(_words(each.old) for each in texts)], [[], *(_words(each.new) for each in texts)]
     quotable = [
         each
-        for each in edits
-        if each.kind in ("text", "description") and not PARTICULARS.search(f"{each.old} {each.new}")
+        for each in texts
+        if (_words(each.new) not in olds or _words(each.old) not in news)
+        and not PARTICULARS.search(f"{each.old} {each.new}")
     ]
     # A heading says little, and what is added says more than what makes room for it.
     quotable.sort(key=lambda each: (len(str(each.new).split()) < 3, each.action == "remove"))
@@ -39,7 +43,7 @@ def quoting_title(edits: Sequence[ContentEdit]) -> str:
 
 
 def _of_edit(edit: ContentEdit) -> str:
-    old, new = (LIST_MARK.sub("", str(side)).split() for side in (edit.old, edit.new))
+    old, new = _words(edit.old), _words(edit.new)
     if edit.action != "change":
         return f"{edit.action.title()} {_quoted(new if edit.action == 'add' else old)}"
     # A long sentence is quoted from just before its first change.
@@ -49,8 +53,12 @@ def _of_edit(edit: ContentEdit) -> str:
     return f"Change {_quoted(old, start)} to {_quoted(new, start)}"
 
 
+def _words(passage: ParameterValue | None) -> list[str]:
+    return LIST_MARK.sub("", str(passage)).strip().rstrip(".").split()
+
+
 def _quoted(words: list[str], start: int = 0) -> str:
-    text = " ".join(words[start:]).rstrip(".")
+    text = " ".join(words[start:])
     # Some languages have no spaces to cut at.
     cut = shorten(text, LONGEST_QUOTE, placeholder="…") if " " in text[:LONGEST_QUOTE] else text[:LONGEST_QUOTE]
     return f"“{'…' if start else ''}{cut}”"

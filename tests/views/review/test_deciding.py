@@ -48,6 +48,8 @@ def press_approve(pages, reviewer):
             LONG.format("a voucher"),
             "Change “…offer a refund before anything else” to “…offer a voucher before anything else”",
         ),
+        ("1. Never guess.\n2. Be very kind.", "1. Be very kind.", "Remove “Never guess”, and 1 more edit"),
+        ("Never guess at it.\nBe kind.\nAsk.", "Be kind.\nAsk.\nNever guess at it.", ""),
         ("Be brief.", "Be brief.\nWrite to ann@example.com.", ""),
         ("Be brief.", "Be brief.\n" + "要" * 300, f"Add “{'要' * 64}”"),
     ],
