@@ -86,8 +86,8 @@ class AblationPlanDocument(BaseModel, use_attribute_docstrings=True):
     problems: int
     calls: int
     cost: float | None
-    currency: str
     """An estimate, from the proposal's own calls so far."""
+    currency: str
 
 
 def edit_document(shown: ShownEdit) -> EditDocument:

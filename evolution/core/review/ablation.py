@@ -1,6 +1,5 @@
 """Leaving out one edit at a time: what a budget can measure, and what the results mean."""
 
-import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evolution.core.errors import Invalid
+from evolution.core.review.slices import LEVEL, chance_of_at_most
 from evolution.core.statistics import PairedChange
 from evolution.core.text import counted
 
 # With fewer, only an edit that decides most problems would show. A small budget measures fewer edits instead.
 FEWEST_PROBLEMS = 20
-ERROR_RATE = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,6 @@ def verdict_on(without: PairedChange, *, among: int) -> EditEffect:
         return EditEffect.UNCLEAR
     helps, changed = without.change.value < 0, without.better + without.worse
     against = without.better if helps else without.worse
-    chance = 2 * sum(math.comb(changed, count) for count in range(against + 1)) / 2**changed
-    if chance * among <= ERROR_RATE:
+    if 2 * chance_of_at_most(against, tosses=changed) * among <= LEVEL:
         return EditEffect.HELPS if helps else EditEffect.HURTS
     return EditEffect.MAY_HELP if helps else EditEffect.MAY_HURT

@@ -57,15 +57,15 @@ def clearly_worse(slices: Sequence[Slice], *, margin: float = 0) -> list[Slice]:
     compared = [each for each in slices if each.worse + each.better >= FEWEST_CHANGES]
     found = []
     for each in compared:
-        if each.change < -margin and (sign := _at_most(each.better, tosses=each.better + each.worse)) <= LEVEL:
+        if each.change < -margin and (sign := chance_of_at_most(each.better, tosses=each.better + each.worse)) <= LEVEL:
             size = len(each.scores)
-            beyond_noise = _at_most(max(round(size * (1 + each.change)), 0), tosses=2 * size) <= LEVEL / len(slices)
-            if beyond_noise or sign <= LEVEL / len(compared):
+            noise = chance_of_at_most(max(round(size * (1 + each.change)), 0), tosses=2 * size)
+            if noise <= LEVEL / len(slices) or sign <= LEVEL / len(compared):
                 found.append(each)
     return sorted(found, key=lambda each: each.change)
 
 
-def _at_most(heads: int, *, tosses: int) -> float:
+def chance_of_at_most(heads: int, *, tosses: int) -> float:
     from scipy.special import bdtr  # Slow to import, and seldom needed.
 
     return float(bdtr(heads, tosses, 0.5))
