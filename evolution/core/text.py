@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 # PostgreSQL refuses NUL, and half a surrogate pair has no UTF-8 form.
@@ -11,8 +11,6 @@ UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 KEY_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 SHORTEST_KEY = 8
-
-Phrase = tuple[str, ...]
 
 
 def storable(text: str) -> str:
@@ -48,11 +46,6 @@ def shorten(text: str, limit: int) -> str:
         return text
     end = limit // 2
     return f"{text[:end]} [… {len(text) - 2 * end:,} characters left out …] {text[-end:]}"
-
-
-def phrases_in(words: list[str], length: int) -> Iterator[Phrase]:
-    """Gives every run of that many words in a row."""
-    return zip(*(words[start:] for start in range(length)), strict=False)
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from evolution.core.components import DESCRIBED, ComponentKind
-from evolution.core.review.copying import strings_in, words_in
+from evolution.core.quotations import strings_in, words_in
 from evolution.core.review.diffs import changed_names
 from evolution.core.search.edits import passages_in
 from evolution.core.templates import listed, variables_in

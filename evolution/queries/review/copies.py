@@ -5,15 +5,15 @@ from operator import attrgetter
 
 from django.db.models import Q
 
+from evolution.core.quotations import Addition, is_distinctive
 from evolution.core.review.concerns import Concern, warning
-from evolution.core.review.copying import Addition, is_distinctive
 from evolution.core.text import counted
 from evolution.models import Problem, Step, Trace, Variant
 
 # An answer that many problems share is a label, which a prompt may legitimately name.
 MOST_SHARING_AN_ANSWER = 2
-# A search made these from traffic, and no person put them in a split.
 TEXTS_OF_A_TRACE = attrgetter("input", "variables", "expected", "output", "transcript", "feedback")
+# A search made these from traffic, and no person put them in a split.
 UNPICKED = Q(origin=Problem.Origin.TRAFFIC, is_curated=False, in_train=False, in_validation=False, in_test=False)
 
 
@@ -56,8 +56,5 @@ def copied_traffic(before: Variant, after: Variant) -> int:
         for text, variables, *replies in rows
         if added.copies([text, variables]) or added.copies_identifier(replies)
     }
-    return (
-        len(copied) - scenario.problems.in_use().filter(input__in=copied).values("input").distinct().count()
-        if copied
-        else 0
-    )
+    picked = scenario.problems.in_use().filter(input__in=copied).values("input").distinct()
+    return len(copied) - picked.count()

@@ -10,7 +10,7 @@ from evolution.agents.reflection_prompts import Case, RejectedChange, RewriteTar
 from evolution.core.components import split_front_matter
 from evolution.core.content import Content
 from evolution.core.problems import Example
-from evolution.core.review.copying import without_quotes
+from evolution.core.quotations import without_quotes
 from evolution.core.review.diffs import word_diff
 from evolution.core.variables import variables_of
 from evolution.models import Decision, Rollout, Run, Scenario, Trace, Variant

@@ -8,9 +8,9 @@ from django.db.models.functions import Length
 from evolution.core.audit import AuditAction
 from evolution.core.inputs import turns_of, words_of
 from evolution.core.problems import input_key
+from evolution.core.quotations import Quotations, fingerprint, fingerprints_in
 from evolution.core.traffic.context import texts_in
 from evolution.core.traffic.passages import OPEN, SHORTEST_ABRIDGED, Abridged, divided
-from evolution.core.traffic.quotations import Quotations, fingerprint, fingerprints_in
 from evolution.models import AuditEvent, Problem, Session, Variant
 from evolution.queries.search.replay import example_of
 

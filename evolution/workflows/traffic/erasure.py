@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid
+from evolution.core.quotations import Quotations
 from evolution.core.roles import Permission
 from evolution.core.seen import Seen, require_unchanged
-from evolution.core.traffic.quotations import Quotations
 from evolution.formats.scenarios.archives import keep_copy
 from evolution.models import (
     SYSTEM,

@@ -63,3 +63,8 @@ def test_words_from_an_input_that_was_served_block(scenario, added, is_copied):
     said = "My card was charged twice and nobody has answered. It is 4111 1111 1111 1111. jo.bloggs@example.com"
     store_problem(scenario, Example(said), origin=Problem.Origin.TRAFFIC)
     assert ("copies_traffic" in [each.kind for each in Findings(propose(scenario, added)).blockers]) == is_copied
+
+
+def test_an_identifier_that_was_reported_as_a_number_blocks(scenario):
+    store_problem(scenario, Example("Help", extra={"account": {"phone": 4155550123}}), origin=Problem.Origin.TRAFFIC)
+    assert "copies_traffic" in Findings(propose(scenario, "Call 415-555-0123.")).blocker_kinds

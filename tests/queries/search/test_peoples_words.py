@@ -1,7 +1,7 @@
 import pytest
 
 from evolution.core.problems import Split
-from evolution.core.review.copying import WITHHELD
+from evolution.core.quotations import WITHHELD, without_quotes
 from evolution.queries.search.reflection import readable_words
 from evolution.workflows.ratings.ratings import rate
 from evolution.workflows.review.comments import add_comment
@@ -40,6 +40,11 @@ def read(quiz):
 )
 def test_only_words_that_give_a_held_out_problem_away_are_masked(sealed, written, readable):
     assert readable_words(sealed, [written]) == {written: readable or written}
+
+
+def test_a_quotation_is_masked_whatever_its_capitals_become_in_lower_case():
+    question = "İzmir kargom nerede kaldı"
+    assert without_quotes([f"See {question}."], of=[question], unless_in=[]) == [f"See {WITHHELD}."]
 
 
 def test_a_search_reads_a_rejection_without_the_test_question_in_it(sealed, quiz, reviewer):

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from evolution.core.errors import Forbidden
 from evolution.core.problems import Example, Split
-from evolution.core.traffic.quotations import Quotations
+from evolution.core.quotations import Quotations
 from evolution.models import SYSTEM, Evaluation, Notice, Problem, Run, Step, Trace
 from evolution.queries.review.blockers import Findings
 from evolution.queries.scenarios.exports import archive_of
@@ -267,6 +267,8 @@ def test_the_database_allows_an_audited_blanking_and_nothing_else(scenario):
         ("If MY  parcel never reached Mill lane, refund it.", True),
         ("Write to ada@example.org.", True),
         ("Order 44172 is special.", True),
+        ("Never charge 4111 1111 1111 1234 again.", True),
+        ("Never charge 4111-1111-1111-1234 again.", True),
         ("如果我的包裹没有到，就退款。", True),
         ("A parcel that never came gets a refund.", False),
         ("Always say: thank you for writing to us.", False),
@@ -275,6 +277,7 @@ def test_the_database_allows_an_audited_blanking_and_nothing_else(scenario):
 def test_a_quotation_is_a_phrase_or_an_identifier_that_the_prompt_did_not_supply(prompt, is_quoting):
     texts = [
         "My parcel never reached Mill Lane. Order 44172, ada@example.org",
+        "My card is 4111 1111 1111 1234, and I want it refunded",
         "我的包裹没有到",
         "Thank you for writing to us",
     ]
