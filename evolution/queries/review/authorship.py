@@ -9,11 +9,13 @@ from operator import or_
 from django.db.models import Q
 
 from evolution.core.content import Content
-from evolution.core.review.diffs import WORD
-from evolution.models import SYSTEM, Proposal, Variant
+from evolution.core.quotations import WORD, words_in
+from evolution.models import SYSTEM, Proposal, Scenario, Variant
 from evolution.queries.review.discussions import test_exposures_of
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.lineage import ancestry, parent_ids
+
+STOPS = ".,;!。，；！"
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,19 @@ class Authorship:
             [] if proposal.author == SYSTEM.username else [proposal.author], proposal.coauthors, proposal.unsealed_by
         )
 
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.writers + self.coauthors))
+
     def __or__(self, other: "Authorship") -> "Authorship":
         seen = {name: max(count, self.unsealed_by.get(name, 0)) for name, count in other.unsealed_by.items()}
         return Authorship(self.writers + other.writers, self.coauthors + other.coauthors, self.unsealed_by | seen)
 
 
-def written_by(variant: Variant, name: str) -> Authorship:
+def written_by(scenario: Scenario, name: str) -> Authorship:
     if name == SYSTEM.username:
         return Authorship()
-    return Authorship([name], unsealed_by=test_exposures_of(variant.scenario, [name]))
+    return Authorship([name], unsealed_by=test_exposures_of(scenario, [name]))
 
 
 def carried_over(earlier: Proposal, variant: Variant) -> Authorship:
@@ -47,7 +53,7 @@ def carried_over(earlier: Proposal, variant: Variant) -> Authorship:
     base, theirs, now = (_words(each.content) for each in (earlier.replaces, earlier.variant, variant))
     is_left = theirs == base or (theirs - base) & (now - base) or (base - theirs) & (base - now)
     passed = Authorship.of(earlier)
-    return Authorship([], passed.writers + passed.coauthors if is_left else [], passed.unsealed_by)
+    return Authorship([], passed.names if is_left else [], passed.unsealed_by)
 
 
 def proposals_alike(variant: Variant) -> list[Proposal]:
@@ -61,9 +67,7 @@ def earlier_authorship(variant: Variant) -> Authorship:
     added = _lines(variant.content) - _lines(live.content)
     others = (each for group in proposed.values() for each in group if added & _lines(each.variant.content))
     copied = _combined(each for each in others if added & _lines(each.variant.content) - _lines(each.replaces.content))
-    return _combined(proposed[_wording(variant.content)]) | Authorship(
-        [], copied.writers + copied.coauthors, copied.unsealed_by
-    )
+    return _combined(proposed[_wording(variant.content)]) | Authorship([], copied.names, copied.unsealed_by)
 
 
 def inherited_authorship(variant: Variant) -> Authorship:
@@ -94,7 +98,7 @@ def authorship_from_checks(variant: Variant) -> Authorship:
         return Authorship()
     served = set(scenario.deployments.values_list("variant", flat=True))
     checked = sorted(ancestry(parent_ids(scenario), variant.pk, short_of=served) & authors.keys(), reverse=True)
-    return reduce(or_, (written_by(variant, authors[each]) for each in checked), Authorship())
+    return reduce(or_, (written_by(scenario, authors[each]) for each in checked), Authorship())
 
 
 def _proposals_by_wording(variant: Variant) -> dict[str, list[Proposal]]:
@@ -108,7 +112,7 @@ def _proposals_by_wording(variant: Variant) -> dict[str, list[Proposal]]:
 
 def _wording(content: Content) -> str:
     """Identifies a content by its words. Reflection drops a file's final newline, and that makes no new text."""
-    texts = {name: " ".join(word.rstrip(".,;!") for word in text.split()) for name, text in content.components.items()}
+    texts = {name: " ".join(word.rstrip(STOPS) for word in text.split()) for name, text in content.components.items()}
     return Content(texts, content.parameters).digest
 
 
@@ -118,7 +122,7 @@ def _lines(content: Content) -> set[str]:
 
 
 def _words(content: Content) -> Counter[object]:
-    words = ((name, word) for name, text in content.components.items() for word in WORD.findall(text))
+    words = ((name, word) for name, text in content.components.items() for word in words_in(text))
     return Counter([*words, *content.parameters.items()])
 
 

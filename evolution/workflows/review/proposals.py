@@ -83,16 +83,22 @@ def propose_change(
         content = edited(current.stable, changes)
         if content.digest == current.stable.digest:
             raise NoChange("This is the same as the live variant, so there is nothing to propose.")
-        if twin := scenario.proposals.filter(variant__digest=content.digest, status=Proposal.Status.OPEN).first():
-            join_proposal(actor, twin, note=note, authorship=written_by(twin.variant, actor.username))
-        change = draft.edited(content) if draft else Merged(content)
-        return propose_content(actor, scenario, change, origin=Variant.Origin.HAND, note=note)
+        change, authorship = draft.edited(content) if draft else Merged(content), written_by(scenario, actor.username)
+        return propose_content(actor, scenario, change, origin=Variant.Origin.HAND, note=note, authorship=authorship)
 
 
-def propose_content(actor: Actor, scenario: Scenario, change: Merged, *, origin: Variant.Origin, note: str) -> Proposal:
+def propose_content(
+    actor: Actor,
+    scenario: Scenario,
+    change: Merged,
+    *,
+    origin: Variant.Origin,
+    note: str,
+    authorship: Authorship | None = None,
+) -> Proposal:
     """Opens a proposal, and has it evaluated if the scenario can. Needs the scenario's lock."""
     variant = store_variant(scenario, change.content, origin=origin, parent=live_variant(scenario))
-    proposal = open_proposal(actor, scenario, variant, note=note, clashes=change.clashes)
+    proposal = open_proposal(actor, scenario, variant, note=note, authorship=authorship, clashes=change.clashes)
     if proposal.evidence_run is None:
         queue_evaluation(actor, proposal)
     return proposal
@@ -109,15 +115,17 @@ def open_proposal(
     clashes: Sequence[Clash] | None = None,
     labels: Labels | None = None,
 ) -> Proposal:
-    """Opens a proposal for a variant, or returns the one already open. Needs the scenario's lock.
+    """Opens a proposal for a variant, or has any `authorship` join the one already open. Needs the scenario's lock.
 
     The actor is the author, unless `authorship` says otherwise or someone proposed this variant before.
     """
-    if proposal := open_proposal_of(variant):
+    if proposal := variant.proposals.filter(status=Proposal.Status.OPEN).first():
         proposal.scenario = scenario
+        if authorship:
+            _join(actor, proposal, note=note, authorship=authorship)
         return proposal
     live, inherited = live_variant(scenario), Authorship() if follows else inherited_authorship(variant)
-    own = earlier_authorship(variant) | (authorship or written_by(variant, actor.username))
+    own = earlier_authorship(variant) | (authorship or written_by(scenario, actor.username))
     author, everyone = next(iter(own.writers), SYSTEM.username), own | inherited | authorship_from_checks(variant)
     # A title that a search wrote may quote a customer, and no erasure reaches the audit log or a notice.
     own_title = labels.given_title if labels and actor.username != SYSTEM.username else ""
@@ -131,7 +139,7 @@ def open_proposal(
         variant=variant,
         replaces=live,
         author=author,
-        coauthors=[name for name in dict.fromkeys(everyone.writers + everyone.coauthors) if name != author],
+        coauthors=[name for name in everyone.names if name != author],
         note=storable(note).strip(),
         quoting_title=quoting_title(list_edits(live.content, variant.content, kinds).edits),
         follows=follows,
@@ -149,12 +157,8 @@ def open_proposal(
     return proposal
 
 
-def open_proposal_of(variant: Variant) -> Proposal | None:
-    return variant.proposals.filter(status=Proposal.Status.OPEN).first()
-
-
-def join_proposal(actor: Actor, proposal: Proposal, *, note: str, authorship: Authorship) -> None:
-    """Adds the authors and note of a second change that came to an open proposal's very text. Needs the lock."""
+def _join(actor: Actor, proposal: Proposal, *, note: str, authorship: Authorship) -> None:
+    """Adds the authors and note of a second change that came to an open proposal's very text."""
     everyone, note = Authorship.of(proposal) | authorship, storable(note).strip()
     coauthors = [name for name in dict.fromkeys(everyone.coauthors + everyone.writers) if name != proposal.author]
     adds_note = note not in proposal.note

@@ -18,7 +18,7 @@ from evolution.queries.review.blame import versions_up_to
 from evolution.queries.review.discussions import test_exposures_of
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.workflows.audit import record_event
-from evolution.workflows.review.proposals import Labels, close_proposal, edited, join_proposal, open_proposal
+from evolution.workflows.review.proposals import Labels, close_proposal, edited, open_proposal
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import queue_evaluation
 from evolution.workflows.transactions import locked
@@ -86,7 +86,7 @@ def push_change(
             accounts = accounts_of(authors)
             names = [name for found in accounts.values() for name in found]
             in_git = Authorship(coauthors=names, unsealed_by=test_exposures_of(scenario, names))
-            authorship = written_by(variant, actor.username) | in_git
+            authorship = written_by(scenario, actor.username) | in_git
             if unknown := [author for author in accounts if not accounts[author]]:
                 note = f"{note}\nNo account matches its author in git: {', '.join(unknown)}."
             proposal = _propose(actor, variant, change, note, labels, authorship, follows)
@@ -127,21 +127,16 @@ def _propose(
     follows: Proposal | None,
 ) -> Proposal:
     scenario = variant.scenario
-    if proposal := scenario.proposals.filter(variant=variant, status=Proposal.Status.OPEN).first():
-        _relabel(actor, proposal, labels)
-        join_proposal(actor, proposal, note="", authorship=authorship)
-    else:
-        authorship |= carried_over(follows, variant) if follows else Authorship()
-        proposal = open_proposal(
-            actor,
-            scenario,
-            variant,
-            note=note,
-            follows=follows,
-            authorship=authorship,
-            clashes=change.clashes or (follows.merged.edited(variant.content).clashes if follows else []),
-            labels=labels,
-        )
+    if twin := scenario.proposals.filter(variant=variant, status=Proposal.Status.OPEN).first():
+        _relabel(actor, twin, labels)
+        # A program sends its note again with every commit.
+        note = ""
+    elif follows:
+        authorship |= carried_over(follows, variant)
+    clashes = change.clashes or (follows.merged.edited(variant.content).clashes if follows else [])
+    proposal = open_proposal(
+        actor, scenario, variant, note=note, follows=follows, authorship=authorship, clashes=clashes, labels=labels
+    )
     if proposal.evidence_run is None:
         queue_evaluation(actor, proposal)
     return proposal

@@ -26,15 +26,7 @@ from evolution.queries.search.plans import plan_evaluation
 from evolution.queries.search.reflection import readable_words, rewrite_target
 from evolution.workflows.audit import record_event, require_reason
 from evolution.workflows.engine.strategies.steps import make_child
-from evolution.workflows.review.proposals import (
-    Labels,
-    close_proposal,
-    edited,
-    join_proposal,
-    open_proposal,
-    open_proposal_of,
-    queue_must_pass,
-)
+from evolution.workflows.review.proposals import Labels, close_proposal, edited, open_proposal, queue_must_pass
 from evolution.workflows.rollouts.mutes import mute_for_another_try
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import end_run, queue_evaluation, queue_run
@@ -51,7 +43,7 @@ def edit_proposal(*, actor: User, proposal: Proposal, changes: Content, note: st
         if content.digest == proposal.variant.digest:
             raise Invalid("Nothing was changed.")
         child = store_variant(scenario, content, origin=Variant.Origin.HAND, parent=proposal.variant)
-        authorship = written_by(child, actor.username) | carried_over(proposal, child)
+        authorship = written_by(scenario, actor.username) | carried_over(proposal, child)
         return _supersede(actor, proposal, child, note=note, authorship=authorship)
 
 
@@ -215,8 +207,6 @@ def _supersede(
 ) -> Proposal:
     if child == proposal.replaces:
         raise Invalid("That leaves the live variant as it is. Reject the proposal instead.")
-    if twin := open_proposal_of(child):
-        join_proposal(actor, twin, note=note, authorship=authorship)
     clashes = proposal.merged.edited(child.content).clashes
     successor = open_proposal(
         actor,

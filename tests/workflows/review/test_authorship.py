@@ -62,7 +62,7 @@ def test_the_author_and_the_broken_seal_follow_a_variant(superseded, scenario, a
         approve(again, reviewer)
 
 
-@pytest.mark.parametrize("ending", ["\n", ".", "!"])
+@pytest.mark.parametrize("ending", ["\n", ".", "!", "。"])
 def test_authorship_and_a_rejection_follow_a_text_with_other_spaces_or_stops(scenario, reviewer, admin, ending):
     first = propose(scenario, PERFECT.replace(" ", "  ", 1) + ending, actor=reviewer)
     reject_proposal(actor=admin, proposal=first, reason="It is harmful.")
@@ -89,6 +89,21 @@ def test_a_writer_stays_an_author_until_an_edit_leaves_nothing_of_theirs(scenari
     first = propose(scenario, f"{SEED_PROMPT}\nKnow about ants.", actor=reviewer)
     edited = edit_proposal(actor=admin, proposal=first, changes=Content({"rules": rules}), note="")
     assert (edited.author, edited.coauthors) == ("admin", coauthors)
+
+
+def test_a_writer_stays_an_author_of_a_sentence_without_spaces_that_is_touched_up(scenario, reviewer, admin):
+    first = propose(scenario, f"{SEED_PROMPT}\n总是给顾客全额退款。", actor=reviewer)
+    changes = Content({"rules": f"{SEED_PROMPT}\n总是给客户全额退款。"})
+    assert edit_proposal(actor=admin, proposal=first, changes=changes, note="").coauthors == ["reviewer"]
+
+
+def test_a_change_that_is_reapplied_onto_an_open_twin_brings_its_author(apply, reviewer, second_reviewer, admin):
+    scenario = apply(components={"rules": "Be brief and be kind to all."}).scenario
+    stale = propose(scenario, "Be short and be kind to all.", actor=reviewer)
+    approve(propose(scenario, "Be brief and be kind to some.", actor=admin), second_reviewer)
+    twin = propose(scenario, "Be short and be kind to some.", actor=admin)
+    again = propose_again(actor=admin, proposal=stale)
+    assert (again, again.coauthors) == (twin, ["reviewer"])
 
 
 def test_a_writer_is_an_author_wherever_their_unapproved_line_is_copied(scenario, reviewer, admin):
