@@ -65,10 +65,16 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."
 
 
+def first_fault(error: ValidationError) -> tuple[str, str]:
+    """Returns the dotted place of a pydantic model's first fault, and its cause."""
+    fault = error.errors()[0]
+    return ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+
+
 @contextmanager
 def as_invalid() -> Iterator[None]:
     """Refuses values that a pydantic model does not take, in the words of its first fault."""
     try:
         yield
     except ValidationError as error:
-        raise Invalid(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise Invalid(first_fault(error)[1]) from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from evolution.core.errors import Invalid, suggestion
+from evolution.core.errors import Invalid, first_fault, suggestion
 from evolution.core.scorers import SCORERS, Scoring
 from evolution.core.settings.scenario import Settings
 
@@ -189,8 +189,7 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     try:
         changed = Settings.model_validate(document)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place, cause = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+        place, cause = first_fault(error)
         raise Invalid(f"{place}: {cause}" if place in KEYS else cause) from None
     changed.require_prices()
     return changed

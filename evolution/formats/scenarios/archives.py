@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, model_validator
 
 from evolution.core.content import ParameterValue
-from evolution.core.errors import Invalid
+from evolution.core.errors import Invalid, first_fault
 from evolution.core.problems import Split
 from evolution.core.ratings.reports import ArchivedRating
 from evolution.core.text import storable_json
@@ -224,9 +224,8 @@ def read_archive(path: Path, *, components: Collection[str] = ()) -> ArchiveFile
             each.parents = [] if each.parent is None else [each.parent]
         return _with_unnamed_problems(reef, [_by_key(each.val_scores or []) for each in reef], path.name)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"]))
-        cause = f"{place}: {fault['msg']}." if place else fault["msg"].removeprefix("Value error, ")
+        place, cause = first_fault(error)
+        cause = f"{place}: {cause}." if place else cause
         kinds = "export, GEPAResult.to_dict(), candidates.json, Reef archive.json or saved DSPy program"
         raise Invalid(f"{path}: This is no {kinds}. {cause}") from None
     except (ValueError, RecursionError) as error:

@@ -111,14 +111,11 @@ class Archive:
 
 def load_archive(run: Run, live: Variant) -> Archive:
     problems = np.array(run.problems(Split.VALIDATION), dtype=np.int64)
-    cards = Scorecard.objects.filter(setup=run.setup_key, variant__scenario=run.scenario_id)
-    tried = {card.variant_id: card.row(problems) for card in cards if card.has_tried(problems)}
-    variants = [
-        live,
-        *eligible_variants(run, live, run.scenario.variants.in_lineage().filter(pk__in=tried.keys() - {live.pk})),
-    ]
-    unknown = np.full(len(problems), np.nan)
-    table = np.array([tried.get(variant.pk, unknown) for variant in variants])
+    stored = Scorecard.objects.filter(setup=run.setup_key, variant__scenario=run.scenario_id)
+    cards = {card.variant_id: card for card in stored if card.has_tried(problems)}
+    others = run.scenario.variants.in_lineage().filter(pk__in=cards.keys() - {live.pk})
+    variants = [live, *eligible_variants(run, live, others)]
+    table = _table(cards, [each.pk for each in variants], problems)
     counted = _with_errors_counted(table, np.isnan(table), table[0], ErrorRule(run.scenario_id, run.setup_key))
     return Archive(variants, table, np.where(np.isnan(table[0]), np.nan, counted))
 
@@ -170,21 +167,26 @@ def eligible_variants(run: Run, live: Variant, variants: Iterable[Variant]) -> l
 
 
 def score_table(setup: int, variants: Sequence[int], problems: Sequence[int]) -> fronts.Table:
-    wanted = np.array(problems, dtype=np.int64)
-    rows = {card.variant_id: card.row(wanted) for card in Scorecard.objects.filter(setup=setup, variant__in=variants)}
-    unknown = np.full(len(problems), np.nan)
-    return np.array([rows.get(variant, unknown) for variant in variants]).reshape(len(variants), len(problems))
+    return _table(_cards(setup, variants), variants, np.array(problems, dtype=np.int64))
 
 
 def counted_table(setup: int, variants: Sequence[int], problems: Sequence[int], *, live: Variant) -> fronts.Table:
     """Returns a table of scores in which an error is the lowest score, wherever the live variant has a score."""
-    wanted = np.array(problems, dtype=np.int64)
-    cards = {card.variant_id: card for card in Scorecard.objects.filter(setup=setup, variant__in=[*variants, live.pk])}
-    unknown, shape = np.full(len(problems), np.nan), (len(variants), len(problems))
-    table = np.array([cards[each].row(wanted) if each in cards else unknown for each in variants]).reshape(shape)
-    errors = np.array([cards[each].errors(wanted) if each in cards else unknown > 0 for each in variants])
-    baseline = cards[live.pk].row(wanted) if live.pk in cards else unknown
-    return _with_errors_counted(table, errors.reshape(shape), baseline, ErrorRule(live.scenario_id, setup))
+    rows, wanted = [live.pk, *variants], np.array(problems, dtype=np.int64)
+    cards = _cards(setup, rows)
+    table = _table(cards, rows, wanted)
+    errors = np.array([cards[each].errors(wanted) if each in cards else np.zeros_like(wanted, bool) for each in rows])
+    return _with_errors_counted(table, errors, table[0], ErrorRule(live.scenario_id, setup))[1:]
+
+
+def _cards(setup: int, variants: Sequence[int]) -> dict[int, Scorecard]:
+    return {card.variant_id: card for card in Scorecard.objects.filter(setup=setup, variant__in=variants)}
+
+
+def _table(cards: Mapping[int, Scorecard], variants: Sequence[int], problems: NDArray[np.int64]) -> fronts.Table:
+    unknown = np.full(len(problems), np.nan)
+    rows = [cards[each].row(problems) if each in cards else unknown for each in variants]
+    return np.array(rows).reshape(len(variants), len(problems))
 
 
 def _with_errors_counted(
