@@ -9,6 +9,7 @@ from ninja.types import DictStrAny
 from evolution.api import (
     agreement,
     definitions,
+    edits,
     failures,
     proposals,
     ratings,
@@ -19,7 +20,7 @@ from evolution.api import (
     scenarios,
     traffic,
 )
-from evolution.api.base import TokenAuth, retry_headers
+from evolution.api.base import TokenAuth, refusing_unknown_queries, retry_headers
 from evolution.core.errors import Invalid
 from evolution.errors import refusal_for
 from evolution.formats.request_sizes import check_json
@@ -44,11 +45,15 @@ for module in (
     ratings,
     agreement,
     proposals,
+    edits,
     rollouts,
     runs,
     runners,
 ):
+    module.router.add_decorator(refusing_unknown_queries)
     api.add_router("", module.router)
+# An agent must get its variant, whatever a proxy or a library has added to the query.
+api.add_router("", scenarios.fetching)
 
 
 def _refused(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:

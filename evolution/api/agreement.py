@@ -1,35 +1,35 @@
-from dataclasses import asdict
+from typing import Annotated
 
 from ninja import Router
-from pydantic import BaseModel
 
 from evolution.api.base import ApiRequest
 from evolution.core.ratings.agreement import Agreement
 from evolution.queries.people.access import scenario_for
-from evolution.queries.ratings.agreement import Agreements, Omission, ScorerRow
+from evolution.queries.ratings.agreement import Agreements, Omission
+from evolution.schemas.base import Document, From
 
 router = Router(tags=["ratings"])
 
 
-class ScorerDocument(BaseModel):
+class ScorerDocument(Document):
     name: str
     counts: str
     """Whose verdicts are held against people's."""
-    n: int
-    agreement: float | None
-    low: float | None
-    high: float | None
-    kappa: float | None
-    false_passes: int
-    false_failures: int
-    passed_by_people: int
+    n: Annotated[int, From("figures.n")]
+    agreement: Annotated[float | None, From("figures.agreement")]
+    low: Annotated[float | None, From("figures.low")]
+    high: Annotated[float | None, From("figures.high")]
+    kappa: Annotated[float | None, From("figures.kappa")]
+    false_passes: Annotated[int, From("figures.false_passes")]
+    false_failures: Annotated[int, From("figures.false_failures")]
+    passed_by_people: Annotated[int, From("figures.passed_by_people")]
     left_out: dict[Omission, int]
-    simulated: bool
-    scenario: str | None
+    simulated: Annotated[bool, From("is_simulated")]
+    scenario: Annotated[str | None, From("own_scenario.name")]
     """The scenario in which this judge's rubric is evolved."""
 
 
-class AgreementDocument(BaseModel):
+class AgreementDocument(Document):
     scorers: list[ScorerDocument]
     people: Agreement
     """Their agreement with each other, on the outputs that several rated."""
@@ -38,20 +38,6 @@ class AgreementDocument(BaseModel):
 
 
 @router.get("/scenarios/{name}/agreement", response=AgreementDocument)
-def get_agreement(request: ApiRequest, name: str) -> AgreementDocument:
+def get_agreement(request: ApiRequest, name: str) -> Agreements:
     """Returns each scorer's agreement with people, on outputs that were drawn at random."""
-    found = Agreements(scenario_for(request.auth, name))
-    return AgreementDocument(
-        scorers=list(map(_scorer, found.scorers)), people=found.people, not_random=found.not_random
-    )
-
-
-def _scorer(row: ScorerRow) -> ScorerDocument:
-    return ScorerDocument(
-        name=row.name,
-        counts=row.counts,
-        left_out=row.left_out,
-        simulated=row.is_simulated,
-        scenario=row.own_scenario.name if row.own_scenario else None,
-        **asdict(row.figures),
-    )
+    return Agreements(scenario_for(request.auth, name))

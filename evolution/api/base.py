@@ -1,18 +1,22 @@
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 from django.conf import settings
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja.security import HttpBearer
 from ninja.throttling import SimpleRateThrottle
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from evolution.core.errors import Invalid, Refusal, TooFast, Unavailable, suggestion
+from evolution.core.errors import Invalid, Refusal, TooFast, TooLarge, Unavailable, suggestion
 from evolution.models import User
-from evolution.queries.paging import Row, open_page
+from evolution.queries.paging import OpenPage, Stored, open_page
 from evolution.queries.people.access import user_with_token
+from evolution.schemas.base import Document, From
 from evolution.workflows.scenarios.named_models import follow_models_file
+
+LARGEST_BATCH = 10_000
 
 
 class ApiRequest(HttpRequest):
@@ -53,18 +57,46 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
+class Reason(Body):
+    reason: str
+
+
 class Paging(BaseModel):
     page: Annotated[int, Field(ge=1, le=10**9)] = 1
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
-    def of(self, rows: QuerySet[Row]) -> tuple[list[Row], int | None]:
-        """Returns this page's rows, and the next page's number if there is one."""
-        page = open_page(rows, number=self.page, size=self.limit)
-        return page.rows, self.page + 1 if page.has_next else None
+    def of(self, rows: QuerySet[Stored]) -> OpenPage[Stored]:
+        return open_page(rows, number=self.page, size=self.limit)
 
 
-def refuse_unknown_filters(request: HttpRequest, filters: Collection[str]) -> None:
-    """Refuses a misspelt filter, which would otherwise list everything."""
-    for name in request.GET:
-        if name not in filters and name not in Paging.model_fields:
-            raise Invalid(f"There is no filter {name!r}. {suggestion(name, filters)}")
+def paged(key: str, item: Any) -> type[Document]:
+    """Returns the document of an `OpenPage`, which lists its rows under `key`."""
+    fields: dict[str, Any] = {key: (Annotated[list[item], From("rows")], ...), "next_page": (int | None, ...)}
+    return create_model(f"{item.__name__}Page", __base__=Document, **fields)
+
+
+def refusing_unknown_queries(handler: Callable[..., object]) -> Callable[..., object]:
+    """Refuses a misspelt field of the query. Ignoring it would list everything, or give another figure."""
+
+    @wraps(handler)
+    def checked(request: HttpRequest, /, **given: object) -> object:
+        in_path = request.resolver_match.kwargs if request.resolver_match else {}
+        known = [key for name in given.keys() - {"body", *in_path} for key in _keys_of(name, given[name])]
+        for name in request.GET:
+            if name not in known:
+                raise Invalid(f"There is no filter {name!r}. {suggestion(name, sorted(known))}")
+        return handler(request, **given)
+
+    return checked
+
+
+def _keys_of(name: str, argument: object) -> list[str]:
+    if isinstance(argument, BaseModel):
+        return [field.alias or key for key, field in type(argument).model_fields.items()]
+    return [name]
+
+
+def within_limit(batch: list[Any]) -> list[Any]:
+    if len(batch) > LARGEST_BATCH:
+        raise TooLarge(f"A request may hold {LARGEST_BATCH:,} items, and this holds {len(batch):,}. Send it in parts.")
+    return batch

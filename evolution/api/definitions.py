@@ -5,19 +5,20 @@ from typing import Annotated, Any
 from ninja import Query, Router
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
-from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
+from evolution.api.base import ApiRequest, Body, Paging, paged
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Declared
 from evolution.formats.scenarios.sent import paths_named, sent_yaml, settings_by_key
 from evolution.formats.scenarios.yaml_document import Document
+from evolution.models import Scenario
 from evolution.queries.installation import named_models
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import readable_scenarios, require_somewhere, scenario_for
 from evolution.schemas.scenarios import (
     AppliedDocument,
     ListedScenario,
     ScenarioDocument,
     applied_document,
-    listed_scenario,
     scenario_document,
 )
 from evolution.workflows.scenarios.apply import set_review_policy
@@ -29,18 +30,10 @@ from evolution.workflows.transactions import locked
 router = Router(tags=["scenarios"])
 
 
-class ScenarioList(BaseModel):
-    scenarios: list[ListedScenario]
-    next_page: int | None
-
-
-@router.get("/scenarios", response=ScenarioList)
-def list_scenarios(request: ApiRequest, paging: Query[Paging], archived: bool = False) -> ScenarioList:
+@router.get("/scenarios", response=paged("scenarios", ListedScenario))
+def list_scenarios(request: ApiRequest, paging: Query[Paging], archived: bool = False) -> OpenPage[Scenario]:
     """Lists the scenarios that you may read, by name."""
-    refuse_unknown_filters(request, ["archived"])
-    found = readable_scenarios(request.auth).filter(archived_at__isnull=not archived).defer("stored_applied")
-    scenarios, next_page = paging.of(found)
-    return ScenarioList(scenarios=list(map(listed_scenario, scenarios)), next_page=next_page)
+    return paging.of(readable_scenarios(request.auth).filter(archived_at__isnull=not archived).defer("stored_applied"))
 
 
 class NewScenario(Body):

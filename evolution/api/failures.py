@@ -2,13 +2,14 @@ from ninja import Body as InBody
 from ninja import Query, Router
 from pydantic import BaseModel
 
-from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
+from evolution.api.base import ApiRequest, Body, Paging, paged
 from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.core.spending import CostEstimate
-from evolution.models import FailureMode, Run
+from evolution.models import FailureMode, Occurrence, Run
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.plans import DEFAULT_SESSIONS, plan_diagnosis
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import readable, scenario_for
 from evolution.schemas.failures import (
     DiagnosisDocument,
@@ -18,7 +19,6 @@ from evolution.schemas.failures import (
     diagnosis_document,
     failure_mode_document,
     failure_modes_document,
-    occurrence_document,
 )
 from evolution.schemas.runs import RunDocument, run_document
 from evolution.workflows.failures.diagnoses import start_diagnosis
@@ -35,11 +35,6 @@ class DiagnosisPlanDocument(BaseModel):
     sessions: int
     estimate: CostEstimate
     warnings: list[str]
-
-
-class ExampleList(BaseModel):
-    examples: list[OccurrenceDocument]
-    next_page: int | None
 
 
 class Dismissal(Body):
@@ -66,7 +61,6 @@ def diagnose(request: ApiRequest, name: str, body: InBody[NewDiagnosis] = NewDia
 def plan_a_diagnosis(request: ApiRequest, name: str, given: Query[NewDiagnosis]) -> DiagnosisPlanDocument:
     """Says what a diagnosis would read and cost, and calls no model."""
     scenario = scenario_for(request.auth, name, Permission.RUN)
-    refuse_unknown_filters(request, NewDiagnosis.model_fields)
     plan = plan_diagnosis(scenario, sessions=given.sessions)
     return DiagnosisPlanDocument(sessions=len(plan.sessions), estimate=plan.estimate, warnings=plan.warnings)
 
@@ -85,13 +79,11 @@ def list_failure_modes(request: ApiRequest, name: str) -> FailureModesDocument:
     return failure_modes_document(Failures(scenario_for(request.auth, name)))
 
 
-@router.get("/failure-modes/{int:id}/examples", response=ExampleList)
-def list_examples(request: ApiRequest, id: int, paging: Query[Paging]) -> ExampleList:
+@router.get("/failure-modes/{int:id}/examples", response=paged("examples", OccurrenceDocument))
+def list_examples(request: ApiRequest, id: int, paging: Query[Paging]) -> OpenPage[Occurrence]:
     """Lists the sessions that show a failure mode, newest first."""
     mode = readable(request.auth, FailureMode, id)
-    refuse_unknown_filters(request, [])
-    examples, next_page = paging.of(Failures(mode.scenario).examples(mode.merged_into or mode))
-    return ExampleList(examples=list(map(occurrence_document, examples)), next_page=next_page)
+    return paging.of(Failures(mode.scenario).examples(mode.merged_into or mode))
 
 
 @router.post("/failure-modes/{int:id}/confirm", response=FailureModeDocument)

@@ -4,47 +4,31 @@ from typing import Annotated
 from ninja import Query, Router
 from pydantic import AfterValidator, BaseModel, Field
 
-from evolution.api.base import ApiRequest, Body, Paging
+from evolution.api.base import ApiRequest, Body, Paging, Reason, paged
 from evolution.core.content import Content, ParameterValue
 from evolution.core.review.checks import MAX_DROP
 from evolution.core.review.rebasing import Side
 from evolution.core.review.titles import LONGEST_TITLE
 from evolution.core.text import storable
 from evolution.core.traffic.metrics import Metric
-from evolution.models import Check, Proposal, Scenario, User
+from evolution.models import Check, Comment, PairRating, Proposal, Scenario, User
 from evolution.models.proposals import LONGEST_COMMIT, LONGEST_KEY, ProposalStatus
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import readable, scenario_for, variant_named
 from evolution.queries.review.discussions import threads_of
-from evolution.queries.review.edits import EditReview
+from evolution.schemas.base import Document
 from evolution.schemas.checks import CheckDocument, check_document
-from evolution.schemas.edits import AblationPlanDocument, plan_document
-from evolution.schemas.proposals import (
-    PairAnswer,
-    PairDocument,
-    ProposalDocument,
-    ProposalSummary,
-    pair_answer,
-    pair_document,
-    proposal_document,
-)
-from evolution.schemas.runs import RunDocument, run_document
+from evolution.schemas.proposals import PairAnswer, PairDocument, ProposalDocument, ProposalSummary, proposal_document
 from evolution.workflows.ratings.pairs import draw_pairs, rate_pair, skip_pair
 from evolution.workflows.review.checks import start_check
 from evolution.workflows.review.comments import add_comment
 from evolution.workflows.review.decisions import approve_proposal, reject_proposal
 from evolution.workflows.review.proposals import Labels
 from evolution.workflows.review.pushes import Folder, push_change
-from evolution.workflows.review.revisions import (
-    edit_proposal,
-    leave_out_edits,
-    propose_again,
-    request_changes,
-    settle_clashes,
-)
-from evolution.workflows.search.measurements import measure_edits, score_proposal
+from evolution.workflows.review.revisions import edit_proposal, propose_again, request_changes, settle_clashes
+from evolution.workflows.search.measurements import score_proposal
 
 router = Router(tags=["proposals"])
-Budget = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class Change(Body):
@@ -115,10 +99,6 @@ class Settlement(Body):
     """One choice for each of the proposal's `clashes`, in their order."""
 
 
-class Rejection(Body):
-    reason: str
-
-
 class Wishes(Body):
     reason: str
     component: str = ""
@@ -145,7 +125,7 @@ class Pairs(BaseModel):
     pairs: list[PairDocument]
 
 
-class CommentDocument(BaseModel, from_attributes=True):
+class CommentDocument(Document):
     id: int
     thread_id: int | None
     author: str
@@ -160,19 +140,13 @@ class Comments(BaseModel):
     comments: list[CommentDocument]
 
 
-class Proposals(BaseModel):
-    proposals: list[ProposalSummary]
-    next_page: int | None
-
-
-@router.get("/scenarios/{name}/proposals", response=Proposals)
+@router.get("/scenarios/{name}/proposals", response=paged("proposals", ProposalSummary))
 def list_proposals(
     request: ApiRequest, name: str, paging: Query[Paging], status: ProposalStatus | None = None
-) -> Proposals:
+) -> OpenPage[Proposal]:
     """Lists proposals, newest first."""
     found = scenario_for(request.auth, name).proposals.select_related("variant", "replaces")
-    proposals, next_page = paging.of(found.filter(status=status) if status else found)
-    return Proposals(proposals=proposals, next_page=next_page)
+    return paging.of(found.filter(status=status) if status else found)
 
 
 @router.post("/scenarios/{name}/proposals", response=ProposalDocument)
@@ -223,7 +197,7 @@ def approve(request: ApiRequest, id: int, body: Approval) -> ProposalDocument:
 
 
 @router.post("/proposals/{int:id}/reject", response=ProposalDocument)
-def reject(request: ApiRequest, id: int, body: Rejection) -> ProposalDocument:
+def reject(request: ApiRequest, id: int, body: Reason) -> ProposalDocument:
     """Rejects a proposal. No run proposes its variant again."""
     proposal = readable(request.auth, Proposal, id)
     return proposal_document(reject_proposal(actor=request.auth, proposal=proposal, reason=body.reason))
@@ -270,72 +244,31 @@ def revise(request: ApiRequest, id: int, body: Wishes) -> ProposalDocument:
 def list_pairs(request: ApiRequest, id: int, count: Query[PairCount]) -> Pairs:
     """Gives the caller's next pairs, blind. Rate them in order: one that is passed over counts as skipped."""
     drawn = draw_pairs(actor=request.auth, proposal=readable(request.auth, Proposal, id), count=count.limit)
-    return Pairs(pairs=list(map(pair_document, drawn)))
+    return Pairs(pairs=drawn)
 
 
 @router.post("/proposals/{int:id}/pairs/{int:pair}", response=PairAnswer)
-def score_pair(request: ApiRequest, id: int, pair: int, body: PairScores) -> PairAnswer:
+def score_pair(request: ApiRequest, id: int, pair: int, body: PairScores) -> PairRating:
     """Rates a pair, in place of the caller's earlier rating of it."""
     proposal = readable(request.auth, Proposal, id)
-    return pair_answer(rate_pair(actor=request.auth, proposal=proposal, pair=pair, **dict(body)))
+    return rate_pair(actor=request.auth, proposal=proposal, pair=pair, **dict(body))
 
 
 @router.post("/proposals/{int:id}/pairs/{int:pair}/skip", response=PairAnswer)
-def skip(request: ApiRequest, id: int, pair: int) -> PairAnswer:
+def skip(request: ApiRequest, id: int, pair: int) -> PairRating:
     """Passes a pair on to other raters. Until one rates it, the figures allow for any verdict on it."""
-    return pair_answer(skip_pair(actor=request.auth, proposal=readable(request.auth, Proposal, id), pair=pair))
+    return skip_pair(actor=request.auth, proposal=readable(request.auth, Proposal, id), pair=pair)
 
 
 @router.get("/proposals/{int:id}/comments", response=Comments)
 def list_comments(request: ApiRequest, id: int) -> Comments:
     """Lists comments by thread, oldest first, including those on the proposals that this one follows."""
     threads = threads_of(readable(request.auth, Proposal, id))
-    comments = (comment for thread in threads for comment in (thread, *thread.replies.all()))
-    return Comments(comments=list(map(CommentDocument.model_validate, comments)))
+    return Comments(comments=[comment for thread in threads for comment in (thread, *thread.replies.all())])
 
 
 @router.post("/proposals/{int:id}/comments", response=CommentDocument)
-def comment(request: ApiRequest, id: int, body: NewComment) -> CommentDocument:
+def comment(request: ApiRequest, id: int, body: NewComment) -> Comment:
     """Comments on a proposal or on a passage of it, or replies in a thread."""
     proposal = readable(request.auth, Proposal, id)
-    return CommentDocument.model_validate(add_comment(actor=request.auth, proposal=proposal, **dict(body)))
-
-
-class PlanQuery(BaseModel):
-    budget: Budget | None = None
-    edits: list[str] = []
-
-
-class Measurement(Body):
-    budget: Budget
-    """The most metric calls to spend."""
-    edits: list[str] | None = None
-    """By default those with no result yet or, failing that, all."""
-
-
-class Omission(Body):
-    edits: list[str]
-    """The ids of the edits to leave out."""
-    note: str = ""
-
-
-@router.get("/proposals/{int:id}/edits/plan", response=AblationPlanDocument)
-def plan_edits(request: ApiRequest, id: int, asked: Query[PlanQuery]) -> AblationPlanDocument:
-    """Says what measuring would cover and cost, and calls no model. The default budget is `max_metric_calls`."""
-    review = EditReview(readable(request.auth, Proposal, id))
-    budget = review.usual_budget if asked.budget is None else asked.budget
-    return plan_document(review.plan(budget=budget, ids=asked.edits or None))
-
-
-@router.post("/proposals/{int:id}/edits/measure", response=RunDocument)
-def measure(request: ApiRequest, id: int, body: Measurement) -> RunDocument:
-    """Starts a run that scores the proposal without each edit. The results appear in the proposal's `edits`."""
-    proposal = readable(request.auth, Proposal, id)
-    return run_document(measure_edits(actor=request.auth, proposal=proposal, **dict(body)))
-
-
-@router.post("/proposals/{int:id}/edits/leave-out", response=ProposalDocument)
-def leave_out(request: ApiRequest, id: int, body: Omission) -> ProposalDocument:
-    """Leaves edits out, and returns the new proposal that has the rest."""
-    proposal = readable(request.auth, Proposal, id)
-    return proposal_document(leave_out_edits(actor=request.auth, proposal=proposal, **dict(body)))
+    return add_comment(actor=request.auth, proposal=proposal, **dict(body))

@@ -6,7 +6,7 @@ from ninja import Body as InBody
 from ninja import Query, Router
 from pydantic import BaseModel
 
-from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
+from evolution.api.base import ApiRequest, Body, Paging, Reason, paged
 from evolution.api.definitions import SentFile
 from evolution.core.errors import Invalid
 from evolution.core.problems import Example, Split
@@ -14,13 +14,14 @@ from evolution.core.roles import Permission
 from evolution.core.text import as_text, storable_json
 from evolution.core.traffic.traces import PRODUCTION
 from evolution.formats.scenarios.sent import upload
-from evolution.models import Problem, Rating
+from evolution.models import Doubt, Problem, Rating
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import readable, require, scenario_for
 from evolution.queries.rollouts.deployments import variant_statuses
 from evolution.queries.scenarios.listing import ProblemFilter, TraceFilter, VariantFilter
 from evolution.queries.scenarios.problems import doubt_about, open_doubts
-from evolution.schemas.records import DoubtDocument, ProblemDocument, doubt_document, problem_document
-from evolution.schemas.variants import ListedVariant, listed_variant
+from evolution.schemas.records import DoubtDocument, ProblemDocument
+from evolution.schemas.variants import ListedVariant
 from evolution.workflows.ratings.corrections import make_problem
 from evolution.workflows.scenarios.batches import Additions, Upload, add_batch, add_file
 from evolution.workflows.scenarios.curation import (
@@ -61,19 +62,14 @@ class NewProblems(Body):
     """Whether to add a problem that was retired or corrected."""
 
 
-class ProblemList(BaseModel):
-    problems: list[ProblemDocument]
-    next_page: int | None
-
-
-@router.get("/scenarios/{name}/problems", response=ProblemList)
-def list_problems(request: ApiRequest, name: str, filters: Query[ProblemFilter], paging: Query[Paging]) -> ProblemList:
+@router.get("/scenarios/{name}/problems", response=paged("problems", ProblemDocument))
+def list_problems(
+    request: ApiRequest, name: str, filters: Query[ProblemFilter], paging: Query[Paging]
+) -> OpenPage[Problem]:
     """Lists problems. Whoever lists the test split is recorded as having seen those problems, as on a page."""
-    scenario = scenario_for(request.auth, name)
-    refuse_unknown_filters(request, ProblemFilter.model_fields)
-    problems, next_page = paging.of(filters.problems(scenario))
-    record_test_exposure(request.auth, problems)
-    return ProblemList(problems=list(map(problem_document, problems)), next_page=next_page)
+    page = paging.of(filters.problems(scenario_for(request.auth, name)))
+    record_test_exposure(request.auth, page.rows)
+    return page
 
 
 @router.post("/scenarios/{name}/problems", response=Additions)
@@ -121,7 +117,6 @@ def make_problems(
 ) -> MadeProblems:
     """Makes problems of the traces that match the filters, which are production's unless they say otherwise."""
     scenario = scenario_for(request.auth, name, Permission.CURATE)
-    refuse_unknown_filters(request, TraceFilter.model_fields)
     traces = filters.model_copy(update={"environment": filters.environment or PRODUCTION}).traces(scenario)
     if body.dry_run:
         plan = plan_conversion(scenario, traces, body.answers)
@@ -136,19 +131,15 @@ def make_problems(
 
 
 @router.post("/ratings/{int:id}/problem", response=ProblemDocument)
-def problem_from_rating(request: ApiRequest, id: int) -> ProblemDocument:
+def problem_from_rating(request: ApiRequest, id: int) -> Problem:
     """Makes a problem of a rating's corrected answer."""
     return _shown(request, make_problem(actor=request.auth, rating=readable(request.auth, Rating, id)))
 
 
 @router.get("/problems/{int:id}", response=ProblemDocument)
-def get_problem(request: ApiRequest, id: int) -> ProblemDocument:
+def get_problem(request: ApiRequest, id: int) -> Problem:
     """Returns a problem."""
     return _shown(request, readable(request.auth, Problem, id))
-
-
-class Retirement(Body):
-    reason: str
 
 
 class ProblemCorrection(Body):
@@ -159,7 +150,7 @@ class ProblemCorrection(Body):
 
 
 @router.post("/problems/{int:id}/correct", response=ProblemDocument)
-def correct(request: ApiRequest, id: int, body: ProblemCorrection) -> ProblemDocument:
+def correct(request: ApiRequest, id: int, body: ProblemCorrection) -> Problem:
     """Retires a problem, and returns the corrected copy that takes its place. What is left out stays as it is."""
     problem = readable(request.auth, Problem, id)
     example = Example(
@@ -171,7 +162,7 @@ def correct(request: ApiRequest, id: int, body: ProblemCorrection) -> ProblemDoc
 
 
 @router.post("/problems/{int:id}/retire", response=ProblemDocument)
-def retire(request: ApiRequest, id: int, body: Retirement) -> ProblemDocument:
+def retire(request: ApiRequest, id: int, body: Reason) -> Problem:
     """Takes a problem out of use. Its scores are kept."""
     problem = readable(request.auth, Problem, id)
     return _shown(request, retire_problem(actor=request.auth, problem=problem, reason=body.reason))
@@ -182,24 +173,16 @@ class MustPassMark(Body):
 
 
 @router.post("/problems/{int:id}/must-pass", response=ProblemDocument)
-def mark_must_pass(request: ApiRequest, id: int, body: MustPassMark) -> ProblemDocument:
+def mark_must_pass(request: ApiRequest, id: int, body: MustPassMark) -> Problem:
     """Says whether every proposal must pass this problem."""
     problem = readable(request.auth, Problem, id)
     return _shown(request, set_must_pass(actor=request.auth, problem=problem, must_pass=body.must_pass))
 
 
-class DoubtList(BaseModel):
-    doubts: list[DoubtDocument]
-    next_page: int | None
-
-
-@router.get("/scenarios/{name}/doubts", response=DoubtList)
-def list_doubts(request: ApiRequest, name: str, paging: Query[Paging]) -> DoubtList:
+@router.get("/scenarios/{name}/doubts", response=paged("doubts", DoubtDocument))
+def list_doubts(request: ApiRequest, name: str, paging: Query[Paging]) -> OpenPage[Doubt]:
     """Lists the expected answers that a diagnosis doubted and nobody has settled, oldest first."""
-    scenario = scenario_for(request.auth, name)
-    refuse_unknown_filters(request, [])
-    doubts, next_page = paging.of(open_doubts(scenario))
-    return DoubtList(doubts=list(map(doubt_document, doubts)), next_page=next_page)
+    return paging.of(open_doubts(scenario_for(request.auth, name)))
 
 
 class DoubtSettlement(Body):
@@ -210,7 +193,7 @@ class DoubtSettlement(Body):
 
 
 @router.post("/problems/{int:id}/doubt", response=ProblemDocument)
-def settle_doubt(request: ApiRequest, id: int, body: DoubtSettlement) -> ProblemDocument:
+def settle_doubt(request: ApiRequest, id: int, body: DoubtSettlement) -> Problem:
     """Settles the doubt about a problem's answer. Returns the problem that is in use afterwards."""
     problem = readable(request.auth, Problem, id)
     require(request.auth, Permission.CURATE, problem.scenario)
@@ -223,21 +206,17 @@ def settle_doubt(request: ApiRequest, id: int, body: DoubtSettlement) -> Problem
     return _shown(request, correct_doubted_answer(actor=request.auth, doubt=doubt, answer=as_text(body.answer)))
 
 
-def _shown(request: ApiRequest, problem: Problem) -> ProblemDocument:
+def _shown(request: ApiRequest, problem: Problem) -> Problem:
     record_test_exposure(request.auth, [problem])
-    return problem_document(problem)
+    return problem
 
 
-class VariantList(BaseModel):
-    variants: list[ListedVariant]
-    next_page: int | None
-
-
-@router.get("/scenarios/{name}/variants", response=VariantList)
-def list_variants(request: ApiRequest, name: str, filters: Query[VariantFilter], paging: Query[Paging]) -> VariantList:
+@router.get("/scenarios/{name}/variants", response=paged("variants", ListedVariant))
+def list_variants(
+    request: ApiRequest, name: str, filters: Query[VariantFilter], paging: Query[Paging]
+) -> OpenPage[ListedVariant]:
     """Lists variants, newest first."""
     scenario = scenario_for(request.auth, name)
-    refuse_unknown_filters(request, VariantFilter.model_fields)
     statuses = variant_statuses(scenario)
-    variants, next_page = paging.of(filters.variants(scenario, statuses))
-    return VariantList(variants=[listed_variant(each, statuses.get(each.pk)) for each in variants], next_page=next_page)
+    page = paging.of(filters.variants(scenario, statuses))
+    return page.map(lambda each: ListedVariant.of(each, status=statuses.get(each.pk)))

@@ -1,8 +1,9 @@
 from ninja import Router
 
 from evolution.api.base import ApiRequest, Body
+from evolution.models import Deployment
 from evolution.queries.people.access import scenario_for
-from evolution.schemas.rollouts import DeploymentDocument, GuardDocument, deployment_document, guard_document
+from evolution.schemas.rollouts import DeploymentDocument, GuardDocument, guard_document
 from evolution.workflows.rollouts.deployments import roll_back, widen
 from evolution.workflows.rollouts.mutes import mute_guard, unmute_guard
 
@@ -28,18 +29,18 @@ class NewMute(Body):
 
 
 @router.post("/scenarios/{name}/rollback", response=DeploymentDocument)
-def rollback(request: ApiRequest, name: str, body: Rollback) -> DeploymentDocument:
+def rollback(request: ApiRequest, name: str, body: Rollback) -> Deployment:
     """Rolls back to a variant that served earlier.
 
     `to` defaults to the previous stable variant, or to a canary's control.
     """
-    return deployment_document(roll_back(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body)))
+    return roll_back(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body))
 
 
 @router.post("/scenarios/{name}/widen", response=DeploymentDocument)
-def widen_canary(request: ApiRequest, name: str, body: Widening) -> DeploymentDocument:
+def widen_canary(request: ApiRequest, name: str, body: Widening) -> Deployment:
     """Gives the canary more traffic."""
-    return deployment_document(widen(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body)))
+    return widen(actor=request.auth, scenario=scenario_for(request.auth, name), **dict(body))
 
 
 @router.get("/scenarios/{name}/guard", response=GuardDocument)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from ninja import Router
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from evolution.agents.runners.remote import Report
 from evolution.api.base import ApiRequest, Body
@@ -14,6 +14,7 @@ from evolution.core.settings.runners import RemoteCode
 from evolution.models import Call
 from evolution.models.runs import ACTIVE
 from evolution.queries.people.access import scenario_for
+from evolution.schemas.base import Document, From
 from evolution.workflows.engine.remote import Process, declare_code, exchange
 
 MOST_CALLS = 1000
@@ -28,7 +29,7 @@ class Code(Body):
     """The version of its scoring function, if it has one."""
 
 
-class Terms(BaseModel, use_attribute_docstrings=True):
+class Terms(Document):
     timeout: float
     retries: int
     concurrency: int
@@ -45,11 +46,11 @@ class Exchange(Body):
     wanted: Annotated[int, Field(ge=0, le=MOST_CALLS)] = 0
 
 
-class CallDocument(BaseModel, use_attribute_docstrings=True):
+class CallDocument(Document):
     id: int
-    run: int
-    components: dict[str, str]
-    parameters: dict[str, ParameterValue]
+    run: Annotated[int, From("run_id")]
+    components: Annotated[dict[str, str], From("variant.components")]
+    parameters: Annotated[dict[str, ParameterValue], From("variant.parameters")]
     model: str | None
     """The model to call, if the scenario has alternatives."""
     input: str
@@ -58,7 +59,7 @@ class CallDocument(BaseModel, use_attribute_docstrings=True):
     """Null unless the process is to score it."""
 
 
-class Handout(BaseModel, use_attribute_docstrings=True):
+class Handout(Document):
     calls: list[CallDocument]
     runs: list[int]
     """The scenario's runs that are queued or running."""
@@ -87,13 +88,7 @@ def _call_document(call: Call) -> CallDocument:
     assert call.problem is not None
     settings, example = call.run.settings, for_the_agent(call.problem.example)
     model = settings.task_model(call.variant.content)
-    return CallDocument(
-        id=call.pk,
-        run=call.run_id,
-        components=call.variant.components,
-        parameters=call.variant.parameters,
-        model=model.model if model else None,
-        input=example.input,
-        extra=example.extra,
-        expected=example.expected if settings.evolution.is_scored_remotely else None,
+    expected = example.expected if settings.evolution.is_scored_remotely else None
+    return CallDocument.of(
+        call, model=model and model.model, input=example.input, extra=example.extra, expected=expected
     )

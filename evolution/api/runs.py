@@ -1,17 +1,19 @@
 from ninja import Body as InBody
 from ninja import Query, Router
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
+from evolution.api.base import ApiRequest, Body, Paging, paged
 from evolution.api.records import Asked
 from evolution.core.problems import Split
 from evolution.core.roles import Permission
 from evolution.core.spending import CostEstimate
-from evolution.models import Problem, Proposal, Run
+from evolution.models import Problem, Proposal, Run, Step
 from evolution.queries.estimates import Estimates
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import readable, scenario_for, step_numbered, variant_named
 from evolution.queries.scenarios.listing import ResultFilter, RunFilter
 from evolution.queries.search.story import chapter_of
+from evolution.schemas.base import Document
 from evolution.schemas.proposals import ProposalDocument, proposal_document
 from evolution.schemas.runs import (
     ListedRun,
@@ -19,11 +21,9 @@ from evolution.schemas.runs import (
     ResultDocument,
     RunDocument,
     StepDetail,
-    listed_run,
     plan_document,
     result_documents,
     run_document,
-    step_document,
 )
 from evolution.schemas.spending import SpendDocument, spend_document
 from evolution.workflows.ratings.judges import start_judge_search
@@ -66,7 +66,6 @@ def start(request: ApiRequest, name: str, body: InBody[NewRun] = NewRun()) -> Ru
 def plan_run(request: ApiRequest, name: str, given: Query[NewRun]) -> PlanDocument:
     """Says what a search with these options would do and cost, and calls no model."""
     scenario = scenario_for(request.auth, name, Permission.RUN)
-    refuse_unknown_filters(request, [field.alias or key for key, field in NewRun.model_fields.items()])
     return plan_document(plan_search(scenario, seed=given.seed, options=given.options))
 
 
@@ -106,18 +105,10 @@ def start_trial(request: ApiRequest, id: int, body: Asked) -> RunDocument:
     return run_document(try_input(actor=request.auth, proposal=proposal, example=body.example))
 
 
-class RunList(BaseModel):
-    runs: list[ListedRun]
-    next_page: int | None
-
-
-@router.get("/scenarios/{name}/runs", response=RunList)
-def list_runs(request: ApiRequest, name: str, filters: Query[RunFilter], paging: Query[Paging]) -> RunList:
+@router.get("/scenarios/{name}/runs", response=paged("runs", ListedRun))
+def list_runs(request: ApiRequest, name: str, filters: Query[RunFilter], paging: Query[Paging]) -> OpenPage[Run]:
     """Lists runs, newest first. A search's kind is `reflect`."""
-    scenario = scenario_for(request.auth, name)
-    refuse_unknown_filters(request, RunFilter.model_fields)
-    runs, next_page = paging.of(filters.runs(scenario))
-    return RunList(runs=list(map(listed_run, runs)), next_page=next_page)
+    return paging.of(filters.runs(scenario_for(request.auth, name)))
 
 
 class Rescore(Body):
@@ -152,15 +143,15 @@ def get_run(request: ApiRequest, id: int) -> RunDocument:
 
 
 @router.get("/runs/{int:id}/steps/{int:number}", response=StepDetail)
-def get_step(request: ApiRequest, id: int, number: int) -> StepDetail:
+def get_step(request: ApiRequest, id: int, number: int) -> Step:
     """Returns a step of a search, with its reflection's request and reply."""
     step = step_numbered(readable(request.auth, Run, id), number)
     quoted = [*step.minibatch, *chapter_of(step).record.own_cases]
     record_test_exposure(request.auth, Problem.objects.filter(pk__in=quoted))
-    return StepDetail(**dict(step_document(step)), request=step.request, reply=step.reply)
+    return step
 
 
-class ResultList(BaseModel, use_attribute_docstrings=True):
+class ResultList(Document):
     results: list[ResultDocument]
     next_page: int | None
     sealed: int
@@ -171,12 +162,11 @@ class ResultList(BaseModel, use_attribute_docstrings=True):
 def list_results(request: ApiRequest, id: int, filters: Query[ResultFilter], paging: Query[Paging]) -> ResultList:
     """Lists results, oldest first. Whoever lists a test problem's is recorded as having seen it, as on a page."""
     run = readable(request.auth, Run, id)
-    refuse_unknown_filters(request, ResultFilter.model_fields)
     found = filters.results(run)
     shown = found if filters.split or filters.problem else found.filter(problem__in_test=False)
-    results, next_page = paging.of(shown)
-    record_test_exposure(request.auth, (each.problem for each in results))
-    return ResultList(results=result_documents(run, results), next_page=next_page, sealed=found.count() - shown.count())
+    page = paging.of(shown)
+    record_test_exposure(request.auth, (each.problem for each in page.rows))
+    return ResultList.of(page, results=result_documents(run, page.rows), sealed=found.count() - shown.count())
 
 
 class ChosenPoint(Body):

@@ -6,25 +6,22 @@ from ninja import Query, Router
 from ninja.security import HttpBearer
 from pydantic import BaseModel
 
-from evolution.api.base import ApiRequest, Body, Paging
+from evolution.api.base import ApiRequest, Body, Paging, paged
 from evolution.api.serving import CachedDeployment, deployment_for_token
 from evolution.core.roles import Permission
 from evolution.core.traffic.traces import PRODUCTION
-from evolution.models import Scenario
+from evolution.models import AuditEvent, Scenario
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import scenario_for, user_with_token, variant_named
 from evolution.queries.people.audit import EventFilter
 from evolution.queries.rollouts.deployments import current_deployment, variant_for
-from evolution.queries.rollouts.environments import environments_of, pinned_variant
-from evolution.schemas.audit import EventDocument, event_document
-from evolution.schemas.variants import EnvironmentDocument, ServedVariant, environment_document
+from evolution.queries.rollouts.environments import Environment, environments_of, pinned_variant
+from evolution.schemas.audit import EventDocument
+from evolution.schemas.variants import EnvironmentDocument, ServedVariant
 from evolution.workflows.rollouts.environments import deploy_to_environment
 
 router = Router(tags=["scenarios"])
-
-
-class Events(BaseModel):
-    events: list[EventDocument]
-    next_page: int | None
+fetching = Router(tags=["scenarios"])
 
 
 class Environments(BaseModel):
@@ -51,7 +48,7 @@ class FetchRequest(HttpRequest):
     auth: CachedDeployment
 
 
-@router.get("/scenarios/{name}/variant", response={200: ServedVariant, 304: None}, auth=FetchAuth())
+@fetching.get("/scenarios/{name}/variant", response={200: ServedVariant, 304: None}, auth=FetchAuth())
 def get_variant(
     request: FetchRequest, name: str, id: str | None = None, session: str = "", environment: str = PRODUCTION
 ) -> HttpResponseBase:
@@ -78,19 +75,19 @@ def get_variant(
 @router.get("/scenarios/{name}/environments", response=Environments)
 def list_environments(request: ApiRequest, name: str) -> Environments:
     """Lists the declared environments. Production is not among them."""
-    return Environments(environments=list(map(environment_document, environments_of(scenario_for(request.auth, name)))))
+    return Environments(environments=environments_of(scenario_for(request.auth, name)))
 
 
 @router.post("/scenarios/{name}/environments/{environment}/deploy", response=EnvironmentDocument)
-def deploy_environment(request: ApiRequest, name: str, environment: str, body: Pointing) -> EnvironmentDocument:
+def deploy_environment(request: ApiRequest, name: str, environment: str, body: Pointing) -> Environment:
     """Points an environment at any variant. It needs no approval, and never changes production's deployment."""
     scenario = scenario_for(request.auth, name)
-    deployed = deploy_to_environment(actor=request.auth, scenario=scenario, environment=environment, **dict(body))
-    return environment_document(deployed)
+    return deploy_to_environment(actor=request.auth, scenario=scenario, environment=environment, **dict(body))
 
 
-@router.get("/scenarios/{name}/audit", response=Events)
-def list_events(request: ApiRequest, name: str, paging: Query[Paging], filters: Query[EventFilter]) -> Events:
+@router.get("/scenarios/{name}/audit", response=paged("events", EventDocument))
+def list_events(
+    request: ApiRequest, name: str, paging: Query[Paging], filters: Query[EventFilter]
+) -> OpenPage[AuditEvent]:
     """Lists the audit log's events, newest first."""
-    events, next_page = paging.of(filters.applied_to(scenario_for(request.auth, name).events.all()))
-    return Events(events=[event_document(event) for event in events], next_page=next_page)
+    return paging.of(filters.applied_to(scenario_for(request.auth, name).events.all()))

@@ -1,22 +1,22 @@
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from django.http import StreamingHttpResponse
 from ninja import Query, Router
 from ninja.responses import NinjaJSONEncoder
 from pydantic import BaseModel, SkipValidation
 
-from evolution.api.base import ApiRequest, Body, Paging, refuse_unknown_filters
-from evolution.core.errors import TooLarge
+from evolution.api.base import ApiRequest, Body, Paging, paged, within_limit
 from evolution.core.roles import Permission
 from evolution.core.traffic.traces import PRODUCTION, ScoreReport, TraceReport
 from evolution.models import Trace
+from evolution.queries.paging import OpenPage
 from evolution.queries.people.access import scenario_for
 from evolution.queries.ratings.outputs import sealed_behind
 from evolution.queries.scenarios.listing import TraceFilter
 from evolution.queries.traffic.metrics import VariantMetrics, traffic_of, variant_metrics
-from evolution.schemas.records import TraceDocument, trace_document
+from evolution.schemas.records import TraceDocument
 from evolution.schemas.runs import CycleDocument, cycle_document
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.traffic.scores import record_scores
@@ -24,8 +24,6 @@ from evolution.workflows.traffic.traces import Receipt, amend_traces, record_tra
 from evolution.workflows.traffic.tuning import start_cycle
 
 router = Router(tags=["traffic"])
-
-LARGEST_BATCH = 10_000
 
 
 # Each item is checked by the workflow, so that a bad one is rejected alone.
@@ -37,11 +35,6 @@ class Scores(Body):
     scores: list[Annotated[ScoreReport, SkipValidation]]
 
 
-class TraceList(BaseModel):
-    traces: list[TraceDocument]
-    next_page: int | None
-
-
 class Metrics(BaseModel):
     variants: list[VariantMetrics]
 
@@ -51,36 +44,35 @@ def report_traces(request: ApiRequest, name: str, body: Traces, amend: bool = Fa
     """Stores traces, and responds once they are committed. With `amend`, each updates the one with its id."""
     scenario = scenario_for(request.auth, name, Permission.REPORT)
     store = amend_traces if amend else record_traces
-    return store(actor=request.auth, scenario=scenario, reports=_within_limit(body.traces))
+    return store(actor=request.auth, scenario=scenario, reports=within_limit(body.traces))
 
 
-@router.get("/scenarios/{name}/traces", response=TraceList)
+@router.get("/scenarios/{name}/traces", response=paged("traces", TraceDocument))
 def list_traces(
     request: ApiRequest, name: str, filters: Query[TraceFilter], paging: Query[Paging]
-) -> TraceList | StreamingHttpResponse:
+) -> OpenPage[Trace] | StreamingHttpResponse:
     """Lists traces, the last to arrive first. One whose input is a test problem's counts as a look at that problem."""
     scenario = scenario_for(request.auth, name)
-    refuse_unknown_filters(request, TraceFilter.model_fields)
-    traces, next_page = paging.of(filters.traces(scenario))
-    record_test_exposure(request.auth, sealed_behind(scenario, traces))
-    if any(trace.is_abridged for trace in traces):
-        return StreamingHttpResponse(_one_at_a_time(traces, next_page), content_type="application/json; charset=utf-8")
-    return TraceList(traces=list(map(trace_document, traces)), next_page=next_page)
+    page = paging.of(filters.traces(scenario))
+    record_test_exposure(request.auth, sealed_behind(scenario, page.rows))
+    if any(trace.is_abridged for trace in page.rows):
+        return StreamingHttpResponse(_one_at_a_time(page), content_type="application/json; charset=utf-8")
+    return page
 
 
-def _one_at_a_time(traces: list[Trace], next_page: int | None) -> Iterator[str]:
-    """Writes a TraceList in parts. Each turn of a chat repeats its history, so the whole may not fit in memory."""
+def _one_at_a_time(page: OpenPage[Trace]) -> Iterator[str]:
+    """Writes a page in parts. Each turn of a chat repeats its history, so the whole may not fit in memory."""
     yield '{"traces": ['
-    for place, trace in enumerate(traces):
-        yield ", " * bool(place) + json.dumps(trace_document(trace).model_dump(), cls=NinjaJSONEncoder)
-    yield f'], "next_page": {json.dumps(next_page)}}}'
+    for place, trace in enumerate(page.rows):
+        yield ", " * bool(place) + json.dumps(TraceDocument.of(trace).model_dump(), cls=NinjaJSONEncoder)
+    yield f'], "next_page": {json.dumps(page.next_page)}}}'
 
 
 @router.post("/scenarios/{name}/scores", response=Receipt)
 def report_scores(request: ApiRequest, name: str, body: Scores) -> Receipt:
     """Adds outcomes to traces that were stored unscored."""
     scenario = scenario_for(request.auth, name, Permission.REPORT)
-    return record_scores(actor=request.auth, scenario=scenario, reports=_within_limit(body.scores))
+    return record_scores(actor=request.auth, scenario=scenario, reports=within_limit(body.scores))
 
 
 @router.get("/scenarios/{name}/metrics", response=Metrics)
@@ -97,9 +89,3 @@ def get_metrics(
 def tune(request: ApiRequest, name: str) -> CycleDocument:
     """Runs one tuning cycle. With `tuning.measure_offline`, a worker finishes it."""
     return cycle_document(start_cycle(actor=request.auth, scenario=scenario_for(request.auth, name)))
-
-
-def _within_limit(items: list[Any]) -> list[Any]:
-    if len(items) > LARGEST_BATCH:
-        raise TooLarge(f"A request may hold {LARGEST_BATCH:,} items, and this holds {len(items):,}. Send it in parts.")
-    return items

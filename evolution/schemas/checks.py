@@ -1,6 +1,6 @@
 """Checks as JSON."""
 
-from pydantic import BaseModel
+from typing import Annotated
 
 from evolution.core.review.checks import CheckOutcome
 from evolution.core.spending import CostEstimate
@@ -12,12 +12,13 @@ from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.evidence import ShownPair
 from evolution.queries.rollouts.guard import is_worker_alive
 from evolution.queries.search.remote import wait_for_a_process
+from evolution.schemas.base import Document, From, Name
 from evolution.schemas.proposals import EvidenceDocument
 
 LONGEST_TEXT = 200
 
 
-class ProblemResult(BaseModel, use_attribute_docstrings=True):
+class ProblemResult(Document):
     """How the changed variant did on one problem. Long texts are shortened."""
 
     problem: int
@@ -31,7 +32,7 @@ class ProblemResult(BaseModel, use_attribute_docstrings=True):
     after: float | None
 
 
-class CheckDocument(BaseModel, use_attribute_docstrings=True):
+class CheckDocument(Document):
     id: int
     status: str
     """Its run's. Ask again while it is `queued` or `running`."""
@@ -47,8 +48,8 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
     """It is unfinished, and no worker has checked in lately."""
     waiting: str
     """Says so if it is waiting for a remote runner."""
-    variant: str
-    live: str
+    variant: Name
+    live: Name
     outdated: bool
     """Whether another variant than `live` has gone live since."""
     max_drop: float
@@ -56,7 +57,7 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
     evidence: list[EvidenceDocument]
     must_pass: MustPass
     worst: list[ProblemResult]
-    run: int | None
+    run: Annotated[int | None, From("run_id")]
     """Null if the change is no change."""
     estimate: CostEstimate | None
     """What that run may cost, while it is queued."""
@@ -64,8 +65,8 @@ class CheckDocument(BaseModel, use_attribute_docstrings=True):
 
 def check_document(check: Check) -> CheckDocument:
     result, run = CheckResult(check), check.run
-    return CheckDocument(
-        id=check.pk,
+    return CheckDocument.of(
+        check,
         status=result.status,
         verdict=result.ruling.verdict,
         sure=result.ruling.is_sure,
@@ -74,15 +75,10 @@ def check_document(check: Check) -> CheckDocument:
         cause=run.cause if run and run.status != Run.Status.SUCCEEDED else "",
         no_worker=bool(run and run.is_active and not is_worker_alive()),
         waiting=wait_for_a_process(run) if run else "",
-        variant=check.variant.name,
-        live=check.live.name,
         outdated=result.is_outdated,
-        max_drop=check.max_drop,
-        strict=check.strict,
         evidence=[result.comparison] if result.comparison else [],
         must_pass=result.must_pass,
         worst=list(map(_problem_result, result.worst)),
-        run=check.run_id,
         estimate=estimate_if_queued(run),
     )
 

@@ -1,6 +1,8 @@
 """A proposal's edits as JSON."""
 
-from pydantic import BaseModel
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
@@ -8,20 +10,20 @@ from evolution.core.review.ablation import EditEffect
 from evolution.core.review.edit_lists import EditKind
 from evolution.core.statistics import PairedChange
 from evolution.core.text import shorten
-from evolution.queries.review.blame import Failure, Source
-from evolution.queries.review.edits import AblationPlan, ShownEdit
+from evolution.queries.review.edits import ShownEdit
+from evolution.schemas.base import Document, From, Name
 
-LONGEST_TEXT = 400
+Excerpt = Annotated[str, AfterValidator(lambda text: shorten(text, 400))]
 
 
-class FailureDocument(BaseModel, use_attribute_docstrings=True):
+class FailureDocument(Document):
     """A problem as it was failed before the edit. Long texts are shortened."""
 
-    problem: int
-    input: str
-    expected: str
-    output: str
-    feedback: str
+    problem: Annotated[int, From("problem.pk")]
+    input: Annotated[Excerpt, From("problem.input")]
+    expected: Annotated[Excerpt, From("problem.expected")]
+    output: Excerpt
+    feedback: Excerpt
     score: float | None
     """It is null for an error."""
     score_after: float | None
@@ -30,25 +32,25 @@ class FailureDocument(BaseModel, use_attribute_docstrings=True):
     """It is null for served traffic."""
 
 
-class SourceDocument(BaseModel, use_attribute_docstrings=True):
-    variant: str
+class SourceDocument(Document):
+    variant: Name
     """The variant in which the edit first appeared."""
-    origin: str
-    run: int | None
-    step: int | None
+    origin: Annotated[str, From("variant.origin")]
+    run: Annotated[int | None, From("step.run_id")]
+    step: Annotated[int | None, From("step.number")]
     author: str | None
     """Who wrote it by hand."""
     failures: list[FailureDocument]
-    specific: bool
+    specific: Annotated[bool, From("is_specific")]
     """Whether the failures were named for this edit. Otherwise they are all that its rewrite was shown."""
     made_from: int | None
     """The problem that a worked example was made from."""
-    not_shown: int
+    not_shown: Annotated[int, From(lambda source: source.erased + source.sealed)]
     """Further failures, whose problems were erased or have moved to the test split."""
 
 
-class EffectDocument(BaseModel, use_attribute_docstrings=True):
-    run: int
+class EffectDocument(Document):
+    run: Annotated[int, From("run.pk")]
     variant: str
     """The proposal without the edit."""
     split: Split
@@ -60,7 +62,7 @@ class EffectDocument(BaseModel, use_attribute_docstrings=True):
     """How many of the problems a search had seen, which makes its edits look better than they are."""
 
 
-class EditDocument(BaseModel, use_attribute_docstrings=True):
+class EditDocument(Document):
     id: str
     number: int
     kind: EditKind
@@ -68,7 +70,7 @@ class EditDocument(BaseModel, use_attribute_docstrings=True):
     """Of the component or parameter."""
     old: ParameterValue | None
     new: ParameterValue | None
-    start: int | None
+    start: Annotated[int | None, From("passage.start")]
     """The character of the replaced variant's component at which `old` begins. It is null for a whole value."""
     tied: list[str]
     """Other components that are left out with it."""
@@ -78,69 +80,17 @@ class EditDocument(BaseModel, use_attribute_docstrings=True):
     """What leaving it out does to the score. It is null until that is measured."""
 
 
-class AblationPlanDocument(BaseModel, use_attribute_docstrings=True):
-    edits: list[str]
+class AblationPlanDocument(Document):
+    edits: Annotated[list[str], From(lambda plan: [edit.id for edit in plan.contents])]
     postponed: int
     """How many more edits are left for a later run."""
     split: Split
-    problems: int
+    problems: Annotated[int, From(lambda plan: len(plan.problems))]
     calls: int
-    cost: float | None
+    cost: Annotated[float | None, From("estimate.cost")]
     """An estimate, from the proposal's own calls so far."""
-    currency: str
+    currency: Annotated[str, From("estimate.currency")]
 
 
 def edit_document(shown: ShownEdit) -> EditDocument:
-    edit = shown.edit
-    return EditDocument(
-        id=edit.id,
-        number=edit.number,
-        kind=edit.kind,
-        name=edit.name,
-        old=edit.old,
-        new=edit.new,
-        start=edit.passage.start if edit.passage else None,
-        tied=list(edit.tied),
-        can_be_left_out=not shown.is_fixed,
-        sources=list(map(_source_document, shown.sources)),
-        without=shown.effect and EffectDocument(**vars(shown.effect) | {"run": shown.effect.run.pk}),
-    )
-
-
-def plan_document(plan: AblationPlan) -> AblationPlanDocument:
-    return AblationPlanDocument(
-        edits=[edit.id for edit in plan.contents],
-        postponed=plan.postponed,
-        split=plan.split,
-        problems=len(plan.problems),
-        calls=plan.calls,
-        cost=plan.estimate.cost,
-        currency=plan.estimate.currency,
-    )
-
-
-def _source_document(source: Source) -> SourceDocument:
-    return SourceDocument(
-        variant=source.variant.name,
-        origin=source.variant.origin,
-        run=source.step.run_id if source.step else None,
-        step=source.step.number if source.step else None,
-        author=source.author,
-        failures=list(map(_failure_document, source.failures)),
-        specific=source.is_specific,
-        made_from=source.made_from,
-        not_shown=source.erased + source.sealed,
-    )
-
-
-def _failure_document(failure: Failure) -> FailureDocument:
-    return FailureDocument(
-        problem=failure.problem.pk,
-        input=shorten(failure.problem.input, LONGEST_TEXT),
-        expected=shorten(failure.problem.expected, LONGEST_TEXT),
-        output=shorten(failure.output, LONGEST_TEXT),
-        feedback=shorten(failure.feedback, LONGEST_TEXT),
-        score=failure.score,
-        score_after=failure.score_after,
-        evaluation=failure.evaluation,
-    )
+    return EditDocument.of(shown.edit, can_be_left_out=not shown.is_fixed, sources=shown.sources, without=shown.effect)

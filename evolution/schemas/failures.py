@@ -1,24 +1,25 @@
 """Failure modes and diagnoses of traffic as JSON."""
 
-from pydantic import BaseModel
+from typing import Annotated
 
 from evolution.core.statistics import Estimate
-from evolution.models import FailureMode, Occurrence, Run
+from evolution.models import FailureMode, Run
 from evolution.queries.failures.modes import DiagnosisProgress, Failures, RankedMode
+from evolution.schemas.base import Document, From, NullIfBlank
 
 EXAMPLES = 3
 
 
-class OccurrenceDocument(BaseModel):
-    session: str
+class OccurrenceDocument(Document):
+    session: Annotated[str, From("reading.session.key")]
     description: str
     quote: str
     """Checked to be in the session."""
 
 
-class FailureModeDocument(BaseModel):
+class FailureModeDocument(Document):
     id: int
-    name: str
+    name: Annotated[str, From("title")]
     test: str
     status: str
     rate: Estimate | None
@@ -26,12 +27,12 @@ class FailureModeDocument(BaseModel):
     basis: str
     fixable: str
     """By `prompt` or by `code`."""
-    component: str | None
+    component: NullIfBlank
     sessions: int
     examples: list[OccurrenceDocument]
 
 
-class FailureModesDocument(BaseModel):
+class FailureModesDocument(Document):
     failure_modes: list[FailureModeDocument]
     rate: Estimate | None
     """Of sessions with any material mistake. It is null until one has been read."""
@@ -40,20 +41,19 @@ class FailureModesDocument(BaseModel):
 
 
 class DiagnosisDocument(FailureModesDocument):
-    run: int
+    run: Annotated[int, From("pk")]
     status: str
     sessions: int
     """Those that this run set out to read, of which it could not read `unread`."""
     tokens: int | None
     cost: float | None
-    currency: str
+    currency: Annotated[str, From("settings.currency")]
     warnings: list[str]
-    simulated: bool
+    simulated: Annotated[bool, From("settings.is_simulated")]
 
 
 def failure_modes_document(failures: Failures) -> FailureModesDocument:
-    modes = [_mode_document(failures, each) for each in failures.modes]
-    return FailureModesDocument(failure_modes=modes, rate=failures.rate, basis=failures.basis, unread=failures.unread)
+    return FailureModesDocument.of(failures, failure_modes=[_mode_document(failures, each) for each in failures.modes])
 
 
 def failure_mode_document(mode: FailureMode) -> FailureModeDocument:
@@ -63,34 +63,12 @@ def failure_mode_document(mode: FailureMode) -> FailureModeDocument:
 
 def diagnosis_document(run: Run) -> DiagnosisDocument:
     progress = DiagnosisProgress.of(run)
-    return DiagnosisDocument(
-        **dict(failure_modes_document(Failures(run.scenario))) | {"unread": progress.unread},
-        run=run.pk,
-        status=run.status,
-        sessions=progress.sessions,
-        tokens=run.tokens,
-        cost=run.cost,
-        currency=run.settings.currency,
-        warnings=run.warnings + progress.advice,
-        simulated=run.settings.is_simulated,
-    )
+    found = dict(failure_modes_document(Failures(run.scenario))) | {"unread": progress.unread}
+    return DiagnosisDocument.of(run, **found, sessions=progress.sessions, warnings=run.warnings + progress.advice)
 
 
 def _mode_document(failures: Failures, ranked: RankedMode) -> FailureModeDocument:
-    mode = ranked.mode
-    return FailureModeDocument(
-        id=mode.pk,
-        name=mode.title,
-        test=mode.test,
-        status=mode.status,
-        rate=ranked.rate,
-        basis=ranked.basis,
-        fixable=mode.fixable,
-        component=mode.component or None,
-        sessions=ranked.sessions,
-        examples=list(map(occurrence_document, failures.examples(mode)[:EXAMPLES])),
+    examples = list(failures.examples(ranked.mode)[:EXAMPLES])
+    return FailureModeDocument.of(
+        ranked.mode, rate=ranked.rate, basis=ranked.basis, sessions=ranked.sessions, examples=examples
     )
-
-
-def occurrence_document(found: Occurrence) -> OccurrenceDocument:
-    return OccurrenceDocument(session=found.reading.session.key, description=found.description, quote=found.quote)

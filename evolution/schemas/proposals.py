@@ -3,8 +3,6 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
-
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
 from evolution.core.ratings.pairs import Preference
@@ -14,23 +12,21 @@ from evolution.core.review.trades import Claim, Saving
 from evolution.core.spending import CostEstimate
 from evolution.core.statistics import Estimate, PairedChange
 from evolution.core.traffic.metrics import Metric
-from evolution.models import BlindPair, PairRating, Proposal
+from evolution.models import Proposal
 from evolution.queries.estimates import estimate_if_queued
 from evolution.queries.failures.fixes import FixResult, result_of_fix
 from evolution.queries.ratings.outputs import variables_of_pair
-from evolution.queries.ratings.pairs import BlindReview
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.cautions import MustPass
 from evolution.queries.review.edits import EditReview
 from evolution.queries.review.projections import stored_form
 from evolution.queries.rollouts.deployments import current_deployment
+from evolution.schemas.base import Document, From, Name
 from evolution.schemas.edits import EditDocument, edit_document
 
-Name = Annotated[str, BeforeValidator(str)]
 
-
-class EvidenceDocument(BaseModel, from_attributes=True):
+class EvidenceDocument(Document):
     split: Split
     result: PairedChange | None
     scores: dict[str, PairedChange]
@@ -43,7 +39,7 @@ class EvidenceDocument(BaseModel, from_attributes=True):
     """The size of the split, if the budget paid for only a fixed sample of it."""
 
 
-class RatedDocument(BaseModel, use_attribute_docstrings=True):
+class RatedDocument(Document):
     """The change as people would score it, from the scorer on every problem and their blind ratings of some."""
 
     change: Estimate
@@ -54,44 +50,44 @@ class RatedDocument(BaseModel, use_attribute_docstrings=True):
     pairs_to_settle: int | None
     disagrees: bool
     """Whether the verdict is for the side that the scorer puts behind."""
-    split: Split
+    split: Annotated[Split, From("comparison.split")]
     problems: int
-    differing: int
-    pairs: int
-    better: int
-    worse: int
-    skipped: int
+    differing: Annotated[int, From(lambda review: len(review.candidates))]
+    pairs: Annotated[int, From("sample.pairs")]
+    better: Annotated[int, From("sample.better")]
+    worse: Annotated[int, From("sample.worse")]
+    skipped: Annotated[int, From("sample.skipped")]
     """The intervals allow for any rating of these, and a verdict is reached only if it would be in spite of them."""
     not_counted: int
     """Rated pairs that scoring again, or an erasure, has put out of the sample."""
-    raters: dict[str, int]
-    changed: int
+    raters: Annotated[dict[str, int], From("sample.raters")]
+    changed: Annotated[int, From("sample.changed")]
     """How many ratings were changed after they were given."""
-    simulated: bool
+    simulated: Annotated[bool, From(lambda review: review.sample.simulated > 0)]
     """Whether any of the ratings is simulated."""
 
 
-class PairDocument(BaseModel):
+class PairDocument(Document):
     """Two outputs for one input. Nothing in it tells which variant gave which."""
 
     id: int
-    input: str
-    variables: dict[str, Any]
-    expected: str
+    input: Annotated[str, From("problem.input")]
+    variables: Annotated[dict[str, Any], From(variables_of_pair)]
+    expected: Annotated[str, From("problem.expected")]
     a: str
     b: str
 
 
-class PairAnswer(BaseModel):
-    id: int
+class PairAnswer(Document):
+    id: Annotated[int, From("pair_id")]
     a: float | None
     b: float | None
 
 
-class TradeDocument(BaseModel, from_attributes=True):
+class TradeDocument(Document):
     headline: str
     details: list[str]
-    within: float | None = Field(validation_alias=AliasChoices("within", "allowed_score_loss"))
+    within: Annotated[float | None, From("allowed_score_loss")]
     claim: Claim | None
     """None if there is no margin, or if every problem may have helped to choose the variant."""
     saving: Saving | None
@@ -99,7 +95,7 @@ class TradeDocument(BaseModel, from_attributes=True):
     monthly_saving: float | None
 
 
-class ProposalSummary(BaseModel, from_attributes=True):
+class ProposalSummary(Document):
     id: int
     scenario: Name
     title: str
@@ -115,12 +111,12 @@ class ProposalSummary(BaseModel, from_attributes=True):
 
 
 class ProposalDocument(ProposalSummary):
-    components: dict[str, str]
-    parameters: dict[str, ParameterValue]
+    components: Annotated[dict[str, str], From("variant.components")]
+    parameters: Annotated[dict[str, ParameterValue], From("variant.parameters")]
     edits: list[EditDocument]
     deployment: int
     approvals: list[str]
-    approvals_needed: int
+    approvals_needed: Annotated[int, From("scenario.settings.review.approvals")]
     floors: dict[Metric, float]
     """Those that were frozen, or those that an approval would set by default."""
     evidence: list[EvidenceDocument]
@@ -128,10 +124,10 @@ class ProposalDocument(ProposalSummary):
     """It is null until a pair is rated."""
     estimate: CostEstimate | None
     """What its scoring may cost, while it is queued."""
-    evidence_run: int | None
+    evidence_run: Annotated[int | None, From("evidence_run_id")]
     trade: TradeDocument | None
     fix: FixResult | None
-    imported: bool
+    imported: Annotated[bool, From("is_imported")]
     """Whether its scores were read from another system's file, and not measured here."""
     cautions: list[Concern]
     blockers: list[Concern]
@@ -148,78 +144,35 @@ class ProposalDocument(ProposalSummary):
     """How many earlier versions of it were scored on the test split. Each one makes its test figure less fair."""
     same_key: list[int]
     """Open proposals with its key that someone else pushed or edited, and that it therefore did not supersede."""
-    follows: int | None
+    follows: Annotated[int | None, From("follows_id")]
     followed_by: list[int]
-    simulated: bool
+    simulated: Annotated[bool, From("scenario.settings.is_simulated")]
 
 
-def pair_document(pair: BlindPair) -> PairDocument:
-    problem, variables = pair.problem, variables_of_pair(pair)
-    return PairDocument(
-        id=pair.pk, input=problem.input, variables=variables, expected=problem.expected, a=pair.a, b=pair.b
-    )
-
-
-def pair_answer(rating: PairRating) -> PairAnswer:
-    return PairAnswer(id=rating.pair_id, a=rating.a, b=rating.b)
-
-
-def rated_document(review: BlindReview) -> RatedDocument | None:
-    sample = review.sample
-    if sample.result is None or review.comparison is None:
-        return None
-    return RatedDocument(
-        **vars(sample.result),
-        disagrees=review.disagrees,
-        split=review.comparison.split,
-        problems=review.problems,
-        differing=len(review.candidates),
-        pairs=sample.pairs,
-        better=sample.better,
-        worse=sample.worse,
-        skipped=sample.skipped,
-        not_counted=review.not_counted,
-        raters=sample.raters,
-        changed=sample.changed,
-        simulated=sample.simulated > 0,
+def proposal_document(proposal: Proposal) -> ProposalDocument:
+    findings = Findings(proposal)
+    rated = findings.blind.comparison and findings.blind.sample.result
+    return ProposalDocument.of(
+        proposal,
+        projection=proposal.projection | stored_form(findings.projection),
+        floors=findings.floors,
+        edits=list(map(edit_document, EditReview(proposal).shown)),
+        deployment=current_deployment(proposal.scenario).number,
+        approvals=approvers_of(proposal),
+        evidence=findings.evidence,
+        rated=RatedDocument.of(findings.blind, **vars(rated)) if rated else None,
+        cautions=findings.cautions,
+        blockers=findings.blockers,
+        must_pass=findings.must_pass,
+        ran_by=findings.ran_by,
+        same_key=_open_with_its_key(proposal),
+        followed_by=list(proposal.successors.values_list("pk", flat=True)),
+        trade=findings.trade_at_todays_traffic,
+        fix=result_of_fix(proposal, findings.evidence),
+        estimate=estimate_if_queued(proposal.evidence_run),
     )
 
 
 def _open_with_its_key(proposal: Proposal) -> list[int]:
     others = proposal.scenario.proposals.filter(status=Proposal.Status.OPEN, key=proposal.key).exclude(pk=proposal.pk)
     return list(others.values_list("pk", flat=True)) if proposal.key and proposal.is_open else []
-
-
-def proposal_document(proposal: Proposal) -> ProposalDocument:
-    findings = Findings(proposal)
-    settings, evidence = proposal.scenario.settings, findings.evidence
-    return ProposalDocument(
-        **dict(ProposalSummary.model_validate(proposal))
-        | {"projection": proposal.projection | stored_form(findings.projection)},
-        floors=findings.floors,
-        components=proposal.variant.components,
-        parameters=proposal.variant.parameters,
-        edits=list(map(edit_document, EditReview(proposal).shown)),
-        deployment=current_deployment(proposal.scenario).number,
-        approvals=approvers_of(proposal),
-        approvals_needed=settings.review.approvals,
-        evidence=evidence,
-        rated=rated_document(findings.blind),
-        cautions=findings.cautions,
-        imported=proposal.is_imported,
-        blockers=findings.blockers,
-        clashes=proposal.clashes,
-        coauthors=proposal.coauthors,
-        must_pass=findings.must_pass,
-        unsealed_by=proposal.unsealed_by,
-        ran_by=findings.ran_by,
-        earlier_tries=proposal.earlier_tries,
-        same_key=_open_with_its_key(proposal),
-        follows=proposal.follows_id,
-        followed_by=list(proposal.successors.values_list("pk", flat=True)),
-        trade=findings.trade_at_todays_traffic,
-        fix=result_of_fix(proposal, evidence),
-        evidence_run=proposal.evidence_run_id,
-        estimate=estimate_if_queued(proposal.evidence_run),
-        simulated=settings.is_simulated,
-    )

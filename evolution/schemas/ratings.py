@@ -1,80 +1,49 @@
 from datetime import datetime
+from typing import Annotated
 
-from pydantic import BaseModel
+from evolution.models import PairRating
+from evolution.schemas.base import Document, From, NullIfBlank
 
-from evolution.models import PairRating, Rating
 
-
-class RatingDocument(BaseModel):
+class RatingDocument(Document):
     """One person's verdict. It names either a trace, by session, turn and iteration, or an evaluation."""
 
     id: int
-    session: str | None
-    turn: int | None
-    iteration: int | None
-    trace_id: str | None
-    evaluation: int | None
+    session: Annotated[str | None, From("trace.session.key")]
+    turn: Annotated[int | None, From("trace.turn")]
+    iteration: Annotated[int | None, From("trace.iteration")]
+    trace_id: Annotated[NullIfBlank, From("trace.trace_id")]
+    evaluation: Annotated[int | None, From("evaluation_id")]
     rater: str
     passed: bool
     score: float
     comment: str
     expected: str
-    random: bool
-    simulated: bool
+    random: Annotated[bool, From("is_random")]
+    simulated: Annotated[bool, From("is_simulated")]
     blind_passed: bool | None
     blind_score: float | None
     rated_at: datetime
 
 
-def rating_document(rating: Rating) -> RatingDocument:
-    trace = rating.trace
-    return RatingDocument(
-        id=rating.pk,
-        session=trace.session.key if trace else None,
-        turn=trace.turn if trace else None,
-        iteration=trace.iteration if trace else None,
-        trace_id=(trace.trace_id or None) if trace else None,
-        evaluation=rating.evaluation_id,
-        rater=rating.rater,
-        passed=rating.passed,
-        score=rating.score,
-        comment=rating.comment,
-        expected=rating.expected,
-        random=rating.is_random,
-        simulated=rating.is_simulated,
-        blind_passed=rating.blind_passed,
-        blind_score=rating.blind_score,
-        rated_at=rating.rated_at,
-    )
-
-
-class PairRatingDocument(BaseModel, use_attribute_docstrings=True):
+class PairRatingDocument(Document):
     """One person's answer on a pair. It has `a` and `b`, or `before` and `after`: both would tell the sides."""
 
-    proposal: int
-    problem: int
+    proposal: Annotated[int, From("pair.proposal_id")]
+    problem: Annotated[int, From("pair.problem_id")]
     rater: str
-    skipped: bool
+    skipped: Annotated[bool, From("is_skipped")]
     a: float | None = None
     """Given with `b` to someone who may still rate the proposal."""
     b: float | None = None
     before: float | None = None
     """Their score for the live variant's output."""
     after: float | None = None
-    changed: bool
-    simulated: bool
+    changed: Annotated[bool, From("is_changed")]
+    simulated: Annotated[bool, From("is_simulated")]
     answered_at: datetime | None
 
 
 def pair_rating_document(rating: PairRating, *, is_blind: bool) -> PairRatingDocument:
-    names = ("a", "b") if is_blind and rating.pair.proposal.is_open else ("before", "after")
-    return PairRatingDocument(
-        proposal=rating.pair.proposal_id,
-        problem=rating.pair.problem_id,
-        rater=rating.rater,
-        skipped=rating.is_skipped,
-        changed=rating.is_changed,
-        simulated=rating.is_simulated,
-        answered_at=rating.answered_at,
-        **{name: getattr(rating, name) for name in names},
-    )
+    hidden = ("before", "after") if is_blind and rating.pair.proposal.is_open else ("a", "b")
+    return PairRatingDocument.of(rating, **dict.fromkeys(hidden))

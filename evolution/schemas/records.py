@@ -1,19 +1,17 @@
 """Stored traces and problems as JSON."""
 
 from datetime import datetime
-from typing import Any
-
-from pydantic import BaseModel
+from typing import Annotated, Any
 
 from evolution.core.problems import Split
-from evolution.models import Doubt, Problem, Trace
+from evolution.schemas.base import Document, From
 
 
-class TraceDocument(BaseModel, use_attribute_docstrings=True):
+class TraceDocument(Document):
     """A trace as it is stored, after any redaction, erasure or trimming."""
 
     id: int
-    session: str
+    session: Annotated[str, From("session.key")]
     turn: int
     iteration: int
     final: bool
@@ -26,7 +24,7 @@ class TraceDocument(BaseModel, use_attribute_docstrings=True):
     at: datetime
     passed: bool | None
     score: float | None
-    judged: bool
+    judged: Annotated[bool, From(lambda trace: any(each.is_its_outcome for each in trace.judgements.all()))]
     """Whether the outcome is the judge's, and was not reported."""
     has_error: bool | None
     """Whether it ended in an error, which is a failure where no outcome was reported."""
@@ -41,28 +39,17 @@ class TraceDocument(BaseModel, use_attribute_docstrings=True):
     expected: str
     feedback: str
     variables: dict[str, Any]
-    transcript: list[dict[str, Any]]
+    transcript: Annotated[list[dict[str, Any]], From("messages")]
     user: str
-    tags: list[str]
+    tags: Annotated[list[str], From(lambda trace: trace.tags.splitlines())]
 
 
-def trace_document(trace: Trace) -> TraceDocument:
-    derived = {
-        "session": trace.session.key,
-        "judged": any(judgement.is_its_outcome for judgement in trace.judgements.all()),
-        "input": trace.input,
-        "transcript": trace.messages,
-        "tags": trace.tags.splitlines(),
-    }
-    return TraceDocument.model_validate(vars(trace) | derived)
-
-
-class ProblemDocument(BaseModel, use_attribute_docstrings=True):
+class ProblemDocument(Document):
     id: int
     input: str
     expected: str
-    variables: dict[str, Any]
-    split: Split | None
+    variables: Annotated[dict[str, Any], From("extra")]
+    split: Annotated[Split | None, From(lambda problem: next(iter(problem.splits), None))]
     """Null if it is retired."""
     splits: list[Split]
     """A small data set may serve for both training and validation."""
@@ -70,30 +57,10 @@ class ProblemDocument(BaseModel, use_attribute_docstrings=True):
     origin: str
 
 
-def problem_document(problem: Problem) -> ProblemDocument:
-    return ProblemDocument(
-        id=problem.pk,
-        input=problem.input,
-        expected=problem.expected,
-        variables=problem.extra,
-        split=next(iter(problem.splits), None),
-        splits=problem.splits,
-        must_pass=problem.must_pass,
-        origin=problem.origin,
-    )
-
-
-class DoubtDocument(BaseModel, use_attribute_docstrings=True):
-    problem: int
-    input: str
-    expected: str
+class DoubtDocument(Document):
+    problem: Annotated[int, From("problem_id")]
+    input: Annotated[str, From("problem.input")]
+    expected: Annotated[str, From("problem.expected")]
     answer: str
     """What the model would expect."""
     reason: str
-
-
-def doubt_document(doubt: Doubt) -> DoubtDocument:
-    problem = doubt.problem
-    return DoubtDocument(
-        problem=problem.pk, input=problem.input, expected=problem.expected, answer=doubt.answer, reason=doubt.reason
-    )

@@ -1,39 +1,26 @@
 """Deployments and the guard's report as JSON."""
 
 from datetime import datetime
-
-from pydantic import BaseModel
+from typing import Annotated
 
 from evolution.core.guard import State
 from evolution.core.traffic.metrics import Metric
-from evolution.models import Deployment, Scenario
+from evolution.models import Scenario
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.rollouts.guard import Report, is_worker_alive, report_of
 from evolution.queries.rollouts.mutes import mute_in_force
+from evolution.schemas.base import Document, From, Name
 
 
-class DeploymentDocument(BaseModel):
-    deployment: int
+class DeploymentDocument(Document):
+    deployment: Annotated[int, From("number")]
     kind: str
-    variant: str
+    variant: Name
     traffic: float
-    control: str | None
+    control: Name | None
     actor: str
     reason: str
-    at: datetime
-
-
-def deployment_document(deployment: Deployment) -> DeploymentDocument:
-    return DeploymentDocument(
-        deployment=deployment.number,
-        kind=deployment.kind,
-        variant=deployment.variant.name,
-        traffic=deployment.traffic,
-        control=deployment.control.name if deployment.control else None,
-        actor=deployment.actor,
-        reason=deployment.reason,
-        at=deployment.created_at,
-    )
+    at: Annotated[datetime, From("created_at")]
 
 
 class GuardDocument(Report):

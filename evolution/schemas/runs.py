@@ -1,9 +1,7 @@
 """Searches and tuning cycles as JSON."""
 
 from datetime import datetime
-from typing import Any
-
-from pydantic import BaseModel
+from typing import Annotated, Any
 
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
@@ -11,7 +9,7 @@ from evolution.core.requests import request_for
 from evolution.core.settings.runners import RemoteCode
 from evolution.core.spending import CostEstimate
 from evolution.core.tuning.values import Projections
-from evolution.models import Evaluation, Purpose, Run, Step
+from evolution.models import Evaluation, Purpose, Run
 from evolution.queries.estimates import estimate_if_queued
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.conclusions import conclusion_as_text
@@ -20,71 +18,54 @@ from evolution.queries.search.story import FoundMode, chapter_of
 from evolution.queries.search.tradeoffs import Tradeoff, search_tradeoffs
 from evolution.queries.traffic.metrics import VariantMetrics
 from evolution.queries.traffic.tuning import cycle_of
-from evolution.schemas.records import DoubtDocument, doubt_document
-from evolution.schemas.variants import VariantDocument, variant_document
+from evolution.schemas.base import Document, From, Name, NullIfBlank
+from evolution.schemas.records import DoubtDocument
+from evolution.schemas.variants import VariantDocument
 from evolution.workflows.search.outcomes import outcome_of, scored_problems
 from evolution.workflows.search.plans import SearchPlan
 
 
-class StepDocument(BaseModel):
+class StepDocument(Document):
     number: int
-    outcome: str | None
-    parent: str
-    other_parent: str | None
-    served_traces: int
+    outcome: NullIfBlank
+    parent: Name
+    other_parent: Name | None
+    served_traces: Annotated[int, From(lambda step: len(step.uses.all()))]
     """How many traces of the parent's took the place of running it."""
-    child: str | None
-    component: str | None
+    child: Name | None
+    component: NullIfBlank
     parent_sum: float | None
     child_sum: float | None
     validation_score: float | None
     lead: float | None
     note: str
-    failure_modes: list[FoundMode]
+    failure_modes: Annotated[list[FoundMode], From(lambda step: chapter_of(step).modes)]
 
 
-def step_document(step: Step) -> StepDocument:
-    return StepDocument(
-        number=step.number,
-        outcome=step.outcome or None,
-        parent=step.parent.name,
-        other_parent=step.other_parent.name if step.other_parent else None,
-        served_traces=len(step.uses.all()),
-        child=step.child.name if step.child else None,
-        component=step.component or None,
-        parent_sum=step.parent_sum,
-        child_sum=step.child_sum,
-        validation_score=step.validation_score,
-        lead=step.lead,
-        note=step.note,
-        failure_modes=chapter_of(step).modes,
-    )
-
-
-class StepDetail(StepDocument, use_attribute_docstrings=True):
+class StepDetail(StepDocument):
     request: str
     """What the reflection model was asked."""
     reply: str
 
 
-class FailedProblemDocument(BaseModel):
-    problem: int
-    evaluation: int
-    variant: str
+class FailedProblemDocument(Document):
+    problem: Annotated[int, From("evaluation.problem_id")]
+    evaluation: Annotated[int, From("evaluation.pk")]
+    variant: Annotated[str, From("evaluation.variant.name")]
     error: str
     times: int
 
 
-class RunDocument(BaseModel):
+class RunDocument(Document):
     id: int
-    scenario: str
-    kind: str
+    scenario: Name
+    kind: Annotated[str, From("public_kind")]
     status: str
-    reason: str | None
+    reason: Annotated[NullIfBlank, From("end")]
     summary: str
     advice: list[str]
     warnings: list[str]
-    seed: int
+    seed: Annotated[int, From("search.seed")]
     max_metric_calls: int
     metric_calls: int
     test_calls: int
@@ -99,13 +80,13 @@ class RunDocument(BaseModel):
     cost: float | None
     judge_cost: float | None
     """The part of `cost` that went to the judge."""
-    currency: str
+    currency: Annotated[str, From("settings.currency")]
     estimate: CostEstimate | None
     """What it may cost, while it is queued."""
-    first_parent: str
+    first_parent: Name
     """The variant that the search began at."""
     within: float | None
-    fixes: int | None
+    fixes: Annotated[int | None, From("fixes_id")]
     """The failure mode that it is to fix."""
     remote_code: RemoteCode | None
     """The versions of the functions that a remote process runs for it, once one has connected."""
@@ -119,10 +100,10 @@ class RunDocument(BaseModel):
     sample_of: dict[str, int]
     """The size of each split of which the budget paid for only a fixed sample."""
     best: VariantDocument
-    proposal: int | None
+    proposal: Annotated[int | None, From("proposal_id")]
     conclusion: str | None
     """For a search that ended in a proposal, the figure and verdict that the proposal's page leads with."""
-    simulated: bool
+    simulated: Annotated[bool, From("settings.is_simulated")]
     steps: list[StepDocument]
     doubts: list[DoubtDocument]
     """The expected answers that it doubted, and that nobody has corrected or confirmed."""
@@ -131,59 +112,25 @@ class RunDocument(BaseModel):
 def run_document(run: Run) -> RunDocument:
     outcome, is_finished_search = outcome_of(run), run.kind == Run.Kind.REFLECT and run.is_finished
     steps = run.steps.select_related("parent", "other_parent", "child").prefetch_related("uses")
-    failures = [
-        FailedProblemDocument(
-            problem=each.evaluation.problem_id,
-            evaluation=each.evaluation.pk,
-            variant=each.evaluation.variant.name,
-            error=each.error,
-            times=each.times,
-        )
-        for each in outcome.failed
-    ]
-    return RunDocument(
-        id=run.pk,
-        scenario=run.scenario.name,
-        kind=run.public_kind,
-        status=run.status,
-        reason=run.end or None,
+    return RunDocument.of(
+        run,
         summary=outcome.summary,
         advice=outcome.advice,
-        warnings=run.warnings,
-        seed=run.search.seed,
-        max_metric_calls=run.max_metric_calls,
-        metric_calls=run.metric_calls,
-        test_calls=run.test_calls,
-        reflection_calls=run.reflection_calls,
-        retries=run.retries,
-        timeouts=run.timeouts,
         failed_problems=outcome.failed_count,
-        failures=failures,
-        tokens=run.tokens,
-        cost=run.cost,
-        judge_cost=run.judge_cost,
-        currency=run.settings.currency,
+        failures=outcome.failed,
         estimate=estimate_if_queued(run),
-        first_parent=run.first_parent.name,
-        within=run.within,
-        fixes=run.fixes_id,
         remote_code=run.settings.remote_code if run.settings.remote_code.agent else None,
         points=search_tradeoffs(run).points if is_finished_search else [],
         strategy=run.strategy or run.search.strategy,
         scored_on=len(scored_problems(run)),
         sample_of={split: run.fingerprint(split).size for split in run.sampled_from},
-        start_score=run.start_score,
-        best_score=run.best_score,
-        best=variant_document(run.best),
-        proposal=run.proposal_id,
         conclusion=conclusion_as_text(Findings(run.proposal)) if is_finished_search and run.proposal else None,
-        simulated=run.settings.is_simulated,
-        steps=list(map(step_document, steps.defer("request", "reply", "new_text"))),
-        doubts=list(map(doubt_document, open_doubts(run.scenario).filter(step__run=run))),
+        steps=list(steps.defer("request", "reply", "new_text")),
+        doubts=list(open_doubts(run.scenario).filter(step__run=run)),
     )
 
 
-class PlanDocument(BaseModel, use_attribute_docstrings=True):
+class PlanDocument(Document):
     problems: dict[Split, int]
     children: int
     plan: dict[str, str]
@@ -204,11 +151,11 @@ def plan_document(plan: SearchPlan) -> PlanDocument:
     )
 
 
-class ListedRun(BaseModel):
+class ListedRun(Document):
     id: int
-    kind: str
+    kind: Annotated[str, From("public_kind")]
     status: str
-    reason: str | None
+    reason: Annotated[NullIfBlank, From("end")]
     started_by: str
     created_at: datetime
     finished_at: datetime | None
@@ -216,26 +163,21 @@ class ListedRun(BaseModel):
     metric_calls: int
     start_score: float | None
     best_score: float | None
-    best: str
-    proposal: int | None
+    best: Name
+    proposal: Annotated[int | None, From("proposal_id")]
 
 
-def listed_run(run: Run) -> ListedRun:
-    derived = {"kind": run.public_kind, "reason": run.end or None, "best": run.best.name, "proposal": run.proposal_id}
-    return ListedRun.model_validate(vars(run) | derived)
-
-
-class ResultDocument(BaseModel, use_attribute_docstrings=True):
+class ResultDocument(Document):
     """One variant's output and score on one problem."""
 
     id: int
-    variant: str
-    problem: int
+    variant: Name
+    problem: Annotated[int, From("problem_id")]
     split: Split | None
     """As the run had it. Null for an input that came from traffic or a trial."""
-    input: str
-    expected: str
-    variables: dict[str, Any]
+    input: Annotated[str, From("problem.input")]
+    expected: Annotated[str, From("problem.expected")]
+    variables: Annotated[dict[str, Any], From("problem.extra")]
     sample: int
     """Counts the times that this variant was run on this problem, from 0."""
     output: str
@@ -255,24 +197,18 @@ class ResultDocument(BaseModel, use_attribute_docstrings=True):
 def result_documents(run: Run, evaluations: list[Evaluation]) -> list[ResultDocument]:
     splits = {} if run.purpose == Purpose.TRIAL else {pk: split for split in Split for pk in run.splits.get(split, ())}
     return [
-        ResultDocument.model_validate(
-            vars(each)
-            | {"variant": each.variant.name, "problem": each.problem_id, "split": splits.get(each.problem_id)}
-            | {"input": each.problem.input, "expected": each.problem.expected, "variables": each.problem.extra}
-            | {"reused": each.run_id != run.pk}
-        )
-        for each in evaluations
+        ResultDocument.of(each, split=splits.get(each.problem_id), reused=each.run_id != run.pk) for each in evaluations
     ]
 
 
-class CandidateDocument(BaseModel):
+class CandidateDocument(Document):
     id: str
     parent: str | None
     parameters: dict[str, ParameterValue]
     projection: Projections
 
 
-class CycleDocument(BaseModel):
+class CycleDocument(Document):
     run: int
     status: str
     model: str | None
@@ -292,19 +228,12 @@ class CycleDocument(BaseModel):
 
 def cycle_document(run: Run) -> CycleDocument:
     cycle = cycle_of(run)
-    return CycleDocument(
+    return CycleDocument.of(
+        cycle,
         run=run.pk,
         status=run.status,
-        model=cycle.model,
-        variants=cycle.variants,
-        candidates=[CandidateDocument(**dict(cycle.point(candidate))) for candidate in cycle.candidates],
-        offline=cycle.offline,
-        front=cycle.front,
-        best=cycle.best,
+        candidates=list(map(cycle.point, cycle.candidates)),
         proposal=run.proposal_id,
         proposed=cycle.proposal if run.proposal_id else None,
-        reason=cycle.reason,
-        sessions_needed=cycle.sessions_needed,
-        warnings=cycle.warnings,
         simulated=run.settings.is_simulated,
     )

@@ -1,9 +1,7 @@
 """Scenarios, and what applying one did, as JSON."""
 
 from datetime import datetime
-from typing import Any
-
-from pydantic import BaseModel
+from typing import Annotated, Any
 
 from evolution.core.components import ComponentKind
 from evolution.core.problems import Split
@@ -12,29 +10,20 @@ from evolution.core.settings.scenario import Review
 from evolution.models import Scenario
 from evolution.queries.rollouts.deployments import current_deployment, live_variant
 from evolution.queries.scenarios.settings import model_warnings, page_values
-from evolution.schemas.variants import VariantDocument, variant_document
+from evolution.schemas.base import Document, From
+from evolution.schemas.variants import VariantDocument
 from evolution.workflows.scenarios.apply import Applied
 
 
-class ListedScenario(BaseModel):
+class ListedScenario(Document):
     name: str
-    description: str
-    runner: str
-    archived: bool
+    description: Annotated[str, From("settings.description")]
+    runner: Annotated[str, From("settings.evolution.runner.name")]
+    archived: Annotated[bool, From(lambda scenario: scenario.archived_at is not None)]
     created_at: datetime
 
 
-def listed_scenario(scenario: Scenario) -> ListedScenario:
-    return ListedScenario(
-        name=scenario.name,
-        description=scenario.settings.description,
-        runner=scenario.settings.evolution.runner.name,
-        archived=scenario.archived_at is not None,
-        created_at=scenario.created_at,
-    )
-
-
-class ScenarioDocument(ListedScenario, use_attribute_docstrings=True):
+class ScenarioDocument(ListedScenario):
     live: VariantDocument
     deployment: int
     kinds: dict[str, ComponentKind]
@@ -50,15 +39,14 @@ class ScenarioDocument(ListedScenario, use_attribute_docstrings=True):
 
 def scenario_document(scenario: Scenario, notes: list[str] | None = None) -> ScenarioDocument:
     live, settings = live_variant(scenario), scenario.settings
-    return ScenarioDocument(
-        **dict(listed_scenario(scenario)),
-        live=variant_document(live),
+    return ScenarioDocument.of(
+        scenario,
+        live=live,
         deployment=current_deployment(scenario).number,
         kinds=settings.kinds_of(live.components),
         parameters=settings.all_parameters,
         problems={split: scenario.problems.in_split(split).count() for split in Split},
         settings=page_values(scenario),
-        file_keys=scenario.file_keys,
         review=settings.review,
         warnings=[*(notes or []), *model_warnings(scenario)],
     )
@@ -67,17 +55,12 @@ def scenario_document(scenario: Scenario, notes: list[str] | None = None) -> Sce
 class AppliedDocument(ScenarioDocument):
     created: bool
     changed: bool
-    proposal: int | None
+    proposal: Annotated[int | None, From("proposal.pk")]
     """It holds any change to a component, a parameter's value or the task model."""
     imported: str
     """Says what was read from its log, if it has one."""
 
 
 def applied_document(applied: Applied) -> AppliedDocument:
-    return AppliedDocument(
-        **dict(scenario_document(applied.scenario, applied.warnings)),
-        created=applied.created,
-        changed=applied.changed,
-        proposal=applied.proposal.pk if applied.proposal else None,
-        imported=str(applied.imported or ""),
-    )
+    scenario = scenario_document(applied.scenario, applied.warnings)
+    return AppliedDocument.of(applied, **dict(scenario), imported=str(applied.imported or ""))

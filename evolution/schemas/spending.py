@@ -1,15 +1,14 @@
 """Spending on models as JSON."""
 
-from dataclasses import asdict
 from datetime import date
-
-from pydantic import BaseModel
+from typing import Annotated
 
 from evolution.models import Scenario
-from evolution.queries.ledger import monthly_budget, spending_by_month
+from evolution.queries.ledger import Month, monthly_budget, spending_by_month
+from evolution.schemas.base import Document, From
 
 
-class SumsDocument(BaseModel):
+class SumsDocument(Document):
     calls: int
     """Every attempt, failed ones included."""
     failed_calls: int
@@ -34,14 +33,14 @@ class MonthDocument(SumsDocument):
     purposes: list[PurposeDocument]
 
 
-class BudgetDocument(BaseModel):
-    monthly: float
+class BudgetDocument(Document):
+    monthly: Annotated[float, From("limit")]
     spent: float
     left: float
     renews_on: date
 
 
-class SpendDocument(BaseModel):
+class SpendDocument(Document):
     currency: str
     budget: BudgetDocument | None
     months: list[MonthDocument]
@@ -49,20 +48,10 @@ class SpendDocument(BaseModel):
 
 
 def spend_document(scenario: Scenario) -> SpendDocument:
-    budget = monthly_budget(scenario)
-    months = [
-        MonthDocument(
-            month=f"{month.began_at:%Y-%m}",
-            currency=month.currency,
-            purposes=[
-                PurposeDocument(purpose=purpose, currency=month.currency, **asdict(spent))
-                for purpose, spent in month.purposes
-            ],
-            **asdict(month.total),
-        )
-        for month in spending_by_month(scenario)
-    ]
-    terms = budget and BudgetDocument(
-        monthly=budget.limit, spent=budget.spent, left=budget.left, renews_on=budget.renews_on
-    )
-    return SpendDocument(currency=scenario.settings.currency, budget=terms, months=months)
+    months = list(map(_month_document, spending_by_month(scenario)))
+    return SpendDocument.of(scenario.settings, budget=monthly_budget(scenario), months=months)
+
+
+def _month_document(month: Month) -> MonthDocument:
+    purposes = [PurposeDocument.of(spent, purpose=name, currency=month.currency) for name, spent in month.purposes]
+    return MonthDocument.of(month.total, month=f"{month.began_at:%Y-%m}", currency=month.currency, purposes=purposes)

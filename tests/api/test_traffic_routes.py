@@ -1,4 +1,4 @@
-from evolution.api.traffic import LARGEST_BATCH
+from evolution.api.base import LARGEST_BATCH
 from tests.support.traffic import sessions
 
 TRACES, METRICS = "scenarios/quiz/traces", "scenarios/quiz/metrics"

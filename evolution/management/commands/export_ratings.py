@@ -5,7 +5,7 @@ from evolution.formats.ratings import ratings_csv
 from evolution.management.base import ScenarioCommand, printable
 from evolution.models import Scenario
 from evolution.queries.ratings.listing import RatingFilter, pair_ratings
-from evolution.schemas.ratings import pair_rating_document, rating_document
+from evolution.schemas.ratings import RatingDocument, pair_rating_document
 
 
 class Command(ScenarioCommand):
@@ -18,7 +18,7 @@ class Command(ScenarioCommand):
         found = (
             (pair_rating_document(each, is_blind=False) for each in pair_ratings(scenario).iterator())
             if pairs
-            else map(rating_document, RatingFilter().ratings(scenario).iterator())
+            else map(RatingDocument.of, RatingFilter().ratings(scenario).iterator())
         )
         documents = (each.model_dump(mode="json") for each in found)
         if self.as_json:

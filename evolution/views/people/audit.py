@@ -12,7 +12,7 @@ from evolution.formats.tabular.csv_rows import csv_lines
 from evolution.models import AuditEvent, Scenario
 from evolution.queries.people.access import scenario_for
 from evolution.queries.people.audit import EventFilter, oldest_first, visible_events
-from evolution.schemas.audit import EventDocument, event_document
+from evolution.schemas.audit import EventDocument
 from evolution.views.base import PageRequest, page_of, scenario_page, valid
 
 COLUMNS = list(EventDocument.model_fields)
@@ -60,7 +60,7 @@ def audit_log(request: PageRequest, name: str | None = None) -> HttpResponse:
 def export(request: PageRequest, kind: str, name: str | None = None) -> StreamingHttpResponse:
     """Exports events oldest first, with every field that each hash covers."""
     events = _filter(request, name)[1].chosen()
-    rows = (event_document(event).model_dump(mode="json") for event in oldest_first(events))
+    rows = (EventDocument.of(event).model_dump(mode="json") for event in oldest_first(events))
     if kind == "csv":
         body, content_type = csv_lines(COLUMNS, (list(row.values()) for row in rows)), "text/csv; charset=utf-8"
     else:

@@ -22,7 +22,7 @@ from evolution.queries.people.access import NOT_FOUND, readable, scenario_for
 from evolution.queries.ratings.draws import sample_of
 from evolution.queries.ratings.listing import RatingFilter, is_kept_blind, pair_ratings, problems_made_of
 from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_problems
-from evolution.schemas.ratings import pair_rating_document, rating_document
+from evolution.schemas.ratings import RatingDocument, pair_rating_document
 from evolution.views.base import PageRequest, came_from, page_of, scenario_page, upload_page, valid
 from evolution.views.ratings.rating import SCORES, VerdictForm, offer_problem
 from evolution.workflows.ratings.corrections import make_problem
@@ -105,7 +105,7 @@ def export(request: PageRequest, name: str) -> StreamingHttpResponse:
     else:
         ratings = RatingFilter(**valid(FilterForm(request.GET))).ratings(scenario)
         record_ratings_shown(request.user, scenario, ratings.select_related(None).iterator())
-        documents = map(rating_document, ratings.iterator())
+        documents = map(RatingDocument.of, ratings.iterator())
     lines = ratings_csv((each.model_dump(mode="json") for each in documents), of_pairs=of_pairs)
     kind = "pair-ratings" if of_pairs else "ratings"
     headers = {"Content-Disposition": f'attachment; filename="{scenario.name}-{kind}.csv"'}
