@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 from evolution.core.errors import Invalid
+from evolution.core.settings.guard import GuardSettings
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning.values import Projections
 
@@ -49,6 +50,11 @@ class Terms:
     def stages_beyond(self, traffic: float) -> list[float]:
         return [stage for stage in self.stages if stage > traffic]
 
+    def margins(self, guard: GuardSettings) -> dict[Metric, float]:
+        """Returns the margins for widening: its own, or else the scenario's with room for the accepted loss."""
+        usual = {metric: max(each, self.within * metric.higher_is_better) for metric, each in guard.all_margins.items()}
+        return usual | ({Metric.PASS_RATE: self.margin} if self.margin else {})
+
     @classmethod
     def asked(
         cls, *, traffic: float | None, stages: Sequence[float], floors: Floors, margin: float | None, within: float = 0
@@ -74,8 +80,8 @@ def check_share(traffic: float) -> None:
         raise Invalid("A share of traffic is a percentage above 0, and at most 100.")
 
 
-def most_cautious(approvals: Sequence[Terms]) -> Terms:
-    """Combines the approvers' terms, taking the strictest of each limit."""
+def most_cautious(approvals: Sequence[Terms], guard: GuardSettings) -> Terms:
+    """Combines the approvers' terms, taking the strictest of each. One who named no margin agreed to the scenario's."""
     floors: Floors = {}
     for metric in Metric:
         if given := [terms.floors[metric] for terms in approvals if metric in terms.floors]:
@@ -83,7 +89,8 @@ def most_cautious(approvals: Sequence[Terms]) -> Terms:
     traffic = min(terms.traffic for terms in approvals)
     furthest = min(max([terms.traffic, *terms.stages]) for terms in approvals)
     shares = {share for terms in approvals for share in (terms.traffic, *terms.stages)}
-    margin = min((terms.margin for terms in approvals if terms.margin is not None), default=None)
+    margins = [terms.margins(guard)[Metric.PASS_RATE] for terms in approvals]
+    margin = min(margins) if any(terms.margin for terms in approvals) else None
     stages = sorted(share for share in shares if traffic < share <= furthest)
     return Terms(traffic, stages, floors, margin, min(terms.within for terms in approvals))
 

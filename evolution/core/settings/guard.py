@@ -40,12 +40,6 @@ class GuardSettings(Section):
     def all_margins(self) -> dict[Metric, float]:
         return DEFAULT_MARGINS | self.margins
 
-    def margins_allowing(self, allowed_score_loss: float) -> dict[Metric, float]:
-        """Returns the margins for widening, with room for a loss of pass rate or score that reviewers accepted."""
-        return {
-            metric: max(each, allowed_score_loss * metric.higher_is_better) for metric, each in self.all_margins.items()
-        }
-
     @property
     def watched(self) -> tuple[Metric, ...]:
         return tuple(dict.fromkeys([*MAIN_METRICS, *self.metrics]))

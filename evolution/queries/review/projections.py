@@ -116,7 +116,7 @@ class Outlook:
 
     @property
     def suggested_terms(self) -> Terms:
-        return replace(staged_for(self.weekly_sessions), floors=self.floors)
+        return replace(staged_for(self.weekly_sessions), floors=self.floors, within=self.margin)
 
     @cached_property
     def _traffic(self) -> Traffic | None:

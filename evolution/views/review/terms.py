@@ -87,7 +87,7 @@ class Limit:
 def terms_context(outlook: Outlook) -> dict[str, Any]:
     """Builds the terms form's context. A later approver starts from what the earlier ones agreed to."""
     guard, agreed, projection = outlook.scenario.settings.guard, terms_agreed(outlook.proposal), outlook.projection
-    terms = most_cautious(agreed) if agreed else outlook.suggested_terms
+    terms = most_cautious(agreed, guard) if agreed else outlook.suggested_terms
     now, is_staged = outlook.live if outlook.proposal.is_open else {}, terms.traffic < ALL_TRAFFIC
     # Once there is traffic, a metric that it does not report needs no limit.
     reported = [each for each in guard.watched if each in now or each in projection or not now]
@@ -95,7 +95,7 @@ def terms_context(outlook: Outlook) -> dict[str, Any]:
     return {
         "is_staged": is_staged,
         "stages": ", ".join(f"{each:g}" for each in ([terms.traffic, *terms.stages] if is_staged else USUAL_STAGES)),
-        "margin_percent": 100 * (terms.margin or guard.margins_allowing(outlook.margin)[Metric.PASS_RATE]),
+        "margin_percent": 100 * terms.margins(guard)[Metric.PASS_RATE],
         "floors": terms.floors,
         "limits": [Limit(each, now.get(each), projection.get(each), terms.floors.get(each)) for each in metrics],
         "traded": traded_metrics(terms.floors, projection=projection, live=now),

@@ -63,7 +63,7 @@ def approve_proposal(
             return proposal
         proposal.projection |= stored_form(findings.projection)
         close_proposal(actor, proposal, Proposal.Status.APPROVED, reason=reason, details=passed)
-        promote(actor, proposal, most_cautious(terms_agreed(proposal)), reason=reason)
+        promote(actor, proposal, most_cautious(terms_agreed(proposal), scenario.settings.guard), reason=reason)
     return proposal
 
 

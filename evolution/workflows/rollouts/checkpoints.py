@@ -187,14 +187,13 @@ def _start(rollout: Rollout, unsettled: UnsettledSessions) -> GuardProgress:
     settings, terms = rollout.scenario.settings.guard, rollout.terms
     earlier = history_of(rollout).values_list("pk", "stored_tally", "model", "started_at", named=True)
     history = [row for row in earlier if row.pk not in unsettled.ids]
-    margins = settings.margins_allowing(terms.within) | ({Metric.PASS_RATE: terms.margin} if terms.margin else {})
     lapsed = lapsed_floors(rollout)
     state = initial_state(
         metrics=[*settings.watched, Metric.ERROR_RATE, *lapsed],
         floors={metric: floor for metric, floor in terms.floors.items() if metric not in lapsed},
         history=[read_tally(row.stored_tally) for row in reversed(history)],
         level=settings.level,
-        margins=margins,
+        margins=terms.margins(settings),
         traded=rollout.traded,
         allowed_score_loss=terms.within,
         reports_errors=bool(history) and had_reported_errors(rollout.scenario, before=history[-1].started_at),

@@ -3,6 +3,7 @@ import pytest
 
 from evolution.core.guard import Observation, State, assess, initial_state, observe
 from evolution.core.guard.rollouts import Terms, most_cautious
+from evolution.core.settings.guard import GuardSettings
 from evolution.core.traffic.metrics import Metric
 
 
@@ -33,4 +34,4 @@ def test_only_a_loss_beyond_the_accepted_one_is_a_regression(share):
 def test_terms_stored_with_no_accepted_loss_accept_none():
     older = Terms.stored({"traffic": 100, "stages": [], "floors": {}, "margin": None})
 
-    assert most_cautious([older, Terms(within=0.05)]).within == 0
+    assert most_cautious([older, Terms(within=0.05)], GuardSettings()).within == 0

@@ -105,6 +105,14 @@ def test_the_most_cautious_of_several_approvals_applies(apply, reviewer, second_
     assert (terms.traffic, terms.stages, terms.floors) == (10, [50], {"pass_rate": 0.8, "retries": 2})
 
 
+@pytest.mark.parametrize(("given", "kept"), [(0.3, 0.04), (0.02, 0.02), (None, None)])
+def test_an_approver_who_names_no_margin_has_agreed_to_the_scenarios(apply, reviewer, second_reviewer, given, kept):
+    proposal = propose(apply(review={"approvals": 2}, guard={"margins": {"pass_rate": 0.04}}).scenario)
+    approve(proposal, reviewer, stages=[10, 100])
+    approve(proposal, second_reviewer, stages=[10, 100], margin=given)
+    assert proposal.rollout.terms.margin == kept
+
+
 def test_a_stale_proposal_is_laid_over_the_new_live_variant(scenario, reviewer):
     loser = propose(scenario, None, temperature=0.7)
     approve(propose(scenario, "The winner."), reviewer)
