@@ -9,6 +9,7 @@ from evolution.models import Scenario
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.rollouts.guard import Report, is_worker_alive, report_of
 from evolution.queries.rollouts.mutes import mute_in_force
+from evolution.queries.rollouts.sessions import floors_in_force
 from evolution.schemas.base import Document, From, Name
 
 
@@ -49,7 +50,7 @@ def guard_document(scenario: Scenario) -> GuardDocument:
         control=rollout.control.name if rollout else None,
         traffic=current.traffic,
         stages=rollout.terms.stages_beyond(current.traffic) if rollout else [],
-        floors=rollout.terms.floors if rollout else {},
+        floors=floors_in_force(rollout) if rollout else {},
         muted_until=mute.until if mute else None,
         worker_alive=is_worker_alive(),
     )

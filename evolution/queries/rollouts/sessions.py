@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from evolution.core.guard.backlog import Cause
+from evolution.core.guard.rollouts import Floors
 from evolution.core.traffic.metrics import Metric
 from evolution.core.traffic.standards import JUDGED_METRICS
 from evolution.core.traffic.traces import MIXED, PRODUCTION, UNTAGGED
@@ -155,6 +156,11 @@ def lapsed_floors(rollout: Rollout) -> list[Metric]:
         return []
     approvals = rollout.proposal.decisions.filter(verdict=Decision.Kind.APPROVE).values_list("created_at", flat=True)
     return floors if any(map(standards.differs_from, approvals)) else []
+
+
+def floors_in_force(rollout: Rollout) -> Floors:
+    lapsed = lapsed_floors(rollout)
+    return {metric: floor for metric, floor in rollout.terms.floors.items() if metric not in lapsed}
 
 
 def standard_warnings(rollout: Rollout) -> list[str]:

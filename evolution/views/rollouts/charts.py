@@ -8,6 +8,7 @@ from evolution.core.tuning import Projection
 from evolution.models import Rollout
 from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.guard import Figures, Report
+from evolution.queries.rollouts.sessions import floors_in_force
 from evolution.views.plotting import Axis, Frame, Tick, polyline
 
 MOST_POINTS = 120
@@ -40,7 +41,7 @@ def rollout_charts(rollout: Rollout, report: Report) -> list[Chart]:
     ids = list(checkpoints.values_list("pk", flat=True))
     drawn = checkpoints.filter(pk__in=ids[:: -(len(ids) // MOST_POINTS + 1)])
     course = [Figures.model_validate(figures) for figures in drawn.values_list("figures", flat=True)]
-    projection, floors = Outlook(rollout.proposal).projection, rollout.terms.floors
+    projection, floors = Outlook(rollout.proposal).projection, floors_in_force(rollout)
     return [
         _chart(metric, course, report, projection.get(metric), floors.get(metric))
         for metric in Metric

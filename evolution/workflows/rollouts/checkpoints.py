@@ -27,6 +27,7 @@ from evolution.queries.rollouts.sessions import (
     THE_START,
     SessionPlace,
     UnsettledSessions,
+    floors_in_force,
     history_of,
     lapsed_floors,
     sessions_after,
@@ -187,10 +188,9 @@ def _start(rollout: Rollout, unsettled: UnsettledSessions) -> GuardProgress:
     settings, terms = rollout.scenario.settings.guard, rollout.terms
     earlier = history_of(rollout).values_list("pk", "stored_tally", "model", "started_at", named=True)
     history = [row for row in earlier if row.pk not in unsettled.ids]
-    lapsed = lapsed_floors(rollout)
     state = initial_state(
-        metrics=[*settings.watched, Metric.ERROR_RATE, *lapsed],
-        floors={metric: floor for metric, floor in terms.floors.items() if metric not in lapsed},
+        metrics=[*settings.watched, Metric.ERROR_RATE, *lapsed_floors(rollout)],
+        floors=floors_in_force(rollout),
         history=[read_tally(row.stored_tally) for row in reversed(history)],
         level=settings.level,
         margins=terms.margins(settings),

@@ -136,11 +136,12 @@ def test_a_stricter_rubric_is_no_regression_and_a_real_one_is_still_caught(judge
     replies(scenario, 60, USUAL)
     judge_all(scenario)
     proposal = approve(propose(scenario), reviewer, traffic=traffic, floors={Metric.PASS_RATE: 0.99})
-    serve(4)
+    assert serve(4).floors[Metric.PASS_RATE] == 0.99
     scenario = judged(STRICT)
     state = serve(32)
     assert (state.state, state.left_out) == ("healthy", {"earlier_rubric": 4 if traffic == 100 else 8})
     assert "The limit on pass rate was agreed under the judge's earlier standard" in state.warnings[-1]
+    assert Metric.PASS_RATE not in state.floors
     assert any(serve(16, ["useless"]).state in ("regressed", "idle") for _ in range(8))
     assert scenario.deployments.first().kind == "rollback"
 
