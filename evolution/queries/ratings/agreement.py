@@ -1,6 +1,6 @@
 """How far each of a scenario's scorers agrees with people, and the outputs on which it does not."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -24,8 +24,8 @@ from evolution.core.scorers import Scoring
 from evolution.models import Evaluation, Judgement, Problem, Proposal, Rating, Scenario, Setup, Trace
 from evolution.models.ratings import Output
 from evolution.queries.ratings.judges import outputs_fitted_to, problems_judging, scenario_of_judge, tested_verdicts
-from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_problems
-from evolution.queries.ratings.settled import OutputId, RatedOutput, random_sample
+from evolution.queries.ratings.outputs import sealed_behind
+from evolution.queries.ratings.settled import OutputId, RatedOutput, by_output, random_sample
 from evolution.queries.ratings.verdicts import REPORTED
 from evolution.queries.search.plans import current_setup
 
@@ -219,7 +219,7 @@ class Disagreement:
     given: Given
     reason: str
     is_sealed: bool
-    """Its input is a test problem, so a page shows its texts only to someone who opens it."""
+    """It would give away a test problem, so a page shows its texts only to someone who opens it."""
 
     @property
     def output(self) -> Output:
@@ -235,11 +235,9 @@ class Disagreement:
 
 
 def with_texts(scenario: Scenario, found: Sequence[tuple[OutputId, Given]]) -> list[Disagreement]:
-    ratings = defaultdict(list)
-    for rating in scenario.ratings.filter(_of(found), is_random=True).select_related(*WITH_OUTPUT):
-        ratings[OutputId(rating.trace_id, rating.evaluation_id)].append(rating)
-    keys = [each.input_key for group in ratings.values() for each in group]
-    sealed = set(sealed_problems(scenario, keys).values_list("input_key", flat=True))
+    ratings = by_output(scenario.ratings.filter(_of(found), is_random=True))
+    sealed = sealed_behind(scenario, (first for first, *_ in ratings.values()))
+    keys, sessions = ({*sealed.values_list(name, flat=True)} for name in ("input_key", "source__session"))
     judgements = Judgement.objects.in_bulk([given.judgement for _, given in found if given.judgement])
     evaluations = Evaluation.objects.defer("transcript").in_bulk([it.evaluation for _, it in found if it.evaluation])
 
@@ -251,10 +249,13 @@ def with_texts(scenario: Scenario, found: Sequence[tuple[OutputId, Given]]) -> l
             return str((fields_of(evaluations[given.evaluation].output) or {}).get("feedback", ""))
         return ratings[key][0].output.feedback
 
+    def is_sealed(rating: Rating) -> bool:
+        return rating.input_key in keys or (rating.trace is not None and rating.trace.session_id in sessions)
+
     return [
-        Disagreement(ratings[key], given, reason(key, given), is_sealed=ratings[key][0].input_key in sealed)
+        Disagreement(ratings[key], given, reason(key, given), is_sealed(ratings[key][0]))
         for key, given in found
-        if ratings[key]
+        if key in ratings
     ]
 
 

@@ -1,6 +1,6 @@
 """What a rating needs to know of its output, whether that is a trace or an evaluation."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from evolution.core.inputs import Message, turns_of, words_of
 from evolution.core.problems import Example
 from evolution.core.ratings.judges import overall_pass_mark
 from evolution.core.variables import TOOL_RESULTS, variables_given
-from evolution.models import BlindPair, Evaluation, Problem, Scenario, Trace
+from evolution.models import BlindPair, Evaluation, Problem, Rating, Scenario, Trace
 from evolution.models.ratings import Output
 from evolution.queries.search.replay import example_of
 
@@ -104,13 +104,11 @@ def has_lost_texts(output: Output) -> bool:
     return output.session.erased_at is not None or (output.session.is_trimmed and not output.output)
 
 
-def sealed_behind(scenario: Scenario, outputs: Collection[Output]) -> QuerySet[Problem]:
-    """Selects the test problems that these outputs reveal: those with their inputs, or made from their sessions."""
-    keys = {input_key_of(scenario, each) for each in outputs} - {None}
-    sessions = {each.session_id for each in outputs if isinstance(each, Trace)}
-    return scenario.problems.filter(Q(input_key__in=keys) | Q(source__session__in=sessions), in_test=True)
-
-
-def sealed_problems(scenario: Scenario, keys: Iterable[int | None]) -> QuerySet[Problem]:
-    """Selects the test problems with these inputs."""
-    return scenario.problems.filter(in_test=True, input_key__in={key for key in keys if key is not None})
+def sealed_behind(scenario: Scenario, shown: Iterable[Output | Rating]) -> QuerySet[Problem]:
+    """Selects the test problems that outputs or ratings reveal: those with their inputs, or from their sessions."""
+    keys, sessions = set(), set()
+    for each in shown:
+        keys.add(each.input_key if isinstance(each, Rating) else input_key_of(scenario, each))
+        if isinstance(trace := each.trace if isinstance(each, Rating) else each, Trace):
+            sessions.add(trace.session_id)
+    return scenario.problems.filter(Q(input_key__in=keys - {None}) | Q(source__session__in=sessions), in_test=True)

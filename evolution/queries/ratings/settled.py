@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 
 from evolution.core.problems import Example, input_key
 from evolution.core.ratings.agreement import settled
-from evolution.models import Scenario
+from evolution.models import Rating, Scenario
+from evolution.queries.ratings.outputs import WITH_OUTPUT
 
 
 class OutputId(NamedTuple):
@@ -61,6 +63,14 @@ def rated_outputs(scenario: Scenario) -> dict[OutputId, RatedOutput]:
 def random_sample(scenario: Scenario) -> dict[OutputId, RatedOutput]:
     """Settles the ratings of outputs that were drawn at random, as each was before its rater saw the scorer's."""
     return _grouped(scenario, is_sample=True)
+
+
+def by_output(ratings: QuerySet[Rating]) -> dict[OutputId, list[Rating]]:
+    """Groups ratings, and loads their outputs."""
+    grouped: dict[OutputId, list[Rating]] = {}
+    for rating in ratings.select_related(*WITH_OUTPUT):
+        grouped.setdefault(OutputId(rating.trace_id, rating.evaluation_id), []).append(rating)
+    return grouped
 
 
 def _grouped(scenario: Scenario, *, is_sample: bool) -> dict[OutputId, RatedOutput]:

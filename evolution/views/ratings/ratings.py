@@ -17,11 +17,11 @@ from evolution.core.errors import Invalid, NotFound
 from evolution.core.roles import Permission
 from evolution.formats.ratings import ratings_csv
 from evolution.models import Evaluation, Rating, Scenario, Trace
-from evolution.models.ratings import Output
+from evolution.models.ratings import NO_TEXTS, Output
 from evolution.queries.people.access import NOT_FOUND, readable, scenario_for
 from evolution.queries.ratings.draws import sample_of
 from evolution.queries.ratings.listing import RatingFilter, is_kept_blind, pair_ratings, problems_made_of
-from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_problems
+from evolution.queries.ratings.outputs import WITH_OUTPUT, sealed_behind
 from evolution.schemas.ratings import RatingDocument, pair_rating_document
 from evolution.views.base import PageRequest, came_from, page_of, scenario_page, upload_page, valid
 from evolution.views.ratings.rating import SCORES, VerdictForm, offer_problem
@@ -81,7 +81,7 @@ def rating_list(request: PageRequest, name: str) -> HttpResponse:
         return _pair_list(request, scenario)
     page = page_of(request, RatingFilter(**valid(form)).ratings(scenario).select_related(*WITH_OUTPUT).order_by("-id"))
     ratings = list(page)
-    record_test_exposure(request.user, sealed_problems(scenario, [each.input_key for each in ratings]))
+    record_test_exposure(request.user, sealed_behind(scenario, ratings))
     made = problems_made_of(scenario, ratings)
     rows = [(each, made.get(each.pk)) for each in ratings]
     return scenario_page(
@@ -104,7 +104,7 @@ def export(request: PageRequest, name: str) -> StreamingHttpResponse:
         documents = (pair_rating_document(each, is_blind=is_blind) for each in pair_ratings(scenario).iterator())
     else:
         ratings = RatingFilter(**valid(FilterForm(request.GET))).ratings(scenario)
-        record_ratings_shown(request.user, scenario, ratings.select_related(None).iterator())
+        record_ratings_shown(request.user, scenario, ratings.exclude(**NO_TEXTS).iterator())
         documents = map(RatingDocument.of, ratings.iterator())
     lines = ratings_csv((each.model_dump(mode="json") for each in documents), of_pairs=of_pairs)
     kind = "pair-ratings" if of_pairs else "ratings"

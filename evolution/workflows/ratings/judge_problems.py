@@ -15,8 +15,8 @@ from evolution.models import Actor, Problem, RatedCase, Rating, Scenario, Trace
 from evolution.models.bulk import insert_rows, update_rows
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.queries.ratings.judges import cases_of
-from evolution.queries.ratings.outputs import WITH_OUTPUT, example_behind
-from evolution.queries.ratings.settled import OutputId, rated_outputs
+from evolution.queries.ratings.outputs import example_behind
+from evolution.queries.ratings.settled import OutputId, by_output, rated_outputs
 from evolution.queries.search.seal import held_back_ids
 from evolution.workflows.audit import record_event
 from evolution.workflows.search.seal import record_seen
@@ -75,11 +75,10 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
     problems = parent.problems.values_list("pk", "input_key", "source__session", "in_test")
     sealed = [(key, session) for pk, key, session, in_test in problems if in_test or pk in held_back]
     sealed_keys, sealed_sessions = {key for key, _ in sealed}, {session for _, session in sealed if session}
+    sources, given = {pk: session for pk, _, session, _ in problems}, by_output(parent.ratings.all())
     sessions = {
-        OutputId(trace, evaluation): own_session or problems_session
-        for trace, evaluation, own_session, problems_session in parent.ratings.values_list(
-            "trace_id", "evaluation", "trace__session", "evaluation__problem__source__session"
-        )
+        key: output.session_id if isinstance(output := first.output, Trace) else sources[output.problem_id]
+        for key, (first, *_) in given.items()
     }
     earlier = {
         OutputId(trace, evaluation): (text, key)
@@ -88,7 +87,7 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
         )
     }
     alike: dict[tuple[str, int], dict[OutputId, list[Rating]]] = defaultdict(dict)
-    for output, ratings in _by_output(parent).items():
+    for output, ratings in given.items():
         # A problem outlives its trace's texts, as one made from traffic does.
         text, key = _shown(parent, judge, ratings[0]) or earlier.get(output, ("", 0))
         if not text:
@@ -106,13 +105,6 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
         example = Example(text, PASS if passed else FAIL, {"comments": " ".join(remarks)} if remarks else {})
         cases.append(Case(example, key, list(outputs), {sessions[each] for each in outputs} - {None}))
     return Intake(cases, left_out, any(rated[each].is_simulated for case in cases for each in case.outputs))
-
-
-def _by_output(parent: Scenario) -> dict[OutputId, list[Rating]]:
-    grouped = defaultdict(list)
-    for rating in parent.ratings.select_related(*WITH_OUTPUT):
-        grouped[OutputId(rating.trace_id, rating.evaluation_id)].append(rating)
-    return grouped
 
 
 def _shown(parent: Scenario, judge: Judge, rating: Rating) -> tuple[str, int] | None:

@@ -14,7 +14,7 @@ from evolution.core.traffic.traces import TraceReport, first_error
 from evolution.models import Actor, Problem, Rating, Scenario, User
 from evolution.models.ratings import Draw, Output, link_to
 from evolution.queries.people.access import granted_to, require
-from evolution.queries.ratings.outputs import has_lost_texts, input_key_of, pass_mark, scenario_of, sealed_problems
+from evolution.queries.ratings.outputs import has_lost_texts, input_key_of, pass_mark, scenario_of, sealed_behind
 from evolution.workflows.scenarios.curation import withdraw_problem
 from evolution.workflows.scenarios.problems import record_test_exposure
 from evolution.workflows.transactions import locked
@@ -130,5 +130,4 @@ def record_reveal(actor: Actor, shown: Iterable[Rating]) -> None:
 
 def record_ratings_shown(actor: Actor, scenario: Scenario, shown: Iterable[Rating]) -> None:
     """Records the test problems that these ratings' comments and corrected answers tell of."""
-    keys = [each.input_key for each in shown if each.comment or each.expected]
-    record_test_exposure(actor, sealed_problems(scenario, keys))
+    record_test_exposure(actor, sealed_behind(scenario, (each for each in shown if each.comment or each.expected)))

@@ -67,6 +67,18 @@ def test_reflection_reads_no_other_turn_of_a_test_conversation(scenario, admin):
     assert ("of open" in requests, "of sealed" in requests) == (True, False)
 
 
+def test_a_rating_of_a_later_turn_does_not_show_a_test_conversation_unrecorded(scenario, admin, viewer, pages):
+    chat(scenario, "sealed")
+    chat(scenario, "open")
+    convert(scenario, Split.TEST, session__key="sealed", turn=1)
+    for trace in Trace.objects.filter(turn=3):
+        rate(actor=admin, output=trace, passed=True, is_random=True)
+    page = pages(viewer).get("/scenarios/quiz/scorers/?scorer=reported").text
+    assert ("of open" in page, "of sealed" in page, viewer.test_exposures.count()) == (True, False, 0)
+    pages(viewer).get("/scenarios/quiz/ratings/")
+    assert [each.problem.source.session.key for each in viewer.test_exposures.all()] == ["sealed"]
+
+
 def test_a_conversation_that_reflection_read_a_turn_of_never_enters_the_test_split(scenario):
     chat(scenario, "a", turns=1)
     search(scenario)
