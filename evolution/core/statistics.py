@@ -1,9 +1,12 @@
-"""Estimates with 95% intervals."""
+"""Estimates with 95% intervals, and comparisons of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
+from typing import TypeVar
+
+T = TypeVar("T")
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -17,6 +20,32 @@ class Estimate:
     high: float | None
     n: int
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The ends of its interval, which are infinite if it has none."""
+        return (-math.inf, math.inf) if self.low is None or self.high is None else (self.low, self.high)
+
+    @property
+    def margins(self) -> tuple[float, float]:
+        """How far its interval reaches below it, and above it."""
+        low, high = self.ends
+        return max(self.value - low, 0), max(high - self.value, 0)
+
+    @property
+    def standard_error(self) -> float:
+        low, high = self.ends
+        return (high - low) / (2 * Z)
+
+    def allows(self, value: float) -> bool:
+        low, high = self.ends
+        return low <= value <= high
+
+    def interval(self, show: Callable[[float], str]) -> str:
+        return "no interval" if self.low is None else " to ".join(map(show, self.ends))
+
+    def with_interval(self, show: Callable[[float], str]) -> str:
+        return show(self.value) + ("" if self.low is None else f" (95% interval {self.interval(show)})")
+
 
 @dataclass(frozen=True)
 class PairedChange:
@@ -29,7 +58,7 @@ class PairedChange:
 
     @property
     def could_be_chance(self) -> bool:
-        return self.change.low is None or self.change.high is None or self.change.low <= 0 <= self.change.high
+        return self.change.allows(0)
 
 
 def t_quantile(degrees_of_freedom: float) -> float:
@@ -66,10 +95,21 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> PairedChan
 def difference(before: Estimate, after: Estimate) -> Estimate:
     """Estimates the change between two independent samples, with an interval made from theirs by Newcombe's method."""
     change, n = after.value - before.value, min(before.n, after.n)
-    if before.low is None or before.high is None or after.low is None or after.high is None:
+    if before.low is None or after.low is None:
         return Estimate(change, None, None, n)
-    low = change - math.hypot(after.value - after.low, before.high - before.value)
-    return Estimate(change, low, change + math.hypot(after.high - after.value, before.value - before.low), n)
+    below, above = map(math.hypot, after.margins, reversed(before.margins))
+    return Estimate(change, change - below, change + above, n)
+
+
+def pareto_front(points: Iterable[T], merits_of: Callable[[T], Mapping[str, float]]) -> list[T]:
+    """Keeps the points that have a merit, and that no other matches on each of theirs and beats on one."""
+    known = [(point, merits) for point in points if (merits := merits_of(point))]
+
+    def beats(one: Mapping[str, float], other: Mapping[str, float]) -> bool:
+        gains = [one.get(name, -math.inf) - merit for name, merit in other.items()]
+        return min(gains) >= 0 and max(gains) > 0
+
+    return [point for point, merits in known if not any(beats(rival, merits) for _, rival in known)]
 
 
 def _pass_or_fail(scores: Sequence[float]) -> bool:

@@ -88,9 +88,7 @@ def heading(metric: Metric, scenario: Scenario) -> str:
 @register.filter
 def interval(figure: Estimate, metric: str = "") -> str:
     """Formats the interval of a metric, or else of a score."""
-    if figure.low is None or figure.high is None:
-        return "no interval"
-    return " to ".join(shown(end, metric) if metric else score(end) for end in (figure.low, figure.high))
+    return figure.interval(Metric(metric).shown if metric else score)
 
 
 @register.filter

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from evolution.core.statistics import Estimate
-from evolution.core.tuning import Projection
 
 TICKS = 4
 
@@ -88,7 +87,7 @@ class Span(NamedTuple):
     high: float
 
 
-def ends_of(figure: Estimate | Projection | float) -> Span:
+def ends_of(figure: Estimate | float) -> Span:
     """Gives a figure that has no interval one of no width."""
     if isinstance(figure, int | float):
         return Span(figure, figure, figure)

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from evolution.core.guard.backlog import MOST_MISSING
 from evolution.core.guard.findings import Alarm, Finding, findings
-from evolution.core.guard.samples import ENOUGH, METERED, Sample, bad_session, direction
+from evolution.core.guard.samples import ENOUGH, METERED, Sample, bad_session
 from evolution.core.guard.state import GuardState, MetricState
 from evolution.core.traffic.metrics import Metric, Moments, estimate
 
@@ -161,7 +161,7 @@ def _waiting_for_better_figures(state: GuardState) -> str:
         if not live.sessions:
             continue
         opening = f"Waiting for more sessions: its {metric.label} is {metric.shown(live.mean)}"
-        if track.floor is not None and direction(metric) * (live.mean - track.floor) > ROUNDING:
+        if track.floor is not None and metric.sign * (track.floor - live.mean) > ROUNDING:
             return f"{opening}, and it is held to {metric.shown(track.floor)}."
         if _excess(metric, track, live, baseline) > ROUNDING:
             return f"{opening}, against {metric.shown(baseline.mean)} for the variant that it replaces."
@@ -173,7 +173,7 @@ def _excess(metric: Metric, track: MetricState, live: Moments, baseline: Moments
     if track.is_traded or not live.sessions or baseline.sessions < ENOUGH:
         return 0
     allowance = max(_allowance(metric, track.margin, baseline.mean), track.tolerance)
-    return direction(metric) * (live.mean - baseline.mean) - allowance
+    return metric.sign * (baseline.mean - live.mean) - allowance
 
 
 def _is_clearly_worse(state: GuardState, metric: Metric) -> bool:
@@ -243,7 +243,7 @@ def is_within_margin(metric: Metric, *, live: Sample, control: Sample, margin: f
     penalty = float(bad_session(metric, theirs.mean, max(live.worst, control.worst))) / ours.count
     control_error = theirs.standard_error * (1 if _has_absolute_margin(metric) else 1 + margin)
     error = math.hypot(ours.standard_error, control_error, penalty)
-    harm = direction(metric) * (ours.mean - theirs.mean) + penalty
+    harm = metric.sign * (theirs.mean - ours.mean) + penalty
     return harm + _width(sessions, level) * error <= _allowance(metric, margin, theirs.mean)
 
 

@@ -37,13 +37,11 @@ class MetricValues:
 
     def excused(self, tolerance: float, chosen: NDArray[np.bool_]) -> "MetricValues":
         """Makes the chosen rows better by an accepted loss, so that a test of equality becomes one of that margin."""
-        return MetricValues(
-            self.metric, self.total - direction(self.metric) * tolerance * self.count * chosen, self.count
-        )
+        return MetricValues(self.metric, self.total + self.metric.sign * tolerance * self.count * chosen, self.count)
 
     def harm(self, mean: Column | float) -> Column:
         """How much worse each session is than one of its length at this mean. Zero on average at the pooled mean."""
-        return direction(self.metric) * (self.total - mean * self.count)
+        return self.metric.sign * (mean * self.count - self.total)
 
 
 @dataclass(frozen=True)
@@ -103,12 +101,7 @@ class RunningSample:
         variance = self.squared_harm / count**2
         z = NormalDist().inv_cdf(1 - level)
         skew = z**2 / 2 * bad_session(self.metric, self.mean, self.worst) / count
-        return np.asarray(self.mean + direction(self.metric) * (skew + np.sqrt(skew**2 + z**2 * variance)))
-
-
-def direction(metric: Metric) -> int:
-    """The sign of a change for the worse."""
-    return -1 if metric.higher_is_better else 1
+        return np.asarray(self.mean - self.metric.sign * (skew + np.sqrt(skew**2 + z**2 * variance)))
 
 
 def bad_session(metric: Metric, mean: Column | float, worst: Column | float) -> Column:

@@ -67,10 +67,8 @@ def corrected_mean(*, scorer_mean: float, total: int, scores: Values, ratings: V
 
 def allowing_for(mean: Estimate, *, skipped: int) -> Estimate:
     """Widens a corrected mean's interval, so that it holds whatever the skipped outputs would have been given."""
-    assert mean.low is not None
-    assert mean.high is not None
-    share = skipped / (skipped + mean.n)
-    return Estimate(mean.value, mean.low * (1 - share), mean.high + (1 - mean.high) * share, mean.n)
+    (low, high), share = mean.ends, skipped / (skipped + mean.n)
+    return Estimate(mean.value, low * (1 - share), high + (1 - high) * share, mean.n)
 
 
 def correct(*, scorer_mean: float, total: int, scores: Values, ratings: Values, scale: Scale) -> Correction:

@@ -111,5 +111,5 @@ def _estimates(problems: int, every_score: Column, scores: Column, people: Colum
 
 
 def _spanning(estimate: Estimate, *others: Estimate) -> Estimate:
-    ends = [end for each in (estimate, *others) for end in (each.low, each.high) if end is not None]
+    ends = [end for each in (estimate, *others) for end in each.ends]
     return Estimate(estimate.value, min(ends), max(ends), estimate.n)

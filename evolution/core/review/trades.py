@@ -143,12 +143,7 @@ class Trade:
                 "That takes test problems which no search and no author has seen."
             )
         change = self.claim.change
-        ends = (
-            ""
-            if change.low is None or change.high is None
-            else f" (95% interval {change.low:+.3f} to {change.high:+.3f})"
-        )
-        seen = f"{change.value:+.3f}{ends}".replace("-", "−")
+        seen = change.with_interval("{:+.3f}".format).replace("-", "−")
         opening = f"Its score changed by {seen} on {counted(change.n, f'{self.claim.basis} problem')}"
         if self.claim.is_shown:
             return f"{opening}, which no search or author saw. The margin is {self.allowed_score_loss:g}."

@@ -32,9 +32,9 @@ class Change:
         is_gain = (size.value > 0) == self.metric.higher_is_better
         if self.has_alarmed and not is_gain:
             return "worse"
-        if size.n < ENOUGH or size.low is None or size.high is None:
+        if size.n < ENOUGH or size.low is None:
             return "too few sessions"
-        if size.low <= 0 <= size.high:
+        if size.allows(0):
             return "could be chance" if size.value else "no change"
         return "better" if is_gain else "worse"
 
@@ -44,8 +44,7 @@ class Change:
 
     @property
     def interval(self) -> str:
-        low, high = self.size.low, self.size.high
-        return "no interval" if low is None or high is None else f"{self._signed(low)} to {self._signed(high)}"
+        return self.size.interval(self._signed)
 
     def _signed(self, value: float) -> str:
         if self.metric == Metric.COST and self.before.value:
@@ -56,5 +55,4 @@ class Change:
 
 
 def _is_constant(before: Estimate, after: Estimate) -> bool:
-    ends = (before.low, before.high, after.low, after.high)
-    return all(end is not None and math.isclose(end, before.value, rel_tol=1e-6) for end in ends)
+    return all(math.isclose(end, before.value, rel_tol=1e-6) for end in (*before.ends, *after.ends))

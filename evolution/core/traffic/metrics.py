@@ -31,6 +31,11 @@ class Metric(StrEnum):
         return self in (Metric.PASS_RATE, Metric.SCORE)
 
     @property
+    def sign(self) -> int:
+        """That of a change for the better."""
+        return 1 if self.higher_is_better else -1
+
+    @property
     def label(self) -> str:
         return "latency" if self == Metric.LATENCY else self.replace("_", " ")
 

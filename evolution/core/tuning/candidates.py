@@ -8,7 +8,7 @@ from evolution.core.settings.tuning import Rule
 from evolution.core.statistics import Z
 from evolution.core.tuning.moves import change_in_words, child_id
 from evolution.core.tuning.projections import Forecast, from_offline
-from evolution.core.tuning.ranking import NEGLIGIBLE, Evidence, signed
+from evolution.core.tuning.ranking import NEGLIGIBLE, Evidence
 from evolution.core.tuning.values import KnownVariant, Point, Projections
 
 REACH = 1.5  # How far a step may go, in widths of the values that were fitted.
@@ -148,4 +148,4 @@ class Axis:
         if found is None or (ranking.qualifies(forecast.start) and not ranking.qualifies(forecast.at(value))):
             return 0
         change, error = found.change(forecast.distance(value))
-        return signed(metric, change) - error - NEGLIGIBLE * abs(forecast.start[metric].value)
+        return metric.sign * change - error - NEGLIGIBLE * abs(forecast.start[metric].value)

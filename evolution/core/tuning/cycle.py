@@ -11,7 +11,7 @@ from evolution.core.text import counted
 from evolution.core.tuning.candidates import make_candidates
 from evolution.core.tuning.measurements import caveats
 from evolution.core.tuning.moves import Space, change_in_words
-from evolution.core.tuning.ranking import Evidence, Lead, pareto_front
+from evolution.core.tuning.ranking import Evidence, Lead
 from evolution.core.tuning.values import Basis, Cycle, KnownVariant, Point
 
 POWER = 0.84  # The normal quantile for 80% power.
@@ -35,7 +35,7 @@ def plan_cycle(
     served = {each.id: _point(evidence, each, known) for each in variants if each.sessions or each.id == live}
     candidates = make_candidates(evidence, taken)
     points = list((served | {candidate.id: candidate for candidate in candidates}).values())
-    front = pareto_front([point for point in points if not point.declined], evidence.ranking.metrics)
+    front = evidence.ranking.front([point for point in points if not point.declined])
     return Cycle(
         live=live,
         points=points,
@@ -78,7 +78,7 @@ def _recommend(evidence: Evidence, points: list[Point], candidates: list[Point])
     untried = [each for each in promising if not each.sessions]
     better = [each for each in points if each.id in proven and evidence.beats_live(proven[each.id])]
     # A few lucky sessions must not outrank the rest, so a barely tried candidate waits until nothing else is left.
-    options = pareto_front([*untried, *better] or promising, ranking.metrics)
+    options = ranking.front([*untried, *better] or promising)
     choice = max(options, key=lambda point: ranking.key(point.projection), default=None)
     if choice is None:
         return _propose_nothing(evidence, candidates)

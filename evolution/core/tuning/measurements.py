@@ -1,6 +1,7 @@
 """Measures each variant's traffic on one mix of segments, and warns where two still cannot be compared."""
 
 import math
+from collections.abc import Iterable
 
 from evolution.core.statistics import Z
 from evolution.core.text import counted
@@ -31,16 +32,12 @@ def comparable_sessions(variant: KnownVariant, reference: KnownVariant, metric: 
     return sum(own[name].sessions for name in shared)
 
 
-def bounded(metric: Metric, value: float, *, below: float, above: float, n: int, basis: Basis, why: str) -> Projection:
+def bounded(metric: Metric, value: float, margins: Iterable[float], *, n: int, basis: Basis, why: str) -> Projection:
     """A projection that stays within what the metric can be. An infinite margin leaves it with no interval."""
-    floor, ceiling = metric.bounds
+    (floor, ceiling), (below, above) = metric.bounds, margins
     value = min(max(value, floor), ceiling)
     low, high = (max(value - below, floor), min(value + above, ceiling)) if below + above < math.inf else (None, None)
     return Projection(value=round(value, 12), low=_rounded(low), high=_rounded(high), n=n, basis=basis, why=why)
-
-
-def margins(value: float, low: float | None, high: float | None) -> tuple[float, float]:
-    return (math.inf, math.inf) if low is None or high is None else (max(value - low, 0), max(high - value, 0))
 
 
 def _rounded(bound: float | None) -> float | None:
@@ -68,10 +65,8 @@ def _standardised(metric: Metric, own: Segments, standard: Segments, reference: 
         # Kish's design effect: giving weight to a small segment costs precision.
         widening = math.sqrt(sum(weights[name] ** 2 * pooled.count / own[name].count for name in shared))
         why = f"Measured on {counted(plain.n, 'session')}, weighted to the segments that {reference} saw."
-    below, above = margins(plain.value, plain.low, plain.high)
-    return bounded(
-        metric, value, below=below * widening, above=above * widening, n=plain.n, basis=Basis.MEASURED, why=why
-    )
+    margins = (each * widening for each in plain.margins)
+    return bounded(metric, value, margins, n=plain.n, basis=Basis.MEASURED, why=why)
 
 
 def caveats(variants: list[KnownVariant], reference: KnownVariant) -> list[str]:

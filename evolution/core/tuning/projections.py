@@ -12,7 +12,7 @@ from evolution.core.statistics import Estimate, Z
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning.fits import Fit, fit
-from evolution.core.tuning.measurements import bounded, margins
+from evolution.core.tuning.measurements import bounded
 from evolution.core.tuning.moves import Space
 from evolution.core.tuning.values import Basis, KnownVariant, Projection, Projections
 
@@ -116,16 +116,12 @@ class Forecast:
         change, error = found.change(distance)
         # Beyond the values measured, the trend is as likely to stop as to double.
         uncertainty = 0 if found.covers(distance) else abs(change)
-        below, above = (
-            math.hypot(each, Z * error, uncertainty) for each in margins(start.value, start.low, start.high)
-        )
+        margins = (math.hypot(each, Z * error, uncertainty) for each in start.margins)
         why = (
             f"From {self.parent.id}, along a {'curve' if found.is_curved else 'line'} fitted to "
             f"{len(found.distances)} values of {self.name} ({counted(found.sessions, 'session')})."
         )
-        return bounded(
-            metric, start.value + change, below=below, above=above, n=found.sessions, basis=Basis.ESTIMATED, why=why
-        )
+        return bounded(metric, start.value + change, margins, n=found.sessions, basis=Basis.ESTIMATED, why=why)
 
     def _provisional(self, metric: Metric, value: ParameterValue) -> Projection:
         start = self.start[metric]
@@ -133,10 +129,10 @@ class Forecast:
         factor = self._factors(direction).get(metric, 1) if self._is_ordered else 1
         guess = start.value * factor
         uncertainty = max(GUESS_MARGIN * (1 if metric == Metric.PASS_RATE else abs(guess)), abs(guess - start.value))
-        below, above = (each + uncertainty for each in margins(start.value, start.low, start.high))
+        margins = (each + uncertainty for each in start.margins)
         rule = "unchanged" if factor == 1 else f"× {factor:g} for a {direction} {self.name}"
         why = f"A rule of thumb: the {metric.label} of {self.parent.id}, {rule}."
-        return bounded(metric, guess, below=below, above=above, n=0, basis=Basis.PROVISIONAL, why=why)
+        return bounded(metric, guess, margins, n=0, basis=Basis.PROVISIONAL, why=why)
 
     def _factors(self, direction: str) -> Factors:
         rules = [self.rule, *(rule for word, rule in DEFAULT_RULES.items() if word in self.name.lower())]
@@ -157,20 +153,16 @@ def from_offline(changes: dict[Metric, Estimate], live: Projections) -> Projecti
 
 
 def _scaled(metric: Metric, start: Projection, change: Estimate) -> Projection:
-    ratio, own = 1 + change.value, margins(start.value, start.low, start.high)
-    below, above = (
+    ratio = 1 + change.value
+    margins = (
         math.hypot(ratio * ours, start.value * theirs, CARRY_OVER * ratio * start.value)
-        for ours, theirs in zip(own, margins(change.value, change.low, change.high), strict=True)
+        for ours, theirs in zip(start.margins, change.margins, strict=True)
     )
     why = f"The live {metric.label}, times the {ratio:.3g} seen offline on {counted(change.n, 'problem')}."
-    return bounded(metric, start.value * ratio, below=below, above=above, n=change.n, basis=Basis.OFFLINE, why=why)
+    return bounded(metric, start.value * ratio, margins, n=change.n, basis=Basis.OFFLINE, why=why)
 
 
 def _shifted(metric: Metric, start: Projection, change: Estimate) -> Projection:
-    below, above = map(
-        math.hypot, margins(start.value, start.low, start.high), margins(change.value, change.low, change.high)
-    )
+    margins = map(math.hypot, start.margins, change.margins)
     why = f"The live {metric.label}, plus the change seen offline on {counted(change.n, 'problem')}."
-    return bounded(
-        metric, start.value + change.value, below=below, above=above, n=change.n, basis=Basis.OFFLINE, why=why
-    )
+    return bounded(metric, start.value + change.value, margins, n=change.n, basis=Basis.OFFLINE, why=why)

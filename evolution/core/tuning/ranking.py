@@ -6,32 +6,13 @@ from functools import cached_property
 
 from evolution.core.content import Content
 from evolution.core.settings.tuning import Policy, Tuning
+from evolution.core.statistics import pareto_front
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning.measurements import comparable_sessions, measure
 from evolution.core.tuning.moves import Space
 from evolution.core.tuning.values import Basis, KnownVariant, Point, Projections
 
 NEGLIGIBLE = 0.005  # Of a metric's value: a smaller gain is not worth a review.
-
-
-def signed(metric: Metric, amount: float) -> float:
-    """Orients an amount so that higher is better."""
-    return amount if metric.higher_is_better else -amount
-
-
-def pareto_front(points: list[Point], metrics: list[Metric]) -> list[Point]:
-    points = [point for point in points if point.projection.keys() & metrics]
-    return [point for point in points if not any(_dominates(other, point, metrics) for other in points)]
-
-
-def _dominates(one: Point, other: Point, metrics: list[Metric]) -> bool:
-    """Whether `one` Pareto-dominates `other`. It cannot if it lacks a metric that `other` reported."""
-    mine, theirs = one.projection, other.projection
-    contested = theirs.keys() & metrics
-    if not contested <= mine.keys():
-        return False
-    gains = [signed(metric, mine[metric].value - theirs[metric].value) for metric in contested]
-    return min(gains) >= 0 and max(gains) > 0
 
 
 @dataclass(frozen=True)
@@ -74,14 +55,20 @@ class Ranking:
         if not self.can_rank(figures):
             return (-math.inf,)
         order = [self.deciding(figures), *self.metrics]
-        values = (signed(each, figures[each].value) if each in figures else -math.inf for each in order)
+        values = (each.sign * figures[each].value if each in figures else -math.inf for each in order)
         return (self.qualifies(figures), *values)
+
+    def front(self, points: list[Point]) -> list[Point]:
+        def merits(point: Point) -> dict[str, float]:
+            return {each: each.sign * point.projection[each].value for each in self.metrics if each in point.projection}
+
+        return pareto_front(points, merits)
 
     def lead(self, one: Projections, other: Projections) -> Lead:
         metric = self.deciding(one, other)
         mine, theirs = one[metric], other[metric]
         error = math.hypot(mine.standard_error, theirs.standard_error)
-        return Lead(metric, signed(metric, mine.value - theirs.value), error, NEGLIGIBLE * abs(theirs.value))
+        return Lead(metric, metric.sign * (mine.value - theirs.value), error, NEGLIGIBLE * abs(theirs.value))
 
     def worth_trying(self, figures: Projections, parent: Projections) -> bool:
         if not (self.can_rank(figures) and self.can_rank(parent)):

@@ -5,9 +5,10 @@ from datetime import datetime
 from enum import StrEnum
 
 from pydantic import BaseModel
+from pydantic.dataclasses import dataclass as validated_dataclass
 
 from evolution.core.content import Content, ParameterValue
-from evolution.core.statistics import Estimate, Z
+from evolution.core.statistics import Estimate
 from evolution.core.traffic.metrics import Metric, Moments
 
 
@@ -48,19 +49,12 @@ class Basis(StrEnum):
         }[self]
 
 
-class Projection(BaseModel, frozen=True):
+@validated_dataclass(frozen=True)
+class Projection(Estimate):
     """`n` counts the sessions behind the figure: problems if it is offline, and none if it is provisional."""
 
-    value: float
-    low: float | None
-    high: float | None
-    n: int
     basis: Basis
     why: str
-
-    @property
-    def standard_error(self) -> float:
-        return float("inf") if self.low is None or self.high is None else (self.high - self.low) / (2 * Z)
 
 
 Projections = dict[Metric, Projection]

@@ -77,10 +77,8 @@ def _document(run: Run, result: Measurement) -> dict[str, Any]:
 def _report(run: Run, result: Measurement) -> list[str]:
     assert result.mean is not None
     mean, simulated = result.mean, " (simulated)" if run.settings.is_simulated else ""
-    interval = "" if mean.low is None else f" (95% interval {mean.low:.3f} to {mean.high:.3f})"
-    lines = [
-        f"{run.best} scores {mean.value:.3f}{interval} on {counted(mean.n, f'{result.split} problem')}{simulated}."
-    ]
+    score = mean.with_interval("{:.3f}".format)
+    lines = [f"{run.best} scores {score} on {counted(mean.n, f'{result.split} problem')}{simulated}."]
     if len(result.scores) > 1:
         lines += [f"  {name}: {value:.3f}" for name, value in result.scores.items()]
     if result.errors:

@@ -1,7 +1,7 @@
 """What a proposal promises: its scores, its trade of score for cost, and how it should do in production."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -173,4 +173,4 @@ def cost_changes(saving: Saving | None) -> dict[Metric, Estimate]:
 
 
 def stored_form(projection: Projections) -> dict[str, Any]:
-    return {metric.value: figure.model_dump(mode="json") for metric, figure in projection.items()}
+    return {metric.value: asdict(figure) for metric, figure in projection.items()}

@@ -10,6 +10,8 @@ from evolution.models import Deployment, Rollout
 from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.guard import Report
 
+AS_PROJECTED = "as projected"
+
 
 @dataclass(frozen=True)
 class Realised:
@@ -18,19 +20,13 @@ class Realised:
     realised: Estimate | None
 
     @property
-    def within(self) -> bool | None:
-        """Says whether the actual value fell inside the projected interval. None if there is too little data."""
-        if not (self.projected and self.realised) or self.realised.n < ENOUGH:
-            return None
-        low, high = self.projected.low, self.projected.high
-        return None if low is None or high is None else low <= self.realised.value <= high
-
-    @property
     def verdict(self) -> str:
-        if self.within is None or not (self.projected and self.realised):
+        """Holds the actual value against the projected interval. It is empty if there is too little data."""
+        if not (self.projected and self.realised) or self.realised.n < ENOUGH or self.projected.low is None:
             return ""
-        is_higher = self.realised.value > self.projected.value
-        return "as projected" if self.within else "better" if is_higher == self.metric.higher_is_better else "worse"
+        if self.projected.allows(self.realised.value):
+            return AS_PROJECTED
+        return "better" if self.metric.sign * (self.realised.value - self.projected.value) > 0 else "worse"
 
 
 @dataclass(frozen=True)

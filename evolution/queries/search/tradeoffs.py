@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from evolution.core.problems import Split
-from evolution.core.statistics import Estimate, mean_score, paired_change
+from evolution.core.statistics import Estimate, mean_score, paired_change, pareto_front
 from evolution.models import Run, Variant
 from evolution.queries.search.archive import counted_table
 from evolution.queries.search.costs import usage_of
@@ -47,13 +47,9 @@ class Tradeoffs:
 
     def front(self, expense: Expense) -> list[Tradeoff]:
         """Lists the points that no other matches on both score and this expense, and beats on one. Cheapest first."""
-        known = [(getattr(point, expense), point) for point in self.points if getattr(point, expense) is not None]
-        front: list[Tradeoff] = []
-        for spent, point in sorted(known, key=lambda each: (each[0], -each[1].score.value)):
-            last = (getattr(front[-1], expense), front[-1].score.value) if front else None
-            if last is None or point.score.value > last[1] or (spent, point.score.value) == last:
-                front.append(point)
-        return front
+        known = [point for point in self.points if getattr(point, expense) is not None]
+        front = pareto_front(known, lambda point: {"score": point.score.value, expense: -getattr(point, expense)})
+        return sorted(front, key=lambda point: getattr(point, expense))
 
 
 def variants_of(run: Run) -> list[Variant]:

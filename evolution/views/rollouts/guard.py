@@ -13,7 +13,7 @@ from evolution.queries.people.access import readable, scenario_for
 from evolution.queries.rollouts.deployments import current_deployment
 from evolution.queries.rollouts.guard import is_worker_alive, report_of
 from evolution.queries.rollouts.mutes import mute_events, mute_in_force
-from evolution.queries.rollouts.track_record import track_record
+from evolution.queries.rollouts.track_record import AS_PROJECTED, track_record
 from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, valid, wants_fragment
 from evolution.views.rollouts.charts import rollout_charts
 from evolution.workflows.rollouts.deployments import widen
@@ -44,15 +44,15 @@ def rollout_list(request: PageRequest, name: str) -> HttpResponse:
     )
     current = current_deployment(scenario)
     records = [track_record(rollout, current) for rollout in page]
-    judged = [each for record in records for each in record.outcomes if each.within is not None]
+    verdicts = [each.verdict for record in records for each in record.outcomes if each.verdict]
     return scenario_page(
         request,
         "rollouts/list.html",
         scenario,
         page=page,
         records=records,
-        judged=len(judged),
-        within=sum(bool(each.within) for each in judged),
+        judged=len(verdicts),
+        within=verdicts.count(AS_PROJECTED),
     )
 
 

@@ -153,9 +153,7 @@ def table_of(time: TimeAxis, trends: dict[str, Trend], measures: Sequence[Measur
 def _cell(measure: Measure, figure: Estimate | None) -> tuple[str, str]:
     if figure is None:
         return "–", ""
-    shown, (low, value, high) = measure.metric.shown, ends_of(figure)
-    interval = "no interval" if figure.low is None else f"{shown(low)} to {shown(high)}"
-    return shown(value), f"{interval}, from {figure.n:,}"
+    return measure.metric.shown(figure.value), f"{figure.interval(measure.metric.shown)}, from {figure.n:,}"
 
 
 def sparkline(trend: Trend, frame: Frame) -> Line:
