@@ -37,7 +37,9 @@ from benchmarks.guard_simulation import (
     rollback_in_batches,
     rollback_with,
 )
-from evolution.core.guard import Alarm, Assessment, GuardState, State, assess, observe
+from evolution.core.guard.assessment import Assessment, State, assess
+from evolution.core.guard.findings import Alarm
+from evolution.core.guard.state import GuardState, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Metric
 
 

@@ -9,7 +9,9 @@ from operator import attrgetter
 import numpy as np
 from numpy.random import Generator
 
-from evolution.core.guard import Alarm, Assessment, GuardState, Observation, State, assess, initial_state, observe
+from evolution.core.guard.assessment import Assessment, State, assess
+from evolution.core.guard.findings import Alarm
+from evolution.core.guard.state import GuardState, Observation, initial_state, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Iteration, Metric, Tally, own_tally, tally
 
 NEVER = math.inf

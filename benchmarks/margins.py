@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.guard_simulation import NEVER, USUAL, Phase
-from evolution.core.guard import initial_state, observe
+from evolution.core.guard.state import initial_state, observe
 from evolution.core.review.trades import Claim
 from evolution.core.traffic.metrics import MAIN_METRICS, Metric
 

@@ -13,8 +13,10 @@ import numpy as np
 
 from evolution.core.content import Content
 from evolution.core.settings.parameters import Parameter
+from evolution.core.settings.tuning import Tuning
 from evolution.core.traffic.metrics import Metric, Moments
-from evolution.core.tuning import KnownVariant, Tuning, plan_cycle
+from evolution.core.tuning.cycle import plan_cycle
+from evolution.core.tuning.values import KnownVariant
 
 SESSIONS = 400
 CYCLES = 20

@@ -8,7 +8,7 @@ from django.db.models import Count, Sum
 from django.http import HttpRequest, HttpResponse
 
 from evolution.api.base import TokenAuth
-from evolution.core.guard import State
+from evolution.core.guard.assessment import State
 from evolution.models import Notice, Proposal, Run, Scenario, Totals
 from evolution.queries.people.access import readable_scenarios
 from evolution.queries.rollouts.guard import is_worker_alive, statuses_of

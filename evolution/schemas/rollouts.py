@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from evolution.core.guard import State
+from evolution.core.guard.assessment import State
 from evolution.core.traffic.metrics import Metric
 from evolution.models import Scenario
 from evolution.queries.rollouts.deployments import current_deployment

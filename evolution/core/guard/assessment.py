@@ -7,7 +7,7 @@ from enum import StrEnum
 from evolution.core.guard.backlog import MOST_MISSING
 from evolution.core.guard.findings import Alarm, Finding, findings
 from evolution.core.guard.samples import ENOUGH, METERED, Sample, bad_session
-from evolution.core.guard.state import GuardState, MetricState
+from evolution.core.guard.state import GuardState, Track
 from evolution.core.traffic.metrics import Metric, Moments, estimate
 
 # The live variant is expected to report a metric that the replaced one reported in this fraction of its sessions.
@@ -118,26 +118,20 @@ def _waiting_for_errors(state: GuardState) -> str:
 
 
 def _waiting_for_metrics(state: GuardState) -> str:
-    checked = [
-        (metric, metric_state)
-        for metric, metric_state in state.active_tracks.items()
-        if metric_state.floor is not None or _is_expected(state, metric_state)
-    ]
-    for metric, metric_state in checked:
-        if (sessions := metric_state.live.moments.sessions) < ENOUGH:
+    tracks = state.active_tracks.items()
+    checked = {metric: track for metric, track in tracks if track.floor is not None or _is_expected(state, track)}
+    for metric, track in checked.items():
+        if (sessions := track.live.moments.sessions) < ENOUGH:
             return f"Waiting for {ENOUGH} live sessions that report their {metric.label}: {sessions} so far."
-        if _is_silent(state, metric_state):
-            silence = state.live_sessions - metric_state.last_reported
+        if _is_silent(state, track):
+            silence = state.live_sessions - track.last_reported
             return f"Waiting for the {metric.label}, which none of the last {silence:,} live sessions reported."
-        if _is_hidden(state, metric_state):
+        if _is_hidden(state, track):
             return (
                 f"Waiting for the {metric.label}, which only {sessions:,} of {state.live_sessions:,} live sessions "
                 "reported. The old variant reports it far more often."
             )
-    if not any(
-        metric_state.floor is not None or metric_state.reference.moments.sessions >= ENOUGH
-        for _, metric_state in checked
-    ):
+    if not any(track.floor is not None or track.reference.moments.sessions >= ENOUGH for track in checked.values()):
         return f"Waiting for something to compare with: a limit, or {ENOUGH} measured sessions of the replaced variant."
     return ""
 
@@ -168,7 +162,7 @@ def _waiting_for_better_figures(state: GuardState) -> str:
     return ""
 
 
-def _excess(metric: Metric, track: MetricState, live: Moments, baseline: Moments) -> float:
+def _excess(metric: Metric, track: Track, live: Moments, baseline: Moments) -> float:
     """How much worse the live figure is than its margin allows. Zero where they are not compared."""
     if track.is_traded or not live.sessions or baseline.sessions < ENOUGH:
         return 0
@@ -187,25 +181,23 @@ def _is_clearly_worse(state: GuardState, metric: Metric) -> bool:
     return _excess(metric, track, live, baseline) > _width(sessions, level) * error + ROUNDING
 
 
-def _is_expected(state: GuardState, metric_state: MetricState) -> bool:
-    return metric_state.reference.moments.sessions > USUALLY_REPORTED * (
-        state.history_sessions + state.control_sessions
-    )
+def _is_expected(state: GuardState, track: Track) -> bool:
+    return track.reference.moments.sessions > USUALLY_REPORTED * (state.history_sessions + state.control_sessions)
 
 
-def _is_silent(state: GuardState, metric_state: MetricState) -> bool:
-    silence = state.live_sessions - metric_state.last_reported
-    sessions = metric_state.live.moments.sessions
-    is_unusual = not sessions or silence * sessions / metric_state.last_reported >= EXPECTED_REPORTS
+def _is_silent(state: GuardState, track: Track) -> bool:
+    silence = state.live_sessions - track.last_reported
+    sessions = track.live.moments.sessions
+    is_unusual = not sessions or silence * sessions / track.last_reported >= EXPECTED_REPORTS
     return is_unusual and silence > min(MOST_MISSING * state.live_sessions, LONGEST_SILENCE)
 
 
-def _is_hidden(state: GuardState, metric_state: MetricState) -> bool:
+def _is_hidden(state: GuardState, track: Track) -> bool:
     if not state.control_sessions:
         return False
-    usual = metric_state.control.moments.sessions / state.control_sessions
-    return metric_state.control.moments.sessions >= ENOUGH and (
-        metric_state.live.moments.sessions < LEAST_AS_OFTEN * usual * state.live_sessions
+    usual = track.control.moments.sessions / state.control_sessions
+    return track.control.moments.sessions >= ENOUGH and (
+        track.live.moments.sessions < LEAST_AS_OFTEN * usual * state.live_sessions
     )
 
 
@@ -219,15 +211,13 @@ def _lacks_a_control(state: GuardState) -> bool:
 
 
 def _is_no_worse(state: GuardState, metric: Metric) -> bool:
-    metric_state = state.tracks[metric]
-    if metric_state.is_traded and metric_state.floor is not None:
-        live = metric_state.stage_live.moments
-        return live.sessions >= ENOUGH and live.mean <= metric_state.floor and not _is_silent(state, metric_state)
-    control = metric_state.stage_control if state.share < 1 else metric_state.reference
-    within = is_within_margin(
-        metric, live=metric_state.stage_live, control=control, margin=metric_state.margin, level=state.level
-    )
-    return within and not (_is_silent(state, metric_state) or _is_hidden(state, metric_state))
+    track = state.tracks[metric]
+    if track.is_traded and track.floor is not None:
+        live = track.stage_live.moments
+        return live.sessions >= ENOUGH and live.mean <= track.floor and not _is_silent(state, track)
+    control = track.stage_control if state.share < 1 else track.reference
+    within = is_within_margin(metric, live=track.stage_live, control=control, margin=track.margin, level=state.level)
+    return within and not (_is_silent(state, track) or _is_hidden(state, track))
 
 
 def is_within_margin(metric: Metric, *, live: Sample, control: Sample, margin: float, level: float) -> bool:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from evolution.core.guard.samples import ENOUGH
 from evolution.core.guard.sequential import SequentialTest
-from evolution.core.guard.state import GuardState, MetricState
+from evolution.core.guard.state import GuardState, Track
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric, Moments, estimate
@@ -41,34 +41,33 @@ class Finding:
 def findings(state: GuardState, *, control_is_overdue: bool) -> list[Finding]:
     """Returns the result of each test on each metric. Alarms come first, and regressions first among them."""
     found, overdue = [], state.worse_without_control() if control_is_overdue else {}
-    for metric, metric_state in state.active_tracks.items():
-        if metric in overdue and not metric_state.regressed.alarms:
-            found.append(_regression(state, metric, replace(metric_state, regressed=overdue[metric]), canary=False))
+    for metric, track in state.active_tracks.items():
+        if metric in overdue and not track.regressed.alarms:
+            found.append(_regression(state, metric, replace(track, regressed=overdue[metric]), canary=False))
         else:
-            found.append(_regression(state, metric, metric_state, canary=state.share < 1))
-        if metric_state.below_projection and metric_state.floor is not None:
-            floor = Estimate(metric_state.floor, None, None, 0)
-            name = f"its limit of {metric.shown(metric_state.floor)}"
-            found.append(_finding(Alarm.BELOW_PROJECTION, metric, state, metric_state.below_projection, floor, name))
+            found.append(_regression(state, metric, track, canary=state.share < 1))
+        if track.below_projection and track.floor is not None:
+            floor = Estimate(track.floor, None, None, 0)
+            name = f"its limit of {metric.shown(track.floor)}"
+            found.append(_finding(Alarm.BELOW_PROJECTION, metric, state, track.below_projection, floor, name))
     return sorted(found, key=lambda finding: (not finding.alarms, finding.test != Alarm.REGRESSED))
 
 
-def _regression(state: GuardState, metric: Metric, metric_state: MetricState, *, canary: bool) -> Finding:
-    concurrent = canary and metric_state.control.moments.sessions > 0
-    earlier = metric_state.comparable if metric == Metric.ERROR_RATE else metric_state.reference
-    moments = (metric_state.control if concurrent else earlier).moments
+def _regression(state: GuardState, metric: Metric, track: Track, *, canary: bool) -> Finding:
+    concurrent = canary and track.control.moments.sessions > 0
+    moments = (track.control if concurrent else state.replaced(metric)).moments
     whose = "the old variant's" if concurrent else "the replaced variant's"
     is_of_errors = concurrent and state.rests_on_errors(metric, "control")
     name = f"{whose} {_summary(metric, moments, is_of_errors=is_of_errors)}" if moments.sessions else ""
-    if not (concurrent or metric_state.regressed.alarms or moments.sessions >= ENOUGH):
+    if not (concurrent or track.regressed.alarms or moments.sessions >= ENOUGH):
         name = ""
-    if name and metric_state.tolerance:
-        name += f", even allowing the {metric.shown(metric_state.tolerance)} that reviewers accepted"
-    if metric_state.is_traded and metric_state.below_projection and not metric_state.below_projection.alarms:
-        untried = SequentialTest(metric_state.regressed.threshold)
+    if name and track.tolerance:
+        name += f", even allowing the {metric.shown(track.tolerance)} that reviewers accepted"
+    if track.is_traded and track.below_projection and not track.below_projection.alarms:
+        untried = SequentialTest(track.regressed.threshold)
         unmoved = _finding(Alarm.REGRESSED, metric, state, untried, estimate(metric, moments), "")
         return replace(unmoved, sentence=f"Reviewers accepted a higher {metric.label}, as far as its limit.")
-    return _finding(Alarm.REGRESSED, metric, state, metric_state.regressed, estimate(metric, moments), name)
+    return _finding(Alarm.REGRESSED, metric, state, track.regressed, estimate(metric, moments), name)
 
 
 def _finding(
@@ -95,17 +94,17 @@ def _finding(
 
 
 def _sentence(metric: Metric, state: GuardState, sequential: SequentialTest, reference: str) -> str:
-    metric_state = state.tracks[metric]
-    live = metric_state.live.moments
+    track = state.tracks[metric]
+    live = track.live.moments
     if not live.sessions:
         return f"No session of the live variant has reported its {metric.label}."
     opening = (
         f"{metric.label.capitalize()}: {_summary(metric, live, is_of_errors=state.rests_on_errors(metric, 'live'))}"
     )
     if sequential.alarms:
-        if live.sessions > len(metric_state.recent):
+        if live.sessions > len(track.recent):
             # After a late fall, the mean of the whole rollout can still look good.
-            recent = metric_state.recent
+            recent = track.recent
             opening += f", and {metric.shown(Moments.of(recent).mean)} over the last {len(recent)}"
         return f"{opening}. By session {sequential.alarm_at:,} it was clearly worse than {reference or 'it had been'}."
     if not reference:

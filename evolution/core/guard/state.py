@@ -45,7 +45,7 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class MetricState:
+class Track:
     """The guard's state for one metric."""
 
     margin: Margin
@@ -77,7 +77,7 @@ class GuardState(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     level: Level
-    tracks: dict[Metric, MetricState]
+    tracks: dict[Metric, Track]
     under_reporting: SequentialTest
     history_sessions: int
     live_sessions: int = 0
@@ -92,7 +92,7 @@ class GuardState(BaseModel):
     """The agent has reported an error. Until then, a session without one may only have kept quiet about it."""
 
     @property
-    def active_tracks(self) -> dict[Metric, MetricState]:
+    def active_tracks(self) -> dict[Metric, Track]:
         """The tracks in order, with the error rate only once there is an error or a ceiling. Some agents send none."""
         return {
             metric: track
@@ -103,10 +103,12 @@ class GuardState(BaseModel):
 
     def baseline(self, metric: Metric) -> Sample:
         """The sessions whose figure stands beside the live side's: the control's, or else the history."""
-        track = self.tracks[metric]
-        if track.control.moments.sessions:
-            return track.control
-        return track.comparable if metric == Metric.ERROR_RATE else track.reference
+        control = self.tracks[metric].control
+        return control if control.moments.sessions else self.replaced(metric)
+
+    def replaced(self, metric: Metric) -> Sample:
+        """The replaced variant's sessions that can be compared, from before the rollout and since."""
+        return self.tracks[metric].comparable if metric == Metric.ERROR_RATE else self.tracks[metric].reference
 
     def rests_on_errors(self, metric: Metric, side: Side) -> bool:
         """Whether this side's figure for a metric is made of errors alone."""
@@ -117,8 +119,8 @@ class GuardState(BaseModel):
         """The tests that find the canary worse than earlier sessions, while the control is strangely silent."""
         return {
             metric: test
-            for metric, metric_state in self.tracks.items()
-            if (test := metric_state.without_control) and test.alarms and self.share**test.sessions < UNLIKELY_RUN
+            for metric, track in self.tracks.items()
+            if (test := track.without_control) and test.alarms and self.share**test.sessions < UNLIKELY_RUN
         }
 
 
@@ -167,17 +169,14 @@ def initial_state(
     `history` is the replaced variant's recent sessions, oldest first. A metric with a floor is always monitored.
     `reports_errors` says that the agent had reported an error before those sessions.
     """
-    if not 0 < level < 1:
-        raise ValueError(f"The level is a chance between 0 and 1, not {level}.")
     monitored = list(dict.fromkeys([*metrics, *floors]))
     history, is_scoring = _with_errors_in_proportion(history, is_scoring=False)
     tracks, tolerances = {}, _tolerances(allowed_score_loss, history)
     errors = Errors.of(history, reports_errors=reports_errors)
     for metric in monitored:
         past, floor = MetricValues.of(metric, history), floors.get(metric)
-        _check_floor(metric, floor)
         reference = Sample().through(past)
-        tracks[metric] = MetricState(
+        tracks[metric] = Track(
             margin=margins.get(metric, DEFAULT_MARGINS[metric]),
             tolerance=tolerances.get(metric, 0),
             floor=floor,
@@ -215,9 +214,9 @@ def observe(state: GuardState, observations: Iterable[Observation]) -> GuardStat
     crashes = Counter(session.side for session, each in zip(sessions, own, strict=True) if has_only_errors(each))
     is_retried = any(session.own is not None for session in sessions)
     tracks = {}
-    for metric, metric_state in state.tracks.items():
+    for metric, track in state.tracks.items():
         whole = MetricValues.of(metric, tallies)
-        compared = _compare(metric_state, whole, batch)
+        compared = _compare(track, whole, batch)
         tracks[metric] = _measure(compared, MetricValues.of(metric, own) if is_retried else whole, batch)
     arrivals = against_share(live=live.astype(float), share=share, position=position).where(share < 1)
     changes = {
@@ -264,11 +263,6 @@ def _tolerances(allowed_score_loss: float, history: Sequence[Tally]) -> dict[Met
     }
 
 
-def _check_floor(metric: Metric, floor: float | None) -> None:
-    if floor is not None and not metric.allows(floor):
-        raise ValueError(f"The {metric.label} cannot be {floor}, so it cannot be held to that.")
-
-
 def _start_test(threshold: float, past: MetricValues, limit: float) -> SequentialTest:
     """Starts a test, with its initial risk estimated from the replaced variant's history."""
     rows = np.zeros_like(past.count)
@@ -276,37 +270,37 @@ def _start_test(threshold: float, past: MetricValues, limit: float) -> Sequentia
     return SequentialTest(threshold, earlier_risk=float(risks[-BLOCK:].max(initial=0)))
 
 
-def _measure(metric_state: MetricState, readings: MetricValues, batch: Batch) -> MetricState:
+def _measure(track: Track, readings: MetricValues, batch: Batch) -> Track:
     """Updates each side's figures, and the test of the floor."""
     live, control = readings.only(batch.live), readings.only(~batch.live)
     reported = live.count > 0
-    below_projection = metric_state.below_projection
-    if below_projection and metric_state.floor is not None:
-        floor = np.full_like(live.total, metric_state.floor)
+    below_projection = track.below_projection
+    if below_projection and track.floor is not None:
+        floor = np.full_like(live.total, track.floor)
         below_projection = below_projection.after(against_limit(live, floor, batch.position).where(reported))
     latest = zip(live.total[reported][-RECENT:].tolist(), map(int, live.count[reported][-RECENT:]), strict=True)
     return replace(
-        metric_state,
+        track,
         below_projection=below_projection,
-        live=metric_state.live.after(live),
-        control=metric_state.control.after(control),
-        recent=(*metric_state.recent, *latest)[-RECENT:],
-        last_reported=int(batch.position[reported].max(initial=metric_state.last_reported)),
+        live=track.live.after(live),
+        control=track.control.after(control),
+        recent=(*track.recent, *latest)[-RECENT:],
+        last_reported=int(batch.position[reported].max(initial=track.last_reported)),
     )
 
 
-def _compare(metric_state: MetricState, readings: MetricValues, batch: Batch) -> MetricState:
+def _compare(track: Track, readings: MetricValues, batch: Batch) -> Track:
     """Updates the regression tests: against the control in a canary, else against the reference's pessimistic bound."""
     live, control = readings.only(batch.live), readings.only(~batch.live)
-    excused = readings.excused(metric_state.tolerance, batch.live)
-    reference, everything = metric_state.reference.through(control), metric_state.everything.through(readings)
-    matches, unmatched = metric_state.unmatched.match(excused, batch.live, batch.share)
+    excused = readings.excused(track.tolerance, batch.live)
+    reference, everything = track.reference.through(control), track.everything.through(readings)
+    matches, unmatched = track.unmatched.match(excused, batch.live, batch.share)
     mean, tail = everything.mean[1:], reference.tail[:-1]
     vs_control = against_control(
         matches, mean=mean, tail=tail, live=batch.live, share=batch.share, position=batch.position
     )
-    comparable = metric_state.comparable.through(batch.errors.comparable(control))
-    bound = comparable.pessimistic_mean(1 / metric_state.regressed.threshold)[1:]
+    comparable = track.comparable.through(batch.errors.comparable(control))
+    bound = comparable.pessimistic_mean(1 / track.regressed.threshold)[1:]
     tested = (live.count > 0) & comparable.is_enough[1:] & ~batch.errors.had
     if readings.metric == Metric.ERROR_RATE:
         bound, tested = np.where(comparable.is_enough[1:], bound, MOST_UNREPORTED_ERRORS), live.count > 0
@@ -315,17 +309,17 @@ def _compare(metric_state: MetricState, readings: MetricValues, batch: Batch) ->
     bets = vs_control.merged(vs_reference.where(alone), places=np.append(matches.rows, np.flatnonzero(alone)))
     last_control = np.flatnonzero(control.count).max(initial=-1)
     lonely = tested & ~alone & (np.arange(len(alone)) > last_control)
-    without_control = metric_state.without_control
+    without_control = track.without_control
     if without_control is None or last_control >= 0:
-        without_control = SequentialTest(metric_state.regressed.threshold)
+        without_control = SequentialTest(track.regressed.threshold)
     return replace(
-        metric_state,
-        regressed=metric_state.regressed.after(bets),
+        track,
+        regressed=track.regressed.after(bets),
         unmatched=unmatched,
         without_control=without_control.after(vs_reference.where(lonely)),
         reference=reference.end,
         everything=everything.end,
         comparable=comparable.end,
-        stage_live=(Sample() if batch.widened else metric_state.stage_live).after(live.only(batch.in_stage)),
-        stage_control=(Sample() if batch.widened else metric_state.stage_control).after(control.only(batch.in_stage)),
+        stage_live=(Sample() if batch.widened else track.stage_live).after(live.only(batch.in_stage)),
+        stage_control=(Sample() if batch.widened else track.stage_control).after(control.only(batch.in_stage)),
     )

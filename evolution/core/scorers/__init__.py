@@ -199,10 +199,6 @@ class Scorings(RootModel[list[Scoring]], frozen=True):
         return {"name": self.name, "scorers": [each.identity for each in self.scorers]}
 
     @property
-    def is_hook(self) -> bool:
-        return any(each.is_hook for each in self.scorers)
-
-    @property
     def uses_judge(self) -> bool:
         return any(each.uses_judge for each in self.scorers)
 
@@ -221,9 +217,6 @@ class Scorings(RootModel[list[Scoring]], frozen=True):
     def with_labels(self, answers: Iterable[str]) -> Self:
         known = list(answers)
         return type(self)([each.with_labels(known) for each in self.scorers])
-
-    def takes(self, option: str) -> bool:
-        return any(each.takes(option) for each in self.scorers)
 
     def why_unscorable(self, example: Example) -> str | None:
         return next(filter(None, (each.why_unscorable(example) for each in self.scorers)), None)

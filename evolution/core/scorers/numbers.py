@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from evolution.core.problems import Example
 from evolution.core.replies import after_reasoning, answer_field, correction_in, last_boxed, stated_answers
-from evolution.core.scorers.answers import acceptable
+from evolution.core.scorers.answers import acceptable, in_words
 from evolution.core.scorers.base import Grade, ScorerOptions, right
 
 SPACES = " \u00a0\u2009\u202f"
@@ -57,7 +57,7 @@ NOT_AS_IT_READS = re.compile(r"\A\(.*\)\Z|\d-\Z|\A#[A-Z]")
 def number(example: Example, reply: str, options: ScorerOptions) -> Grade:
     wanted = [_numbers(_final(answer))[0] for answer in acceptable(example.expected)]
     # A worked solution is worth showing to reflection in full.
-    answer = " or ".join(acceptable(example.expected))
+    answer = in_words(example.expected)
     reply = after_reasoning(reply)
     given = _given(_in_plain_digits(_without_latex(answer_field(reply) or reply)))
     if given is None:

@@ -18,8 +18,8 @@ from evolution.core.settings.notices import Notices
 from evolution.core.settings.parameters import MODEL, Parameter
 from evolution.core.settings.runners import RemoteCode
 from evolution.core.settings.traces import TraceSettings
+from evolution.core.settings.tuning import Tuning
 from evolution.core.traffic.traces import PRODUCTION
-from evolution.core.tuning import Tuning
 
 MOST_RATED_PAIRS = 10_000
 LONGEST_ENVIRONMENT = 64

@@ -5,7 +5,7 @@ from django.core.management import CommandError
 from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
-from evolution.core.tuning import Point
+from evolution.core.tuning.values import Point
 from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import tune_in_foreground
 from evolution.models import Run, Scenario

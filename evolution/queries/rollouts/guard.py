@@ -9,8 +9,9 @@ from django.utils import timezone
 from django.utils.timesince import timesince
 from pydantic import BaseModel
 
-from evolution.core.guard import Finding, State
+from evolution.core.guard.assessment import State
 from evolution.core.guard.backlog import MOST_MISSING, Backlog, Cause
+from evolution.core.guard.findings import Finding
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric

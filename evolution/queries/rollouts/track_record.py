@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from evolution.core.guard.samples import ENOUGH
 from evolution.core.statistics import Estimate
 from evolution.core.traffic.metrics import Metric
-from evolution.core.tuning import Projection
+from evolution.core.tuning.values import Projection
 from evolution.models import Deployment, Rollout
 from evolution.queries.review.projections import Outlook
 from evolution.queries.rollouts.guard import Report

@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db.models import Max, Sum
 from django.utils import timezone
 
-from evolution.core.guard import State
+from evolution.core.guard.assessment import State
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.statistics import Estimate
 from evolution.core.traffic.changes import Change

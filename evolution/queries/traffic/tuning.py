@@ -7,7 +7,8 @@ from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
 from evolution.core.traffic.traces import PRODUCTION, UNTAGGED
-from evolution.core.tuning import Cycle, KnownVariant, plan_cycle
+from evolution.core.tuning.cycle import plan_cycle
+from evolution.core.tuning.values import Cycle, KnownVariant
 from evolution.models import Lineage, Run, Scenario, Variant
 from evolution.queries.review.evidence import pairs_of
 from evolution.queries.review.projections import cost_changes, offline_changes

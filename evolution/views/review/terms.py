@@ -8,7 +8,7 @@ from django import forms
 
 from evolution.core.guard.rollouts import ALL_TRAFFIC, most_cautious, traded_metrics
 from evolution.core.traffic.metrics import Metric
-from evolution.core.tuning import Projection
+from evolution.core.tuning.values import Projection
 from evolution.queries.review.approvals import terms_agreed
 from evolution.queries.review.projections import Outlook
 from evolution.views.base import valid

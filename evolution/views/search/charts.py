@@ -5,7 +5,7 @@ from typing import Any
 
 from evolution.core.spending import money
 from evolution.core.traffic.metrics import Metric
-from evolution.core.tuning import Basis, Cycle
+from evolution.core.tuning.values import Basis, Cycle
 from evolution.models import Run
 from evolution.queries.rollouts.deployments import variant_statuses
 from evolution.queries.search.tradeoffs import Expense, Tradeoffs

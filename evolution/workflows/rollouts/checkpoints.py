@@ -6,23 +6,23 @@ reaching the newest sessions. So it goes on from its outdated checkpoints, while
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
 
-from evolution.core.guard import GuardState, Observation, assess, initial_state, observe
+from evolution.core.guard.assessment import assess
 from evolution.core.guard.backlog import Backlog
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.guard.samples import Sample
-from evolution.core.guard.state import Side
+from evolution.core.guard.state import GuardState, Observation, Side, initial_state, observe
 from evolution.core.statistics import Estimate
 from evolution.core.traffic.metrics import Metric, estimate, own_tally
 from evolution.core.traffic.traces import MIXED
 from evolution.models import Checkpoint, Rollout, Scenario
 from evolution.models.traces import read_tally
-from evolution.queries.rollouts.guard import Report
+from evolution.queries.rollouts.guard import Figures, Report, Sides
 from evolution.queries.rollouts.sessions import (
     THE_START,
     SessionPlace,
@@ -111,7 +111,7 @@ def count_sessions(rollout: Rollout, backlog: Backlog, unsettled: UnsettledSessi
     return progress
 
 
-def figures_of(state: GuardState) -> dict[str, object]:
+def figures_of(state: GuardState) -> Figures:
     """Summarises each metric. The control uses the replaced variant's history until it has sessions of its own.
 
     A figure that is made of errors alone is left out, since the error rate tells of those.
@@ -120,15 +120,13 @@ def figures_of(state: GuardState) -> dict[str, object]:
     def figure(metric: Metric, side: Side, sample: Sample) -> Estimate | None:
         return None if state.rests_on_errors(metric, side) else estimate(metric, sample.moments)
 
-    sides = {
-        metric.value: {
-            "live": figure(metric, "live", track.live),
-            "control": figure(metric, "control", state.baseline(metric)),
-        }
+    metrics = {
+        metric: Sides(
+            live=figure(metric, "live", track.live), control=figure(metric, "control", state.baseline(metric))
+        )
         for metric, track in state.active_tracks.items()
     }
-    metrics = {name: {side: each and asdict(each) for side, each in pair.items()} for name, pair in sides.items()}
-    return {"live_sessions": state.live_sessions, "control_sessions": state.control_sessions, "metrics": metrics}
+    return Figures(live_sessions=state.live_sessions, control_sessions=state.control_sessions, metrics=metrics)
 
 
 def _has_a_new_alarm(rollout: Rollout, state: GuardState) -> bool:
@@ -168,7 +166,7 @@ def _count_from(rollout: Rollout, last: Checkpoint | None, unsettled: UnsettledS
             tiebreaker=taken[-1].tiebreaker,
             is_full=len(taken) == stride,
             is_outdated=last is not None and last.is_outdated,
-            figures=figures_of(progress.state),
+            figures=figures_of(progress.state).model_dump(mode="json"),
             models_seen=progress.models_seen,
             watch=progress.state.model_dump_json(),
         )

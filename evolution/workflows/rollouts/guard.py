@@ -6,10 +6,12 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from evolution.core.audit import AuditAction
-from evolution.core.guard import Alarm, Assessment, GuardState, State, assess
+from evolution.core.guard.assessment import Assessment, State, assess
 from evolution.core.guard.backlog import Backlog, Cause
+from evolution.core.guard.findings import Alarm
 from evolution.core.guard.rollouts import ALL_TRAFFIC
 from evolution.core.guard.samples import ENOUGH
+from evolution.core.guard.state import GuardState
 from evolution.core.settings.notices import Occasion
 from evolution.core.settings.parameters import names_a_model
 from evolution.models import SYSTEM, Heartbeat, Rollout
@@ -90,21 +92,19 @@ def _report(
     left_out = backlog.left_out | {Cause.UNSETTLED: unsettled.in_rollout, Cause.MUTED: muted}
     if changed_at := standard_changed_at(rollout):
         left_out[Cause.EARLIER_RUBRIC] = rollout.sessions.filter(started_at__lt=changed_at).count()
-    report = Report.model_validate(
-        figures_of(progress.state)
-        | {
-            "state": assessment.state,
-            "waiting": assessment.waiting,
-            "findings": assessment.findings,
-            "warnings": [UNDER_REPORTING] if assessment.under_reporting else [],
-            "unsettled_sessions": unsettled.in_rollout,
-            "left_out": {cause: number for cause, number in left_out.items() if number},
-            "behind": backlog.behind,
-            "unjudged": unjudged_sessions(rollout),
-            "unproven": assessment.unproven,
-            "last_session_at": progress.place and progress.place[0],
-            "checked_at": timezone.now(),
-        }
+    report = Report(
+        **dict(figures_of(progress.state)),
+        state=assessment.state,
+        waiting=assessment.waiting,
+        findings=assessment.findings,
+        warnings=[UNDER_REPORTING] if assessment.under_reporting else [],
+        unsettled_sessions=unsettled.in_rollout,
+        left_out={cause: number for cause, number in left_out.items() if number},
+        behind=backlog.behind,
+        unjudged=unjudged_sessions(rollout),
+        unproven=assessment.unproven,
+        last_session_at=progress.place[0] if progress.place else None,
+        checked_at=timezone.now(),
     )
     if backlog.is_blind(report.sessions) and backlog.blind >= ENOUGH:
         report.warnings.append(BLIND)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from evolution.core.guard import Observation, State, assess, initial_state, observe
+from evolution.core.guard.assessment import State, assess
 from evolution.core.guard.rollouts import Terms, most_cautious
+from evolution.core.guard.state import Observation, initial_state, observe
 from evolution.core.settings.guard import GuardSettings
 from evolution.core.traffic.metrics import Metric
 

@@ -1,6 +1,7 @@
 import pytest
 
-from evolution.core.guard import Observation, assess, initial_state, observe
+from evolution.core.guard.assessment import assess
+from evolution.core.guard.state import Observation, initial_state, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Iteration, Metric, tally
 
 PASSED, FAILED = (tally([Iteration(passed, latency_ms=100)]) for passed in (True, False))

@@ -1,6 +1,7 @@
 import pytest
 
-from evolution.core.guard import GuardState, Observation, assess, initial_state, observe
+from evolution.core.guard.assessment import assess
+from evolution.core.guard.state import GuardState, Observation, initial_state, observe
 from evolution.core.traffic.metrics import MAIN_METRICS, Iteration, Metric, tally
 
 ANSWERED, PASSED, FAILED = (tally([Iteration(passed, 100, has_error=False)]) for passed in (None, True, False))

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 from benchmarks.guard_simulation import BAD, Phase, Rollout
-from evolution.core.guard import GuardState, Observation, assess, initial_state, observe
+from evolution.core.errors import Invalid
+from evolution.core.guard.assessment import assess
+from evolution.core.guard.rollouts import Terms
+from evolution.core.guard.state import GuardState, Observation, initial_state, observe
 from evolution.core.traffic.metrics import Metric
 
 PASS, LATENCY = Metric.PASS_RATE, Metric.LATENCY
@@ -93,8 +96,8 @@ def test_floors_work_at_the_ends_of_a_scale_and_on_any_scale(metric, floor, good
 
 @pytest.mark.parametrize(("metric", "floor"), [(PASS, 80), (LATENCY, -1), (Metric.SCORE, math.nan)])
 def test_an_impossible_floor_is_refused(metric, floor):
-    with pytest.raises(ValueError, match="cannot be held"):
-        held(metric, floor)
+    with pytest.raises(Invalid, match="cannot be held"):
+        Terms(floors={metric: floor})
 
 
 @pytest.mark.parametrize(("side", "share"), [("live", 20), ("live", 0), ("live", math.nan), ("canary", 0.2)])

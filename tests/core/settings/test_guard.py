@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from evolution.core.guard import GuardSettings
+from evolution.core.settings.guard import GuardSettings
 from evolution.core.traffic.metrics import MAIN_METRICS, Metric
 
 

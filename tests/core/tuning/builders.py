@@ -2,8 +2,10 @@
 
 from evolution.core.content import Content
 from evolution.core.settings.parameters import Parameter
+from evolution.core.settings.tuning import Tuning
 from evolution.core.traffic.metrics import Metric, Moments
-from evolution.core.tuning import KnownVariant, Tuning, plan_cycle
+from evolution.core.tuning.cycle import plan_cycle
+from evolution.core.tuning.values import KnownVariant
 
 BASELINE = "baseline-v0"
 TEMPERATURE = {"temperature": {"value": 0.2, "min": 0, "max": 1, "step": 0.05, "short": "t"}}

@@ -4,8 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from benchmarks.tuning import simulate
+from evolution.core.settings.tuning import Tuning
 from evolution.core.traffic.metrics import Metric
-from evolution.core.tuning import Tuning
 from tests.core.tuning.builders import BASELINE, EXAMPLE, TEMPERATURE, at, baseline, known, plan, sums
 
 FIXED = {"temperature": {"value": 0.2}}
