@@ -1,9 +1,12 @@
-"""Axes and scatter plots. Charts are SVG drawn on the server."""
+"""The parts of every chart: axes, lines and dots. `parts/chart.html` draws them as SVG."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple, Self
+
+from django.utils.html import format_html, format_html_join
 
 from evolution.core.statistics import Estimate
 
@@ -41,6 +44,9 @@ class Axis:
         part = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return round(self.start + part * (self.end - self.start), 1)
 
+    def span(self, figure: Estimate | float) -> "Span":
+        return Span(*map(self.at, ends_of(figure)))
+
     def ticks(self, label: Callable[[float], str]) -> list[Tick]:
         values = [self.low + number * self.step for number in range(round((self.high - self.low) / self.step) + 1)]
         return [Tick(self.at(value), label(round(value, 12) + 0.0).replace(".0%", "%")) for value in values]
@@ -71,12 +77,11 @@ class Frame:
     def across(self, values: Iterable[float], *, whole: bool = False) -> Axis:
         return Axis.round(values, self.left, self.right, whole=whole)
 
-    def up(self, values: Iterable[float]) -> Axis:
-        return Axis.round(values, self.bottom, self.top)
+    def up(self, values: Iterable[float], *, whole: bool = False) -> Axis:
+        return Axis.round(values, self.bottom, self.top, whole=whole)
 
-
-def polyline(points: Iterable[tuple[float, float]]) -> str:
-    return " ".join(f"{x},{y}" for x, y in points)
+    def level(self, style: str, y: float) -> "Line":
+        return Line(style, [Point(x, ends_of(y)) for x in (self.left, self.right)])
 
 
 class Span(NamedTuple):
@@ -94,6 +99,51 @@ def ends_of(figure: Estimate | float) -> Span:
     return Span(*(figure.value if end is None else end for end in (figure.low, figure.value, figure.high)))
 
 
+class Point(NamedTuple):
+    """A point of a line, in SVG units."""
+
+    x: float
+    y: Span
+    title: str = ""
+    is_hollow: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    style: str
+    """Its class in the stylesheet."""
+    points: Sequence[Point | None]
+    """None is a gap."""
+    marker: str = ""
+    """The relative SVG path that is drawn at each point, if any."""
+
+    @property
+    def runs(self) -> list[list[Point]]:
+        return [[each for each in run if each] for is_drawn, run in groupby(self.points, bool) if is_drawn]
+
+    @property
+    def svg(self) -> str:
+        """Draws the line and its points. A template's loop would take most of the page's time."""
+        path = "".join(_through((each.x, each.y.at) for each in run) for run in self.runs)
+        marked = (each for each in self.points if each and self.marker)
+        points = ((" hollow" * each.is_hollow, f"M{each.x} {each.y.at}{self.marker}", each.title) for each in marked)
+        markers = format_html_join("", '<path class="point{}" d="{}"><title>{}</title></path>', points)
+        return format_html('<g class="{}"><path class="line" d="{}"/>{}</g>', self.style, path, markers)
+
+    @property
+    def band(self) -> str:
+        """Outlines the intervals. That of a point on its own is a narrow bar."""
+        outlines = []
+        for run in self.runs:
+            ends = [(each.x, each.y) for each in run] if run[1:] else [(run[0].x + dx, run[0].y) for dx in (-2, 2)]
+            outlines.append([(x, y.high) for x, y in ends] + [(x, y.low) for x, y in reversed(ends)])
+        return "".join(f"{_through(outline)}z" for outline in outlines)
+
+
+def _through(points: Iterable[tuple[float, float]]) -> str:
+    return "M" + " ".join(f"{x},{y}" for x, y in points)
+
+
 @dataclass(frozen=True)
 class Dot:
     title: str
@@ -103,21 +153,24 @@ class Dot:
     """Its row in the table beside the plot."""
     is_on_front: bool = False
     is_guess: bool = False
+    shift: int = 0
+    """How far its number is moved aside, to clear its neighbours'."""
 
 
 @dataclass(frozen=True)
-class Scatter:
-    x_title: str
+class Chart:
+    title: str
     frame: Frame
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    dots: list[tuple[Dot, int]]
-    """Each in SVG units, with how far its number is moved aside to clear its neighbours'."""
-    line: str
-    floor: float | None
+    lines: list[Line]
+    """The first is drawn on top."""
+    x_title: str = ""
+    dots: Sequence[Dot] = ()
 
 
 def scatter(
+    title: str,
     dots: Sequence[Dot],
     frame: Frame,
     *,
@@ -127,14 +180,15 @@ def scatter(
     x_reaches: Iterable[float] = (),
     line: Iterable[tuple[float, float]] = (),
     floor: float | None = None,
-) -> Scatter:
-    across = [*x_reaches, *(end for dot in dots for end in dot.x)]
+) -> Chart:
+    across, floors = [*x_reaches, *(end for dot in dots for end in dot.x)], [] if floor is None else [floor]
     x = frame.across(across, whole=all(isinstance(each, int) for each in across))
-    y = frame.up([end for dot in dots for end in dot.y] + ([] if floor is None else [floor]))
-    placed: list[tuple[Dot, int]] = []
+    y = frame.up([end for dot in dots for end in dot.y] + floors)
+    placed: list[Dot] = []
     for dot in dots:
         here = replace(dot, x=Span(*map(x.at, dot.x)), y=Span(*map(y.at, dot.y)))
-        neighbours = sum(abs(each.x.at - here.x.at) < 14 and abs(each.y.at - here.y.at) < 10 for each, _ in placed)
-        placed.append((here, 8 + 22 * neighbours))
-    path, level = polyline((x.at(a), y.at(b)) for a, b in line), None if floor is None else y.at(floor)
-    return Scatter(x_title, frame, x.ticks(show_x), y.ticks(show_y), placed, path, level)
+        neighbours = sum(abs(each.x.at - here.x.at) < 14 and abs(each.y.at - here.y.at) < 10 for each in placed)
+        placed.append(replace(here, shift=8 + 22 * neighbours))
+    lines = [Line("live-side", [Point(x.at(a), y.span(b)) for a, b in line])]
+    lines += [frame.level("floor", y.at(each)) for each in floors]
+    return Chart(title, frame, x.ticks(show_x), y.ticks(show_y), lines, x_title, placed)

@@ -15,7 +15,7 @@ from evolution.queries.rollouts.guard import is_worker_alive, report_of
 from evolution.queries.rollouts.mutes import mute_events, mute_in_force
 from evolution.queries.rollouts.track_record import AS_PROJECTED, track_record
 from evolution.views.base import PageRequest, deployment_seen, page_of, scenario_page, valid, wants_fragment
-from evolution.views.rollouts.charts import rollout_charts
+from evolution.views.rollouts.charts import rollout_cards
 from evolution.workflows.rollouts.deployments import widen
 from evolution.workflows.rollouts.mutes import mute_guard, unmute_guard
 from evolution.workflows.rollouts.notices import dismiss_failed_notices, retry_failed_notices
@@ -65,7 +65,7 @@ def rollout_detail(request: PageRequest, pk: int) -> HttpResponse:
     context: dict[str, Any] = {
         "rollout": rollout,
         "report": report,
-        "charts": rollout_charts(rollout, report),
+        "cards": rollout_cards(rollout, report),
         "situation": situation,
     }
     if wants_fragment(request, "watch"):

@@ -9,10 +9,10 @@ from evolution.core.tuning.values import Basis, Cycle
 from evolution.models import Run
 from evolution.queries.rollouts.deployments import variant_statuses
 from evolution.queries.search.tradeoffs import Expense, Tradeoffs
-from evolution.views.plotting import Dot, Frame, Scatter, ends_of, scatter
+from evolution.views.plotting import Chart, Dot, Frame, ends_of, scatter
 
 
-def budget_chart(run: Run) -> Scatter | None:
+def budget_chart(run: Run) -> Chart | None:
     """Plots the validation scores of a search that scores its variants on the whole split."""
     if run.start_score is None or run.strategy != "classic":
         return None
@@ -25,6 +25,7 @@ def budget_chart(run: Run) -> Scatter | None:
     for calls, score, _ in [*scored, (run.metric_calls, best, "")]:
         corners += [(calls, best), (calls, best := max(best, score))]
     return scatter(
+        "validation score",
         [Dot(f"{name}: {y:.3f} after {x:,} calls", ends_of(x), ends_of(y)) for x, y, name in scored],
         Frame(width=760, height=240),
         x_title="answers scored",
@@ -34,7 +35,7 @@ def budget_chart(run: Run) -> Scatter | None:
     )
 
 
-def front_chart(cycle: Cycle, *, against: str) -> Scatter | None:
+def front_chart(cycle: Cycle, *, against: str) -> Chart | None:
     """Plots a tuning cycle's first metric against the requested one. With fewer than two there is nothing to plot."""
     if len(cycle.metrics) < 2:
         return None
@@ -44,7 +45,8 @@ def front_chart(cycle: Cycle, *, against: str) -> Scatter | None:
         if (x := point.projection.get(across)) and (y := point.projection.get(up)):
             is_guess = not x.basis == y.basis == Basis.MEASURED
             dots.append(Dot(point.id, ends_of(x), ends_of(y), number, point.id in cycle.front, is_guess))
-    return scatter(dots, Frame(width=760, height=360), x_title=across.label, show_x=across.shown, show_y=up.shown)
+    frame = Frame(width=760, height=360)
+    return scatter(up.label, dots, frame, x_title=across.label, show_x=across.shown, show_y=up.shown)
 
 
 def tradeoffs_context(run: Run, tradeoffs: Tradeoffs) -> dict[str, Any] | None:
@@ -68,7 +70,9 @@ def tradeoffs_context(run: Run, tradeoffs: Tradeoffs) -> dict[str, Any] | None:
             cells[point.variant].append((title, "Not known" if spent is None else show(spent), point in front))
         if dots:
             line, frame = [(getattr(point, expense), point.score.value) for point in front], Frame(height=290, top=26)
-            charts.append(scatter(dots, frame, x_title=title, show_x=show, x_reaches=[0], line=line, floor=floor))
+            charts.append(
+                scatter("score", dots, frame, x_title=title, show_x=show, x_reaches=[0], line=line, floor=floor)
+            )
     return {
         "problems": points[0].score.n,
         "left_out": tradeoffs.left_out,

@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
-from django.utils.html import format_html, format_html_join
+from django.utils.html import format_html_join
 
 from evolution.core.guard.samples import ENOUGH
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.periods import Measure
 from evolution.queries.traffic.trends import Reading, Trend
-from evolution.views.plotting import Axis, Frame, Tick, ends_of, polyline
+from evolution.views.plotting import Axis, Chart, Frame, Line, Point, ends_of
 from evolution.views.traffic.timeline import TimeAxis, summary_of
 
 TITLES = {
@@ -31,61 +30,9 @@ MARKERS = (
 )
 
 
-@dataclass(frozen=True)
-class Point:
-    x: float
-    y: float
-    low: float
-    high: float
-    is_hollow: bool
-    title: str
-
-
-@dataclass(frozen=True)
-class Line:
-    style: int
-    points: list[Point | None]
-    """None is a gap."""
-
-    @property
-    def marker(self) -> str:
-        return MARKERS[self.style]
-
-    @property
-    def runs(self) -> list[list[Point]]:
-        return [[each for each in run if each] for is_drawn, run in groupby(self.points, bool) if is_drawn]
-
-    @property
-    def path(self) -> str:
-        return "".join(f"M{polyline((each.x, each.y) for each in run)}" for run in self.runs)
-
-    @property
-    def svg(self) -> str:
-        """Draws the line and its points. A template's loop would take most of the page's time."""
-        points = (
-            (" hollow" * each.is_hollow, f"M{each.x} {each.y}{self.marker}", each.title) for each in self.points if each
-        )
-        markers = format_html_join("", '<path class="point{}" d="{}"><title>{}</title></path>', points)
-        return format_html('<g class="line-{}"><path class="line" d="{}"/>{}</g>', self.style, self.path, markers)
-
-    @property
-    def band(self) -> str:
-        """Outlines the intervals. That of a point on its own is a narrow bar."""
-        outlines = []
-        for run in self.runs:
-            ends = [(each.x, each) for each in run] if run[1:] else [(run[0].x + dx, run[0]) for dx in (-2, 2)]
-            outlines.append([(x, each.high) for x, each in ends] + [(x, each.low) for x, each in reversed(ends)])
-        return "".join(f"M{polyline(outline)}z" for outline in outlines)
-
-
-@dataclass(frozen=True)
-class TrendChart:
+@dataclass(frozen=True, kw_only=True)
+class TrendChart(Chart):
     measure: Measure
-    title: str
-    frame: Frame
-    x_ticks: list[Tick]
-    y_ticks: list[Tick]
-    lines: list[Line]
 
 
 def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend], *, currency: str) -> TrendChart:
@@ -97,7 +44,7 @@ def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend], *,
     scaled = [each for each in figures if each.n >= ENOUGH] or figures
     values = [each.value for each in figures] + [end for each in scaled for end in ends_of(each)]
     values += [] if not is_count and measure.metric.is_rate else [0]
-    y = Axis.round(values, time.frame.bottom, time.frame.top, whole=is_count)
+    y = time.frame.up(values, whole=is_count)
 
     def point(label: str, bucket: int, figure: Estimate | None) -> Point | None:
         if figure is None:
@@ -107,16 +54,20 @@ def line_chart(time: TimeAxis, measure: Measure, trends: Mapping[str, Trend], *,
         else:
             is_hollow, reading = figure.n < ENOUGH, "{} ({})".format(*_cell(measure, figure))
         x = min(time.axis.at(trends[label].buckets[bucket].middle), time.at(time.now))
-        low, value, high = map(y.at, ends_of(figure))
-        return Point(x, value, low, high, is_hollow, f"{label}, from {time.labels[bucket]}: {reading}")
+        return Point(x, y.span(figure), f"{label}, from {time.labels[bucket]}: {reading}", is_hollow)
 
     lines = [
-        Line(style, [point(label, bucket, figure) for bucket, figure in enumerate(own[: len(time.labels)])])
+        _line(style, [point(label, bucket, figure) for bucket, figure in enumerate(own[: len(time.labels)])])
         for style, (label, own) in enumerate(series.items())
         if any(own)
     ]
     y_ticks = y.ticks("{:,.0f}".format if is_count else measure.metric.shown)
-    return TrendChart(measure, TITLES[measure].format(currency=currency), time.frame, time.ticks, y_ticks, lines)
+    title = TITLES[measure].format(currency=currency)
+    return TrendChart(title, time.frame, time.ticks, y_ticks, lines, measure=measure)
+
+
+def _line(style: int, points: list[Point | None]) -> Line:
+    return Line(f"line-{style}", points, MARKERS[style])
 
 
 def _figure(reading: Reading, measure: Measure) -> Estimate | None:
@@ -164,9 +115,7 @@ def sparkline(trend: Trend, frame: Frame) -> Line:
     y = Axis(min(*values, middle - 0.1), max(*values, middle + 0.1), 1, frame.bottom, frame.top)
     x = Axis(0, len(figures) - 1, 1, frame.left, frame.right)
     points = [
-        Point(x.at(number), y.at(each.value), 0, 0, each.n < ENOUGH, f"{each.value:.1%} of {each.n:,}")
-        if each
-        else None
+        Point(x.at(number), y.span(each), f"{each.value:.1%} of {each.n:,}", each.n < ENOUGH) if each else None
         for number, each in enumerate(figures)
     ]
-    return Line(0, points)
+    return _line(0, points)

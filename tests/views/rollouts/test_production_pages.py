@@ -26,7 +26,7 @@ def test_every_link_works_and_traces_stay_text(scenario, pages, admin):
     guard(scenario)
     found |= crawl(pages(admin))
     assert [address for address, text in found.items() if MARKUP in text] == []
-    assert found[proposal.rollout.get_absolute_url()].count("<polyline") == 2 * 4
+    assert found[proposal.rollout.get_absolute_url()].count('-side"><path class="line" d="M') == 2 * 4
     assert 'class="badge as-projected"' in found["/scenarios/quiz/rollouts/"]
 
 

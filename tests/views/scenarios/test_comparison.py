@@ -44,7 +44,7 @@ def test_the_pictures_show_standing_fronts_and_spending(scenario, pages, reviewe
     rows = pages(reviewer).get("/scenarios/quiz/heat-map/").context["map"].rows
     assert [row.fronts for row in rows[:2]] == [6, 5]
     dots = pages(reviewer).get(run.get_absolute_url()).context["chart"].dots
-    assert (len(dots), dots[-1][0].title) == (7, f"{run.best}: 1.000 after {run.metric_calls} calls")
+    assert (len(dots), dots[-1].title) == (7, f"{run.best}: 1.000 after {run.metric_calls} calls")
 
 
 def new_scenario(client, rows=b"Text;Label\r\none;a\r\ntwo;b\r\nthree;a\r\n", **changes):
