@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evolution.core.review.concerns import Concern, warning
+from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric, Moments, estimate
 
@@ -29,6 +30,10 @@ class Agreement:
     high: float | None = None
     kappa: float | None = None
     """Agreement beyond chance. It is None where every verdict is the same, since chance then explains it all."""
+
+    @property
+    def rate(self) -> Estimate | None:
+        return None if self.agreement is None else Estimate(self.agreement, self.low, self.high, self.n)
 
     @property
     def against_guessing(self) -> str:

@@ -70,9 +70,8 @@ def tradeoffs_context(run: Run, tradeoffs: Tradeoffs) -> dict[str, Any] | None:
             cells[point.variant].append((title, "Not known" if spent is None else show(spent), point in front))
         if dots:
             line, frame = [(getattr(point, expense), point.score.value) for point in front], Frame(height=290, top=26)
-            charts.append(
-                scatter("score", dots, frame, x_title=title, show_x=show, x_reaches=[0], line=line, floor=floor)
-            )
+            chart = scatter("score", dots, frame, x_title=title, show_x=show, x_reaches=[0], line=line, floor=floor)
+            charts.append(chart)
     return {
         "problems": points[0].score.n,
         "left_out": tradeoffs.left_out,

@@ -77,8 +77,8 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
     sealed_keys, sealed_sessions = {key for key, _ in sealed}, {session for _, session in sealed if session}
     sources, given = {pk: session for pk, _, session, _ in problems}, by_output(parent.ratings.all())
     sessions = {
-        key: output.session_id if isinstance(output := first.output, Trace) else sources[output.problem_id]
-        for key, (first, *_) in given.items()
+        output: shown.session_id if isinstance(shown := first.output, Trace) else sources[shown.problem_id]
+        for output, (first, *_) in given.items()
     }
     earlier = {
         OutputId(trace, evaluation): (text, key)
