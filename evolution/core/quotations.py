@@ -11,6 +11,7 @@ from evolution.core.review.diffs import UNSPACED
 from evolution.core.text import digest
 
 WORD = re.compile(rf"[^\W{UNSPACED}]+|[{UNSPACED}]")
+LIST_NUMBER = re.compile(r"^\s*\d+[.)]\s")
 # An email address, or a number as long as a phone's or a card's. Either is a copy by itself.
 IDENTIFIER = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|\d(?:[ -]?\d){8,}")
 COPIED_WORDS, FEWEST_COPIED_WORDS, QUOTED_WORDS = 8, 4, 5
@@ -27,6 +28,11 @@ Phrase = tuple[str, ...]
 
 def words_in(text: str) -> list[str]:
     return WORD.findall(_lower(text))
+
+
+def wording_of(sentence: str) -> Phrase:
+    """Identifies a sentence however it is numbered, spaced or punctuated."""
+    return tuple(words_in(LIST_NUMBER.sub("", sentence)))
 
 
 def _lower(text: str) -> str:

@@ -1,20 +1,18 @@
 """What a reviewer must know of a change, and the concerns that its text and its gains alone can raise."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from evolution.core.components import DESCRIBED, ComponentKind
-from evolution.core.quotations import strings_in, words_in
+from evolution.core.quotations import strings_in, wording_of
 from evolution.core.review.diffs import changed_names
 from evolution.core.search.edits import passages_in
 from evolution.core.templates import listed, variables_in
 from evolution.core.text import counted
 
 LONGER_BY_FACTOR, LONGER_BY_CHARACTERS = 2, 500
-LIST_NUMBER = re.compile(r"^\d+[.)]\s")
 # A sentence is sought in this many that share its rarest word. Past that it counts as removed, which is the safe side.
 MOST_COMPARED = 100
 
@@ -73,7 +71,7 @@ def lost_sentences(before: Iterable[str], after: Iterable[str], *, may_reword: b
 
     With `may_reword`, so is one of which another keeps over half of the words.
     """
-    old, new = ({_wording(each): each for each in side} for side in (before, after))
+    old, new = ({wording_of(each): each for each in side} for side in (before, after))
     added = [words for words in new if words not in old]
     having = defaultdict(list)
     for words in added:
@@ -106,10 +104,6 @@ def _sentences(text: str, kind: ComponentKind) -> list[str]:
     if kind in DESCRIBED:
         return [passage.text for each in strings_in(text) for passage in passages_in(each)]
     return [] if kind == ComponentKind.EXAMPLES else [passage.text for passage in passages_in(text, kind)]
-
-
-def _wording(sentence: str) -> tuple[str, ...]:
-    return tuple(words_in(LIST_NUMBER.sub("", sentence)))
 
 
 def _is_within(words: tuple[str, ...], longer: tuple[str, ...]) -> bool:

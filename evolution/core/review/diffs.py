@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
@@ -134,11 +134,11 @@ def fold(spans: list[Span]) -> list[Hunk]:
     return [hunk for hunk in hunks if any(span.text for span in hunk.spans)]
 
 
-def aligned(old: list[str], new: list[str]) -> list[tuple[slice, slice]]:
+def aligned(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[slice, slice]]:
     """Cuts two lists of tokens into matching stretches, which are by turns the same and different."""
     if len(old) * len(new) > MAX_ALIGNMENT:
         return [(slice(0, len(old)), slice(0, len(new)))]
-    numbers: dict[str, int] = {}
+    numbers: dict[Hashable, int] = {}
     sides = [[numbers.setdefault(token, len(numbers)) for token in side] for side in (old, new)]
     runs = (list(codes) for _, codes in groupby(Indel.opcodes(*sides), lambda code: code.tag == "equal"))
     return [(slice(run[0].src_start, run[-1].src_end), slice(run[0].dest_start, run[-1].dest_end)) for run in runs]

@@ -1,12 +1,17 @@
 """A three-way merge of texts by line, as in diff3. It never guesses that two different lines are the same one."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
+from rapidfuzz import process
+from rapidfuzz.distance import Indel
+
+from evolution.core.quotations import Phrase, wording_of
 from evolution.core.review.diffs import LINE, TOKEN, WORD, aligned
 
 Value = TypeVar("Value")
@@ -82,7 +87,8 @@ def merge_lines(base: str, ours: str, theirs: str) -> list[Region]:
     # One side took these lines out. If the other has one in a new place, it moved a line that should be gone.
     disputed = {line for line in before if fewest[line] < before[line] == most[line] and WORD.search(line)}
     parts = (part for stretch in _stretches(old, one, other) for part in _shared_lines_apart(stretch))
-    return [_merged(part, disputed) for part in parts]
+    wordings = list(map(wording_of, old))
+    return [_merged(part, disputed, wordings) for part in parts]
 
 
 def both_changes(base: str, ours: str, theirs: str) -> str | None:
@@ -98,7 +104,7 @@ def both_changes(base: str, ours: str, theirs: str) -> str | None:
 def line_edits(old: list[str], new: list[str]) -> list[Splice]:
     """Lists the edits from one list of lines or words to another, each as late in the list as it can be."""
     edits, limit = list[Splice](), len(old)
-    for before, after in reversed(aligned(old, new)):
+    for before, after in reversed(_aligned_by_wording(old, new)):
         start, end, added = before.start, before.stop, new[after]
         if old[before] == added:
             continue
@@ -114,6 +120,20 @@ def line_edits(old: list[str], new: list[str]) -> list[Splice]:
         edits.append(Splice(start, end, tuple(block if added and block else added), earliest))
         limit = start
     return edits[::-1]
+
+
+def _aligned_by_wording(old: list[str], new: list[str]) -> list[tuple[slice, slice]]:
+    """Aligns the words first, so that a paragraph is never taken for its neighbour just to keep a blank line."""
+    old_places, new_places = ([at for at, token in enumerate(side) if WORD.search(token)] for side in (old, new))
+    one, other = [wording_of(old[at]) for at in old_places], [wording_of(new[at]) for at in new_places]
+    kept = [(was, now) for was, now in aligned(one, other) if one[was] == other[now]]
+    old_kept = [at for was, _ in kept for at in old_places[was]]
+    new_kept = [at for _, now in kept for at in new_places[now]]
+    # Any other token may only be paired with one that comes before the same kept words.
+    return aligned(
+        [(bisect_left(old_kept, at), token) for at, token in enumerate(old)],
+        [(bisect_left(new_kept, at), token) for at, token in enumerate(new)],
+    )
 
 
 def _stretches(base: list[str], ours: list[str], theirs: list[str]) -> Iterator[Region]:
@@ -154,7 +174,7 @@ def _shared_lines_apart(stretch: Region) -> list[Region]:
     return [Region(head, head, head), Region(*map("".join, sides)), Region(tail, tail, tail)]
 
 
-def _merged(stretch: Region, disputed: set[str]) -> Region:
+def _merged(stretch: Region, disputed: set[str], wordings: list[Phrase]) -> Region:
     """Gives both sides the merged lines. Where they clash, each keeps its own."""
     base, ours, theirs = texts = stretch.base, stretch.ours, stretch.theirs
     old, one, other = map(lines_of, texts)
@@ -165,8 +185,15 @@ def _merged(stretch: Region, disputed: set[str]) -> Region:
     shorter, longer = sorted((ours, theirs), key=len)
     if not base and f"\n{shorter}" in f"\n{longer}":
         return Region(base, longer, longer)
-    if len(old) == len(one) == len(other) == 1:
+    if len(old) == len(one) == len(other) == 1 and all(_rewords(line, base, wordings) for line in (ours, theirs)):
         words = list(_stretches(*map(TOKEN.findall, texts)))
         if not any(len({each.base, each.ours, each.theirs}) == 3 for each in words):
             return Region(base, *["".join(changed_of(each.base, each.ours, each.theirs) for each in words)] * 2)
     return stretch
+
+
+def _rewords(line: str, base: str, wordings: list[Phrase]) -> bool:
+    """Says whether a line is a new wording of the one in its place. If it is nearer to another, that one was moved."""
+    words = wording_of(line)
+    _, nearest, _ = process.extract(words, wordings, scorer=Indel.distance, limit=1)[0]
+    return nearest == Indel.distance(words, wording_of(base))

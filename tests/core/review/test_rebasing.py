@@ -68,6 +68,27 @@ def test_a_changed_line_is_not_mistaken_for_a_like_one_added_above():
     assert not merged.clashes[0].can_keep_both
 
 
+REFUNDS, INVOICES, MENDED = "Send refunds to billing.", "Send invoices to billing.", "Send refunds to trust."
+
+
+@pytest.mark.parametrize("form", ["{text}\n\n", "{text}\n---\n", "{number}. {text}\n\n"])
+def test_an_edit_to_a_removed_paragraph_is_not_made_to_the_next_one(form):
+    def prompt(*texts):
+        return "".join(form.format(number=number, text=text) for number, text in enumerate(texts, 1))
+
+    proposed = prompt(INVOICES, "Be brief.")
+    merged = merge(prompt(REFUNDS, INVOICES), proposed, prompt(MENDED, INVOICES))
+    assert text_of(merged) == proposed
+    assert re.findall("Send.*", text_of(merged, Side.LIVE)) == [MENDED, INVOICES]
+
+
+@pytest.mark.parametrize("moved", [INVOICES, f"Please: {INVOICES}"])
+def test_an_edit_to_a_line_is_not_made_to_one_that_changed_places_with_it(moved):
+    text = "{}\nBe brief.\nBe kind.\n{}".format
+    merged = merge(text(REFUNDS, INVOICES), text(moved, REFUNDS), text(MENDED, INVOICES))
+    assert (text_of(merged), text_of(merged, Side.LIVE)) == (text(moved, REFUNDS), text(MENDED, INVOICES))
+
+
 @st.composite
 def changed_routes(draw, new_topics):
     """Routes, after some were sent elsewhere, removed or added."""
