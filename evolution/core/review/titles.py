@@ -1,15 +1,17 @@
 """Titles that say what a proposal changes."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from textwrap import shorten
 
 from evolution.core.content import Content, ParameterValue
 from evolution.core.review.diffs import aligned, changed_names, count_changed_words
 from evolution.core.review.edit_lists import ContentEdit
 from evolution.core.settings.parameters import MODEL
-from evolution.core.text import as_text, counted
+from evolution.core.text import as_text, counted, storable
 
 LONGEST_TITLE = 200
 MOST_DESCRIBED, MOST_NAMED, LONGEST_VALUE = 2, 4, 40
@@ -21,7 +23,7 @@ LIST_MARK = re.compile(r"^\s*(?:[-*+#>]+|\d+[.)])\s+")
 
 def quoting_title(edits: Sequence[ContentEdit]) -> str:
     """Names a change by the words of its first edit that says something. It is empty if none can be quoted."""
-    texts = [each for each in edits if each.kind in ("text", "description")]
+    texts = [_as_prose(each) for each in edits if each.kind in ("text", "description")]
     # An edit that only moves or renumbers a sentence says nothing of the change.
     olds, news = [[], *(_words(each.old) for each in texts)], [[], *(_words(each.new) for each in texts)]
     quotable = [
@@ -40,6 +42,13 @@ def quoting_title(edits: Sequence[ContentEdit]) -> str:
     else:
         return ""
     return f"{title}, and {counted(others, 'more edit')}" if others else title
+
+
+def _as_prose(edit: ContentEdit) -> ContentEdit:
+    """Reads the JSON strings of an edit to a description."""
+    if edit.kind != "description":
+        return edit
+    return replace(edit, old=storable(json.loads(str(edit.old))), new=storable(json.loads(str(edit.new))))
 
 
 def _of_edit(edit: ContentEdit) -> str:

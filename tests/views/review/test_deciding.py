@@ -1,5 +1,6 @@
 """The first screen of a proposal: its title, its one verdict, and what Approve will do."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -57,6 +58,12 @@ def press_approve(pages, reviewer):
 def test_a_title_quotes_what_changes(old, new, title):
     edits = list_edits(Content({"rules": old}), Content({"rules": new}), {"rules": ComponentKind.RULES}).edits
     assert quoting_title(edits) == title
+
+
+def test_a_title_quotes_a_description_without_its_json():
+    old, new = (Content({"reply": json.dumps({"description": text})}) for text in ("A queue.", 'A queue,\nor "none".'))
+    edits = list_edits(old, new, {"reply": ComponentKind.RESPONSE_SCHEMA}).edits
+    assert quoting_title(edits) == 'Change “A queue” to “A queue, or "none"”'
 
 
 def test_a_title_counts_worked_examples_and_quotes_none():
