@@ -1,7 +1,7 @@
-"""Lays out a lineage like a commit graph: a row for each variant, in as few lanes as possible."""
+"""Walks a lineage, and lays it out like a commit graph: a row for each variant, in as few lanes as possible."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 
@@ -9,6 +9,15 @@ from dataclasses import dataclass
 class Place:
     row: int
     lane: int
+
+
+def ancestry(parents: Mapping[int, Iterable[int]], variant: int, *, short_of: Set[int] = frozenset()) -> set[int]:
+    """Returns the ids of a variant and its ancestors, going no further than `short_of`."""
+    found, waiting = set[int](), {variant}
+    while waiting := waiting - found - short_of:
+        found |= waiting
+        waiting = {parent for each in waiting for parent in parents.get(each, ())}
+    return found
 
 
 def lay_out(parents: Mapping[int, int | None]) -> dict[int, Place]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, zip_longest
 
+from evolution.core.search.lineage import ancestry
+
 MERGE_TRIAL_SIZE = 5
 
 
@@ -26,7 +28,8 @@ class Merge:
 def possible_merges(members: Mapping[int, Member], front: Sequence[int]) -> Iterator[Merge]:
     """Yields possible merges, strongest pairs first. Where both changed a component, the stronger's text stays."""
     ranked = sorted(front, key=lambda key: -members[key].score)
-    ancestors = {key: _ancestors(members, key) for key in ranked}
+    parents = {key: members.keys() & member.parents for key, member in members.items()}
+    ancestors = {key: ancestry(parents, key) for key in ranked}
     for stronger, weaker in combinations(ranked, 2):
         if stronger in ancestors[weaker] or weaker in ancestors[stronger]:
             continue
@@ -46,13 +49,3 @@ def discriminating_problems(one: Mapping[int, float], other: Mapping[int, float]
     wins = ([key for key in shared if first[key] > second[key]] for first, second in ((one, other), (other, one)))
     in_turn = [key for pair in zip_longest(*wins) for key in pair if key is not None]
     return list(dict.fromkeys([*in_turn, *shared]))[:MERGE_TRIAL_SIZE]
-
-
-def _ancestors(members: Mapping[int, Member], key: int) -> set[int]:
-    found: set[int] = set()
-    waiting = [key]
-    while waiting:
-        new = {parent for parent in members[waiting.pop()].parents if parent in members} - found
-        found |= new
-        waiting += new
-    return found - {key}

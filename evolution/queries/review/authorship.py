@@ -10,12 +10,15 @@ from django.db.models import Q
 
 from evolution.core.content import Content
 from evolution.core.quotations import WORD, words_in
+from evolution.core.search.lineage import ancestry
 from evolution.models import SYSTEM, Proposal, Scenario, Variant
 from evolution.queries.review.discussions import test_exposures_of
 from evolution.queries.rollouts.deployments import live_variant
-from evolution.queries.scenarios.lineage import ancestry, parent_ids
+from evolution.queries.scenarios.lineage import parent_ids
 
 STOPS = ".,;!。，；！"
+
+ByWording = dict[str, list[Proposal]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Authorship:
     def names(self) -> list[str]:
         return list(dict.fromkeys(self.writers + self.coauthors))
 
+    @property
+    def as_coauthors(self) -> "Authorship":
+        return Authorship([], self.names, self.unsealed_by)
+
     def __or__(self, other: "Authorship") -> "Authorship":
         seen = {name: max(count, self.unsealed_by.get(name, 0)) for name, count in other.unsealed_by.items()}
         return Authorship(self.writers + other.writers, self.coauthors + other.coauthors, self.unsealed_by | seen)
@@ -52,8 +59,7 @@ def carried_over(earlier: Proposal, variant: Variant) -> Authorship:
     """Returns what an edited proposal passes on. Its authors stay coauthors, unless nothing of their change is left."""
     base, theirs, now = (_words(each.content) for each in (earlier.replaces, earlier.variant, variant))
     is_left = theirs == base or (theirs - base) & (now - base) or (base - theirs) & (base - now)
-    passed = Authorship.of(earlier)
-    return Authorship([], passed.names if is_left else [], passed.unsealed_by)
+    return Authorship.of(earlier).as_coauthors if is_left else Authorship(unsealed_by=earlier.unsealed_by)
 
 
 def proposals_alike(variant: Variant) -> list[Proposal]:
@@ -61,47 +67,36 @@ def proposals_alike(variant: Variant) -> list[Proposal]:
     return _proposals_by_wording(variant)[_wording(variant.content)]
 
 
-def earlier_authorship(variant: Variant) -> Authorship:
-    """Collects the authorship of a variant's earlier proposals, and of unapproved ones whose new lines it has."""
-    proposed, live = _proposals_by_wording(variant), live_variant(variant.scenario)
-    added = _lines(variant.content) - _lines(live.content)
-    others = (each for group in proposed.values() for each in group if added & _lines(each.variant.content))
-    copied = _combined(each for each in others if added & _lines(each.variant.content) - _lines(each.replaces.content))
-    return _combined(proposed[_wording(variant.content)]) | Authorship([], copied.names, copied.unsealed_by)
+def full_authorship(variant: Variant, sent: Authorship, *, follows: Proposal | None) -> Authorship:
+    """Adds to a sender's authorship that of all the unapproved text in a variant. Its first proposer stays the author.
 
-
-def inherited_authorship(variant: Variant) -> Authorship:
-    """Collects the authorship of the unapproved proposals that a run built this variant on."""
-    scenario, proposed = variant.scenario, _proposals_by_wording(variant)
-    if proposed[_wording(variant.content)]:
-        return Authorship()
-    parents, visited = parent_ids(scenario), set(scenario.deployments.values_list("variant", flat=True))
-    found, waiting = [], set(parents[variant.pk])
-    while waiting := waiting - visited:
-        visited |= waiting
-        for ancestor in Variant.objects.filter(pk__in=waiting):
-            # A proposal holds what its own ancestors passed on, so the walk ends there.
-            found += (own := proposed[_wording(ancestor.content)])
-            waiting.update([] if own else parents[ancestor.pk])
-    return _combined(found)
-
-
-def authorship_from_checks(variant: Variant) -> Authorship:
-    """Names whoever wrote this variant, or one that it was built on, in a check.
-
-    Otherwise they could check a text, have a run propose it, and approve it themselves.
+    What a proposal passes on to one that `follows` it is in `sent` already.
     """
-    scenario = variant.scenario
-    # A variant that has been proposed passes its authors on through that proposal.
-    unproposed = scenario.checks.filter(is_first=True, variant__proposals=None)
-    if not (authors := dict(unproposed.values_list("variant", "author"))):
-        return Authorship()
-    served = set(scenario.deployments.values_list("variant", flat=True))
-    checked = sorted(ancestry(parent_ids(scenario), variant.pk, short_of=served) & authors.keys(), reverse=True)
-    return reduce(or_, (written_by(scenario, authors[each]) for each in checked), Authorship())
+    scenario, proposed = variant.scenario, _proposals_by_wording(variant)
+    parents, served = parent_ids(scenario), set(scenario.deployments.values_list("variant", flat=True))
+    unserved = {pk: parents[pk] for pk in ancestry(parents, variant.pk, short_of=served)}
+    others = _copied_from(variant, proposed) + ([] if follows else _built_on(variant, unserved, proposed))
+    # Otherwise someone could check a text, have a run propose it, and approve it themselves.
+    checks = scenario.checks.filter(is_first=True, variant__in=unserved, variant__proposals=None).order_by("-variant")
+    checked = (written_by(scenario, name) for name in checks.values_list("author", flat=True))
+    return _combined(proposed[_wording(variant.content)]) | sent | reduce(or_, checked, _combined(others)).as_coauthors
 
 
-def _proposals_by_wording(variant: Variant) -> dict[str, list[Proposal]]:
+def _copied_from(variant: Variant, proposed: ByWording) -> list[Proposal]:
+    """Lists the unapproved proposals whose new lines a variant has."""
+    added = _lines(variant.content) - _lines(live_variant(variant.scenario).content)
+    others = (each for group in proposed.values() for each in group if added & _lines(each.variant.content))
+    return [each for each in others if added & _lines(each.variant.content) - _lines(each.replaces.content)]
+
+
+def _built_on(variant: Variant, parents: dict[int, list[int]], proposed: ByWording) -> list[Proposal]:
+    """Lists the proposals of a variant's nearest ancestors that have any. They hold what earlier ones passed on."""
+    own = {each.pk: proposed[_wording(each.content)] for each in Variant.objects.filter(pk__in=parents)}
+    nearest = ancestry({pk: parents[pk] for pk in own if not own[pk]}, variant.pk)
+    return [proposal for pk in sorted(nearest & own.keys(), reverse=True) for proposal in own[pk]]
+
+
+def _proposals_by_wording(variant: Variant) -> ByWording:
     scenario, grouped = variant.scenario, defaultdict(list)
     # Whoever respaces an approved text has made a change of their own.
     relevant = Q(variant=variant) | ~Q(variant__in=scenario.deployments.values("variant"))

@@ -12,10 +12,11 @@ from evolution.core.content import Content, ParameterValue
 from evolution.core.errors import NotFound
 from evolution.core.review.blame import Blame, Block, blame, wrote
 from evolution.core.review.edit_lists import ContentEdit, list_edits
+from evolution.core.search.lineage import ancestry
 from evolution.core.search.state import TriedEdit
 from evolution.models import Decision, Deployment, Evaluation, Problem, Proposal, Run, Step, TraceUse, Variant
 from evolution.queries.review.approvals import counted_approvals
-from evolution.queries.scenarios.lineage import ancestry, parent_ids
+from evolution.queries.scenarios.lineage import parent_ids
 
 # A search may come upon such a variant later, but did not write it.
 NOT_BY_A_STEP = (Variant.Origin.BASELINE, Variant.Origin.HAND, Variant.Origin.FILE, Variant.Origin.REBASE)

@@ -1,10 +1,10 @@
 """Where a variant came from, and what was built on it."""
 
 from collections import defaultdict
-from collections.abc import Set
 
 from django.db.models import QuerySet
 
+from evolution.core.search.lineage import ancestry
 from evolution.models import Lineage, Proposal, Scenario, Step, Variant
 
 
@@ -45,15 +45,6 @@ def parent_ids(scenario: Scenario) -> defaultdict[int, list[int]]:
 
 def descends_from(variant: Variant, ancestor: Variant) -> bool:
     return ancestor.pk in ancestry(parent_ids(variant.scenario), variant.pk)
-
-
-def ancestry(parents: defaultdict[int, list[int]], variant: int, *, short_of: Set[int] = frozenset()) -> set[int]:
-    """Returns the ids of a variant and its ancestors, going no further than `short_of`."""
-    found, waiting = set[int](), {variant}
-    while waiting := waiting - found - short_of:
-        found |= waiting
-        waiting = {parent for each in waiting for parent in parents[each]}
-    return found
 
 
 def _links() -> QuerySet[Lineage]:

@@ -21,13 +21,7 @@ from evolution.models import SYSTEM, Actor, Evaluation, Proposal, Purpose, Run, 
 from evolution.models.runs import UNFINISHED
 from evolution.queries.people.access import require
 from evolution.queries.review.approvals import approvers_of, void_approvals
-from evolution.queries.review.authorship import (
-    Authorship,
-    authorship_from_checks,
-    earlier_authorship,
-    inherited_authorship,
-    written_by,
-)
+from evolution.queries.review.authorship import Authorship, full_authorship, written_by
 from evolution.queries.review.cautions import must_pass_results
 from evolution.queries.review.evidence import project
 from evolution.queries.rollouts.deployments import current_deployment, live_variant, require_current
@@ -124,9 +118,8 @@ def open_proposal(
         if authorship:
             _join(actor, proposal, note=note, authorship=authorship)
         return proposal
-    live, inherited = live_variant(scenario), Authorship() if follows else inherited_authorship(variant)
-    own = earlier_authorship(variant) | (authorship or written_by(scenario, actor.username))
-    author, everyone = next(iter(own.writers), SYSTEM.username), own | inherited | authorship_from_checks(variant)
+    everyone = full_authorship(variant, authorship or written_by(scenario, actor.username), follows=follows)
+    live, author = live_variant(scenario), next(iter(everyone.writers), SYSTEM.username)
     # A title that a search wrote may quote a customer, and no erasure reaches the audit log or a notice.
     own_title = labels.given_title if labels and actor.username != SYSTEM.username else ""
     labels = labels or (_passed_on(follows, variant, author) if follows else Labels())
