@@ -236,7 +236,10 @@ def edited(variant: Variant, changes: Content) -> Content:
         if not variant.scenario.settings.editable([name]):
             raise Forbidden(f"The runner may execute {name}, so it changes only by the scenario's files on the server.")
     declared = variant.scenario.settings.all_parameters
-    for name, value in changes.parameters.items() - variant.parameters.items():
+    for name, value in changes.parameters.items():
+        # To Python, False is 0.
+        if value == (old := variant.parameters.get(name)) and isinstance(value, bool) == isinstance(old, bool):
+            continue
         if name not in declared:
             raise Invalid(f"There is no parameter {name!r}. {suggestion(name, declared)}")
         if cause := declared[name].why_invalid(value):

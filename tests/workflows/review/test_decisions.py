@@ -115,6 +115,12 @@ def test_a_bad_change_is_refused_with_its_cause(scenario, reviewer, changes, mes
     assert scenario.variants.count() == 1
 
 
+def test_false_does_not_pass_for_the_zero_that_is_live(scenario, reviewer, admin):
+    approve(propose_change(actor=admin, scenario=scenario, changes=Content({}, {"temperature": 0}), note=""), reviewer)
+    with pytest.raises(Invalid, match="must be a number"):
+        propose_change(actor=admin, scenario=scenario, changes=Content({}, {"temperature": False}), note="")
+
+
 @pytest.mark.parametrize("rivals", ["of one proposal", "of several proposals"])
 def test_of_rival_approvals_exactly_one_wins(committed, scenario, rivals):
     people = [add_user(name=f"reviewer-{number}", role=Role.REVIEWER) for number in range(6)]
