@@ -65,7 +65,6 @@ def _point(evidence: Evidence, variant: KnownVariant, known: dict[str, KnownVari
 class Recommendation:
     reason: str
     proposal: str | None = None
-    is_experiment: bool = False
     sessions_needed: int | None = None
 
 
@@ -111,7 +110,7 @@ def _experiment(evidence: Evidence, point: Point) -> Recommendation:
     # The point's own change is from its parent, which need not be the live variant that a reviewer would replace.
     change = change_in_words(evidence.live.content, Content(evidence.parent.content.components, point.parameters))
     reason = f"An experiment: {change}. {outlook} Judging it takes at least {counted(needed, 'more session')}."
-    return Recommendation(reason, point.id, is_experiment=True, sessions_needed=needed)
+    return Recommendation(reason, point.id, sessions_needed=needed)
 
 
 def _promote(evidence: Evidence, variant: KnownVariant) -> Recommendation:

@@ -82,7 +82,6 @@ class Cycle(BaseModel, frozen=True):
     front: list[str]
     best: str | None
     proposal: str | None
-    is_experiment: bool
     reason: str
     sessions_needed: int | None
     warnings: list[str]

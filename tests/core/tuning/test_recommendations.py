@@ -11,6 +11,10 @@ from tests.core.tuning.builders import BASELINE, EXAMPLE, TEMPERATURE, at, basel
 FIXED = {"temperature": {"value": 0.2}}
 
 
+def is_experiment(cycle):
+    return cycle.reason.startswith("An experiment")
+
+
 def test_with_no_traffic_candidates_are_listed_and_nothing_is_projected():
     cycle = plan(EXAMPLE, baseline(EXAMPLE))
     assert [point.projection for point in cycle.points] == [{}] * 5
@@ -27,7 +31,7 @@ def test_the_fronts_highest_pass_rate_is_proposed_as_an_experiment():
     cycle = plan(EXAMPLE, baseline(EXAMPLE, sums(0.6, avg_latency_ms=1000)))
     assert cycle.metrics == [Metric.PASS_RATE, Metric.LATENCY]
     assert cycle.front == ["baseline-v0-t0.15", "baseline-v0-s120"]
-    assert (cycle.proposal, cycle.is_experiment) == ("baseline-v0-s120", True)
+    assert (cycle.proposal, is_experiment(cycle)) == ("baseline-v0-s120", True)
     assert "a rule of thumb, its pass rate would be 66.0%, against 60.0%" in cycle.reason
 
 
@@ -69,7 +73,7 @@ def test_a_few_lucky_sessions_do_not_outbid_the_rest():
 
 def test_a_barely_tried_candidate_is_an_experiment_once_nothing_else_is_left():
     cycle = plan(TEMPERATURE, at(0.2, sums(0.6)), at(0.15, sums(0.5)), at(0.25, sums(1, 3)), steps="fixed")
-    assert (cycle.proposal, cycle.is_experiment, cycle.sessions_needed) == ("t0.25", True, 27)
+    assert (cycle.proposal, is_experiment(cycle), cycle.sessions_needed) == ("t0.25", True, 27)
 
 
 def test_an_experiment_is_given_time_before_the_next():
@@ -82,7 +86,7 @@ def test_an_experiment_is_given_time_before_the_next():
 )
 def test_a_measured_lead_is_proposed_unless_too_close_to_call_and_says_what_would_tell(rate, proposal, needed):
     cycle = plan(FIXED, at(0.2, sums(0.6)), at(0.5, sums(rate)))
-    assert (cycle.proposal, cycle.is_experiment, cycle.sessions_needed) == (proposal, False, needed)
+    assert (cycle.proposal, is_experiment(cycle), cycle.sessions_needed) == (proposal, False, needed)
 
 
 def test_a_chance_lead_of_an_older_prompt_does_not_undo_the_live_one():
