@@ -243,4 +243,8 @@ def estimate(metric: Metric, moments: Moments) -> Estimate | None:
         # A count of zero does not prove a rate of zero, so use the Poisson upper bound.
         return Estimate(0, 0, -math.log(0.025) / n, n)
     margin = t_quantile(n - 1) * moments.standard_error
-    return Estimate(mean, mean - margin if metric == Metric.SCORE else max(mean - margin, 0), mean + margin, n)
+    if metric != Metric.SCORE:
+        return Estimate(mean, max(mean - margin, 0), mean + margin, n)
+    # Scores that are all alike have no spread, yet this share of sessions could score 0 or 1 and have been missed.
+    unseen = 1 - 0.025 ** (1 / n)
+    return Estimate(mean, mean - max(margin, unseen * mean), mean + max(margin, unseen * (1 - mean)), n)

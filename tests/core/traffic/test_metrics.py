@@ -39,6 +39,17 @@ def test_seeing_no_issue_still_leaves_room_for_some():
     assert estimate(Metric.ISSUE_DENSITY, Moments.of([(0, 1)] * 20)).high == pytest.approx(0.184, abs=0.001)
 
 
+@pytest.mark.parametrize(("score", "ends"), [(1, (0.832, 1)), (0, (0, 0.168)), (0.5, (0.416, 0.584))])
+def test_equal_scores_still_leave_room_for_another(score, ends):
+    assert estimate(Metric.SCORE, Moments.of([(score, 1)] * 20)).ends == pytest.approx(ends, abs=0.001)
+
+
+def test_the_interval_of_a_score_covers_the_truth_when_failures_are_rare():
+    rng = random.Random(0)
+    samples = ([(0.9 * (rng.random() > 0.05), 1) for _ in range(30)] for _ in range(300))
+    assert sum(estimate(Metric.SCORE, Moments.of(each)).allows(0.855) for each in samples) / 300 >= 0.95
+
+
 def test_the_interval_covers_the_truth_when_sessions_differ_in_difficulty():
     rng, covered = random.Random(0), 0
     for _ in range(300):
