@@ -57,6 +57,7 @@ Routes are under `/api/v1`, and take and return JSON. A token can do what its us
 [role](operations.md#people-and-roles) allows. `?` marks a field of the query, and required fields are in bold.
 `/api/v1/openapi.json` gives the type of every field, in responses too. [Formats and limits](formats.md#the-api) has the
 statuses, paging and the other rules that routes share."""
+MOST_LISTED_IN_PLACE = 5
 DJANGOS_OPTIONS = {action.dest for action in BaseCommand().create_parser("", "")._actions}
 
 
@@ -112,24 +113,33 @@ def scenario_keys():
 
 
 def blocks(model, path, seen):
-    """Yields a table of a block's keys, and then those of the blocks in it. A kind of block is listed only once."""
-    rows, inner = [], []
+    """Yields a table of a block's keys, and then those of the large blocks in it."""
+    inner = []
+    yield table(path or "Top level", ["key", "default", "meaning"], list(key_rows(model, path, "", seen, inner)))
+    for block, place in inner:
+        yield from blocks(block, place, seen)
+
+
+def key_rows(model, path, prefix, seen, inner):
+    """Lists a small block's keys in place, by their dotted names, and adds a large one to `inner`, only once."""
     # A model's own fields, such as `name`, come before those that it inherits.
     for name, field in sorted(model.model_fields.items(), key=lambda item: item[0] not in model.__annotations__):
-        key, types = field.alias or name, list(types_in(field.annotation))
+        key, types = prefix + (field.alias or name), list(types_in(field.annotation))
         notes = [descriptions(model).get(name), choices_in(types)]
-        if block := next((each for each in types if is_block(each)), None):
-            place = f"{path}.{key}".lstrip(".") + ".NAME" * (get_origin(field.annotation) is dict)
+        block = next((each for each in types if is_block(each)), None)
+        within = key + {dict: ".NAME", list: "[]"}.get(get_origin(field.annotation), "")
+        is_small = block and len(block.model_fields) <= MOST_LISTED_IN_PLACE
+        if block and not is_small:
             if block not in seen:
-                seen[block] = place
-                inner.append((block, place))
+                seen[block] = f"{path}.{within}".lstrip(".")
+                inner.append((block, seen[block]))
             notes.append(f"See [`{seen[block]}`](#{seen[block].replace('.', '').lower()}).")
         # A stored scenario with no strategy is classic, so that default would mislead. Its description has the rule.
         default = "" if name == "strategy" else default_of(field)
-        rows.append((f"`{key}`", default, sentences(notes) if notes[0] or block else ""))
-    yield table(path or "Top level", ["key", "default", "meaning"], rows)
-    for block, place in inner:
-        yield from blocks(block, place, seen)
+        if notes[0] or not is_small:
+            yield f"`{key}`", default, sentences(notes) if notes[0] or block else ""
+        if is_small:
+            yield from key_rows(block, path, f"{within}.", seen, inner)
 
 
 def types_in(annotation):
