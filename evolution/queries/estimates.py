@@ -200,7 +200,9 @@ class Estimates:
         if costs := [price.of_call(total, read=read, cached=cached) for _, total, read, cached in used if total]:
             return Rate(fmean(costs))
         read = _tokens_in(self.variant.content) + self._input_tokens
-        return Rate(price.of(read=read, written=min(model.max_tokens or REPLY, REPLY)), is_guess=True)
+        replies = [total - sent for _, total, sent, _ in self._used_by(live_variant(self.scenario)) if total and sent]
+        written = round(fmean(replies)) if replies else REPLY
+        return Rate(price.of(read=read, written=min(model.max_tokens or written, written)), is_guess=True)
 
     def _used_by(self, variant: Variant) -> list[tuple[float | None, int | None, int | None, int | None]]:
         latest = variant.evaluations.exclude(agent_cost=None, agent_tokens=None).order_by("-id")

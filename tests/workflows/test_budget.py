@@ -138,6 +138,14 @@ def test_an_estimate_is_a_guess_until_the_variant_has_been_run(budgeted):
     assert (estimate.is_guess, estimate.calls, estimate.cost) == (False, 24, pytest.approx(run.cost))
 
 
+def test_a_new_variant_is_expected_to_reply_at_the_live_ones_length(budgeted, quiz, monkeypatch):
+    monkeypatch.setattr(quiz, "ask", lambda *_, **__: Reply("It reasons.", tokens=5_010, input_tokens=10))
+    scenario = budgeted(10**6)
+    measure(scenario)
+    estimate = Estimates(scenario, propose(scenario).variant).of(1)
+    assert (estimate.is_guess, estimate.cost) == (True, pytest.approx(50, rel=0.01))
+
+
 def test_an_estimate_follows_todays_price_and_is_never_of_some_models_alone(apply, quiz):
     measure(apply(evolution={"models": {"task": MODEL}}).scenario)
     dearer = {"task": MODEL | {"price": {"input": 30_000, "output": 30_000}}, "reflection": MODEL | {"price": None}}
