@@ -176,7 +176,7 @@ class Diagnosis:
         lines = [f"It read {self.sessions - self.unread:,} of {self.sessions:,} sessions{simulated}."]
         lines += self.document["warnings"]
         for mode in self.failure_modes:
-            rate = "{value:.0%} ({low:.0%} to {high:.0%}), ".format_map(mode.rate) if mode.rate else ""
+            rate = "{value:.1%} ({low:.1%} to {high:.1%}), ".format_map(mode.rate) if mode.rate else ""
             facts = f"{rate}seen in {mode.sessions:,}, {mode.status}, fixable by {mode.fixable}"
             lines += [f"{mode.id:>3}. {mode.name}: {facts}.", f"     {mode.test}"]
         return printable("\n".join(lines))

@@ -75,4 +75,4 @@ def _report(run: Run) -> Iterator[str]:
 
 
 def _share(rate: Estimate) -> str:
-    return f"{rate.value:.0%} ({rate.low:.0%} to {rate.high:.0%})"
+    return f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%})"

@@ -101,6 +101,7 @@ def _of_scores(findings: Findings, comparison: Comparison) -> Conclusion:
     figure = " → ".join(format(each.value, ".1%" if is_rate else ".3f") for each in (result.before, result.after))
     sentences = [
         f"Better on {counted(result.better, 'problem')}, worse on {result.worse:,}, of {result.change.n:,}.",
+        f"That counts {counted(errors, 'error')} as the lowest score." if (errors := comparison.failures) else "",
         _provenance(findings, comparison),
         f"They are a sample of {comparison.sample_of:,}." if comparison.sample_of else "",
         f"Another {unscored:,} have no score." if (unscored := comparison.errors + comparison.pending) else "",

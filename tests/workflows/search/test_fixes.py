@@ -208,6 +208,7 @@ def test_the_command_says_what_a_shipped_fix_did(mode, reviewer, command):
     said = command("diagnose", "quiz")
     [shipped] = shipped_fixes(mode.scenario.rollouts.all())
     assert (shipped.after.n, f"Closed. {shipped}" in said) == (30, True)
+    assert "3.3% (0.6% to 16.7%)" in said
 
 
 def test_the_overall_rate_leaves_out_the_time_before_a_fix_once_enough_of_its_sessions_are_read(mode, reviewer):
