@@ -38,7 +38,7 @@ class Search(Section):
     seed: int = 0
     """The seed of random choices, and of how `data` is split."""
     skip_perfect_score: bool = True
-    """Whether a `classic` step ends without reflecting when its whole minibatch is perfect."""
+    """Whether a step ends without reflecting when every problem that it ran is perfect."""
     perfect_score: float = 1.0
     """The best possible score."""
     max_metric_calls: Count = 600
@@ -56,7 +56,7 @@ class Search(Section):
     max_chars: Count | None = None
     """A rewrite that is longer than this is not used."""
     reflection_prompt: str | None = None
-    """A file with your own prompt. It must hold `{text}` and `{examples}`, and may hold `{component}` and `{limit}`."""
+    """Your prompt file, which asks for a whole text. It has `{text}`, `{examples}`, maybe `{component}`, `{limit}`."""
     max_run_tokens: Annotated[int, Field(ge=1)] | None = None
     """A cap on the tokens of each search."""
     max_cost: Annotated[float, Field(gt=0)] | None = None
