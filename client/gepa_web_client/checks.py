@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from gepa_web_client.changes import gather_changes
-from gepa_web_client.errors import Unavailable
+from gepa_web_client.errors import Unavailable, printable
 from gepa_web_client.server import Server
 
 Check = dict[str, Any]
@@ -92,7 +92,7 @@ class Markdown(PlainText):
 
 
 def _one_line(text: str) -> str:
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    return " ".join(printable(text).split())
 
 
 def check_report(check: Check, style: PlainText, *, scenario: str, url: str) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from gepa_web_client.changes import gather_changes
 from gepa_web_client.checks import Markdown, PlainText, check_report, fault_report, run_check
 from gepa_web_client.deployment import Served
-from gepa_web_client.errors import Fault, NoChange, Refused
+from gepa_web_client.errors import Fault, NoChange, Refused, printable
 from gepa_web_client.folder import apply_file, copy_edits, write_folder
 from gepa_web_client.run_commands import add_run_commands
 from gepa_web_client.server import Server
@@ -32,9 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.run is _check:
         return _check(Server(options.name), options)
     try:
-        print(options.run(Server(options.name), options))
+        print(printable(options.run(Server(options.name), options)))
     except (Fault, OSError) as error:
-        print(_explained(error), file=sys.stderr)
+        print(printable(_explained(error)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -55,10 +55,10 @@ def _check(server: Server, options: Namespace) -> int:
         report = check_report(check, style, scenario=server.scenario, url=server.url)
         print(json.dumps(check, indent=2) if options.json else report, flush=True)
         if check["verdict"] is None:
-            print(f"{check['summary']} {check['cause']}".strip(), file=sys.stderr)
+            print(printable(f"{check['summary']} {check['cause']}".strip()), file=sys.stderr)
         return VERDICTS[check["verdict"]]
     except Exception as error:  # Python's own exit status for one is 1, which would read as a regression.
-        print(cause := _explained(error), file=sys.stderr)
+        print(printable(cause := _explained(error)), file=sys.stderr)
         if options.json:
             print(json.dumps({"verdict": None, "cause": cause}, indent=2))
         elif options.markdown:
@@ -69,7 +69,7 @@ def _check(server: Server, options: Namespace) -> int:
 def _apply(server: Server, options: Namespace) -> str:
     applied = apply_file(server, options.file)
     for warning in applied["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
     if options.json:
         facts = {key: applied[key] for key in ("created", "changed", "proposal")}
         return json.dumps({"scenario": applied["name"]} | facts, indent=2)

@@ -41,6 +41,11 @@ class Crashed(Unavailable):
     """The server failed on this request, which may or may not be the cause."""
 
 
+def printable(text: str) -> str:
+    """Keeps a model's or a customer's words from driving the terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)
+
+
 class Log:
     """The client's log, which a fault that repeats must not flood."""
 

@@ -5,6 +5,7 @@ import re
 import shutil
 from base64 import b64encode
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
@@ -41,9 +42,16 @@ def write_folder(folder: Path, deployment: Deployment) -> list[Path]:
     leftovers = [path_in(folder, name) for name in (earlier.files if earlier else []) if name not in texts]
     for path in leftovers:
         path.unlink(missing_ok=True)
+        # An agent would take an empty folder for an incomplete skill.
+        with suppress(OSError, ValueError):
+            for parent in path.relative_to(folder).parents[:-1]:
+                (folder / parent).rmdir()
     for path, content in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
+        is_new_script = content.startswith(b"#!") and not path.exists()
         path.write_bytes(content)
+        if is_new_script:
+            path.chmod(0o755)
     return list(contents)
 
 

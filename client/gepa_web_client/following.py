@@ -4,9 +4,9 @@ import sys
 import time
 from contextlib import suppress
 
-from gepa_web_client.errors import Conflict, Fault, Unavailable
+from gepa_web_client.errors import Conflict, Fault, Unavailable, printable
 from gepa_web_client.runner import Runner
-from gepa_web_client.runs import Run, RunStopped, printable
+from gepa_web_client.runs import Run, RunStopped
 
 POLL_SECONDS = 1.0
 # Long enough for a server or a worker to restart.

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from urllib.parse import urlencode
 
 from gepa_web_client.deployment import ParameterValue
-from gepa_web_client.errors import Fault
+from gepa_web_client.errors import Fault, printable
 from gepa_web_client.server import Server
 
 Split = Literal["train", "validation", "test"]
@@ -199,8 +199,3 @@ def table(rows: Iterable[Iterable[object]]) -> list[str]:
 def _cell(value: object) -> str:
     text = f"{value:.3g}" if isinstance(value, float) else "" if value is None else " ".join(str(value).split())
     return printable(text if len(text) <= WIDEST_CELL else f"{text[: WIDEST_CELL - 1]}…")
-
-
-def printable(text: str) -> str:
-    """Keeps a model's or a customer's words from driving the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)

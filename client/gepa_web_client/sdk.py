@@ -141,7 +141,7 @@ class Scenario:
         try:
             return Run.of(self._server, self._server.call("POST", STARTING_ROUTES[kind], body))
         except Conflict:
-            if started_meanwhile := self._unfinished(kind):
+            if (started_meanwhile := self._unfinished(kind)) and _has_goal(started_meanwhile, asked):
                 return started_meanwhile
             raise
 
@@ -153,9 +153,8 @@ class Scenario:
 def _resumed(earlier: Run, asked: dict[str, Any], bar: Progress, *, is_replacement: bool) -> Run | None:
     """Resumes an unfinished search if it is the one that is asked for, and otherwise cancels it to make way."""
     has_budget = asked["budget"] in (None, earlier.budget)
-    goal = earlier.document["fixes"], earlier.document["within"] is not None
     may_be_anothers = earlier.is_active and not (has_budget or is_replacement)
-    if may_be_anothers or goal != (asked.get("fix"), bool(asked.get("cheaper"))):
+    if may_be_anothers or not _has_goal(earlier, asked):
         raise Conflict(f"Run {earlier.id} is unfinished, with another goal or budget. Cancel it first: {earlier.url}")
     run = earlier
     # Another process may get there first.
@@ -169,6 +168,16 @@ def _resumed(earlier: Run, asked: dict[str, Any], bar: Progress, *, is_replaceme
     with suppress(Conflict):
         run.cancel()
     return None
+
+
+def _has_goal(run: Run, asked: dict[str, Any]) -> bool:
+    """Whether a run seeks what is asked for. A margin, a model or a start that is not given may be any."""
+    begun = run.document
+    if (begun["fixes"], begun["within"] is not None) != (asked.get("fix"), bool(asked.get("cheaper"))):
+        return False
+    # On another model, it begins at a copy of the variant that was named.
+    start = {"model": begun["model"] or "task"} if asked.get("model") else {"from": begun["first_parent"]}
+    return all(asked.get(name) in (None, value) for name, value in (start | {"within": begun["within"]}).items())
 
 
 def _rows(problems: Any) -> list[Any]:

@@ -102,7 +102,7 @@ class HookError(Exception):
 
     kinds: tuple[str, ...] = ("HookError",)
     """The names of the original's class and of its bases."""
-    status_code: Any = None
+    status_code: int | None = None
     code: object = None
     traceback = ""
     cause: BaseException | None = None
@@ -239,9 +239,10 @@ def _described(error: BaseException, causes: int = 10) -> BaseException:
         described.args = (repr(error),)
         frames = [each for each in traceback.format_exception(error)[1:] if __file__ not in each]
         described.traceback = "".join(frames)
-        described.cause = _described(error.__cause__, causes - 1) if error.__cause__ and causes else None
-        status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
-        # DSPy's errors call it `status`.
-        status = status or (plain if isinstance(plain := getattr(error, "status", None), int) else None)
-        described.status_code, described.code = _plain(status), _plain(getattr(error, "code", None))
+        cause = error.__cause__ or error.__context__
+        described.cause = _described(cause, causes - 1) if cause and causes else None
+        holders = (error, getattr(error, "response", None))
+        given = (getattr(each, name, None) for each in holders for name in ("status_code", "status", "code"))
+        described.status_code = next((int(each) for each in given if isinstance(each, int) and 400 <= each < 600), None)
+        described.code = _plain(getattr(error, "code", None))
     return described

@@ -21,6 +21,7 @@ from weakref import WeakSet
 from evolution.agents.chat import Outage
 from evolution.agents.hook_host import HookError, HookModule, HookName
 from evolution.agents.imported_files import have_changed
+from evolution.agents.process_trees import descendants_of, kill_all
 from evolution.core.errors import Invalid
 from evolution.core.patterns import TooSlow
 
@@ -72,7 +73,9 @@ class HookProcess:
         return self.folder == module.folder and is_current and not self.is_retired
 
     def close(self) -> None:
+        descendants = descendants_of(self.process)
         self.process.kill()
+        kill_all(descendants)
 
     def _load(self, name: HookName) -> str:
         if have_changed(name.module.imports):

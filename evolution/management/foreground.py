@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event
 
+from django.core.management import CommandError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -57,6 +58,12 @@ def carry_out(run: Run, note: Callable[[str], None]) -> Run:
     for failure in outcome_of(run).failures:
         note(failure)
     return run
+
+
+def require_success(run: Run) -> None:
+    if run.status != Run.Status.SUCCEEDED:
+        resume = ["Run the same command to resume it."] if run.status == Run.Status.PAUSED else []
+        raise CommandError(" ".join([f"Run {run.pk}, {run.status}:", run.cause, *outcome_of(run).advice, *resume]))
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 
+from evolution.agents.process_trees import descendants_of, kill_all
 from evolution.queries.installation import DEFAULT_PORT, address_file
 from gepa_web.web import serve_web
 
@@ -129,19 +130,16 @@ class Server:
         return [name for name, process in self.processes.items() if psutil.wait_procs([process], timeout=0)[0]]
 
     def _stop_all(self) -> None:
-        descendants = []
+        descendants = [each for process in self.processes.values() for each in descendants_of(process)]
         for process in self.processes.values():
             with suppress(psutil.NoSuchProcess):
-                descendants += process.children(recursive=True)
                 process.terminate()
         for process in psutil.wait_procs(self.processes.values(), timeout=STOP_SECONDS)[1]:
             # Safe at any moment: the database holds every run.
             process.kill()
             process.wait()
         # A frozen hook does not notice that its worker has gone.
-        for process in descendants:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_all(descendants)
 
 
 def _free_port(host: str, port: int) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from evolution.core.content import ParameterValue
 from evolution.core.problems import Split
 from evolution.core.requests import request_for
+from evolution.core.settings.parameters import MODEL
 from evolution.core.settings.runners import RemoteCode
 from evolution.core.spending import CostEstimate
 from evolution.core.tuning.values import Projections
@@ -56,18 +57,31 @@ class FailedProblemDocument(Document):
     times: int
 
 
-class RunDocument(Document):
+class _Run(Document):
     id: int
-    scenario: Name
     kind: Annotated[str, From("public_kind")]
     status: str
     reason: Annotated[NullIfBlank, From("end")]
+    max_metric_calls: int
+    metric_calls: int
+    start_score: float | None
+    best_score: float | None
+    proposal: Annotated[int | None, From("proposal_id")]
+
+
+class ListedRun(_Run):
+    started_by: str
+    created_at: datetime
+    finished_at: datetime | None
+    best: Name
+
+
+class RunDocument(_Run):
+    scenario: Name
     summary: str
     advice: list[str]
     warnings: list[str]
     seed: Annotated[int, From("search.seed")]
-    max_metric_calls: int
-    metric_calls: int
     test_calls: int
     reflection_calls: int
     retries: int
@@ -85,6 +99,8 @@ class RunDocument(Document):
     """What it may cost, while it is queued."""
     first_parent: Name
     """The variant that the search began at."""
+    model: Annotated[ParameterValue | None, From(lambda run: run.first_parent.parameters.get(MODEL))]
+    """That variant's `model` parameter. Without one, it runs on the task model."""
     within: float | None
     fixes: Annotated[int | None, From("fixes_id")]
     """The failure mode that it is to fix."""
@@ -93,14 +109,11 @@ class RunDocument(Document):
     points: list[Tradeoff]
     """A finished search's variants, on the same problems. The first was live."""
     strategy: str
-    start_score: float | None
-    best_score: float | None
     scored_on: int
-    """The number of validation problems behind those two scores."""
+    """The number of validation problems behind `start_score` and `best_score`."""
     sample_of: dict[str, int]
     """The size of each split of which the budget paid for only a fixed sample."""
     best: VariantDocument
-    proposal: Annotated[int | None, From("proposal_id")]
     conclusion: str | None
     """For a search that ended in a proposal, the figure and verdict that the proposal's page leads with."""
     simulated: Annotated[bool, From("settings.is_simulated")]
@@ -149,22 +162,6 @@ def plan_document(plan: SearchPlan) -> PlanDocument:
         request=request_for(plan.settings, plan.content, plan.first_problem, plan.live.scenario.adaptations),
         estimate=plan.estimate,
     )
-
-
-class ListedRun(Document):
-    id: int
-    kind: Annotated[str, From("public_kind")]
-    status: str
-    reason: Annotated[NullIfBlank, From("end")]
-    started_by: str
-    created_at: datetime
-    finished_at: datetime | None
-    max_metric_calls: int
-    metric_calls: int
-    start_score: float | None
-    best_score: float | None
-    best: Name
-    proposal: Annotated[int | None, From("proposal_id")]
 
 
 class ResultDocument(Document):

@@ -1,12 +1,14 @@
 import json
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from threading import Event
 
 import psutil
 import pytest
+from gepa_web_client.episodes import Functions
 
 from evolution.agents import transport as retries
 from evolution.agents.call_log import CallLog
@@ -100,6 +102,44 @@ def run(variant, task):
 def test_an_outage_in_dspys_words_is_no_score(tmp_path, error):
     with pytest.raises(Outage):
         function(tmp_path, f"def run(variant, task): raise {error}", retries=0)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_outage"),
+    [
+        ("raise urllib.error.URLError(ConnectionRefusedError())", True),
+        ("raise httpx2.ReadTimeout('It timed out.')", True),
+        ("raise type('E', (Exception,), {'code': 503})", True),
+        ("try: raise ConnectionResetError\n    except OSError: raise RuntimeError('No model.')", True),
+        ("raise urllib.error.HTTPError('', 404, 'Not Found', None, None)", False),
+        ("raise SystemExit(2)", False),
+    ],
+)
+def test_a_function_has_the_same_outages_on_the_server_as_in_its_own_process(tmp_path, body, is_outage):
+    source = f"import httpx2, urllib.error\ndef run(variant, task):\n    {body}"
+    exec(source, names := {})
+    call = {"components": {}, "parameters": {}, "model": None, "input": "", "extra": {}}
+    report = Functions(names["run"], None).run(call, retries=0, stop=Event()).report
+    assert ("failure" not in report) == is_outage
+    with pytest.raises(Outage) if is_outage else nullcontext():
+        assert function(tmp_path, source, retries=0).score == 0
+
+
+def test_a_function_that_overruns_leaves_no_process_behind(tmp_path):
+    source = f"""
+import pathlib, subprocess, sys
+def run(variant, task):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+    pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(child.pid))
+    child.wait()
+"""
+    assert "did not finish" in function(tmp_path, source, timeout=2).feedback
+    with suppress(psutil.NoSuchProcess):
+        child = psutil.Process(int((tmp_path / "pid").read_text()))
+        try:
+            eventually(lambda: child.status() == psutil.STATUS_ZOMBIE)
+        finally:
+            child.kill()
 
 
 def test_a_refusal_inside_a_function_is_quoted_and_is_no_score(tmp_path):

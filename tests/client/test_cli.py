@@ -24,10 +24,16 @@ def files(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_pull_writes_what_the_servers_own_pull_writes():
-    write_variant(Path("theirs"), Content(TREE, PARAMETERS), variant="v1", deployment=2)
-    assert main(["pull", "tickets", "ours"]) == 0
-    assert files("ours") == files("theirs")
+def test_pull_writes_what_the_servers_own_pull_writes(server):
+    def modes(folder):
+        return {path.relative_to(folder): path.stat().st_mode for path in Path(folder).rglob("*")}
+
+    scripted = {"rules": "Run it.", "tools/find.sh": "#!/bin/sh\n"}
+    for number, tree in enumerate([TREE, scripted], start=3):
+        server.deploy(f"v{number}", components=tree, parameters=PARAMETERS)
+        write_variant(Path("theirs"), Content(tree, PARAMETERS), variant=f"v{number}", deployment=number)
+        assert main(["pull", "tickets", "ours"]) == 0
+        assert (files("ours"), modes("ours")) == (files("theirs"), modes("theirs"))
 
 
 def test_pull_removes_only_what_it_wrote(server):
@@ -149,3 +155,9 @@ def test_the_servers_reason_for_an_invalid_change_is_shown(server, capsys):
     server.interfere = lambda route, body: (422, {"detail": "It must be at most 1."}) if body else None
     assert main(["propose", "tickets", "--set", "temperature=9"]) == 1
     assert capsys.readouterr().err == "It must be at most 1.\n"
+
+
+def test_the_servers_words_cannot_drive_the_terminal(server, capsys):
+    server.fail(422, {"detail": "Row 3: \x1b[2J"})
+    assert main(["pull", "tickets", "out"]) == 1
+    assert capsys.readouterr().err == "Row 3:  [2J\n"

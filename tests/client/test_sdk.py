@@ -10,6 +10,7 @@ MINE, OTHER = {"agent": "v2", "scorer": ""}, {"agent": "v1", "scorer": ""}
 BLANK = {
     **{"status": "running", "summary": "", "metric_calls": 0, "max_metric_calls": 200, "proposal": None},
     **{"start_score": None, "best_score": None, "fixes": None, "within": None, "remote_code": MINE},
+    **{"first_parent": "baseline-v0", "model": None},
     "best": {"id": "baseline-v0", "components": {}, "parameters": {}},
 }
 
@@ -68,10 +69,31 @@ def test_a_failure_mode_and_numpys_numbers_may_be_given_as_they_are():
 
 
 @pytest.mark.parametrize(
-    ("earlier", "asked"), [({"status": "paused"}, {"fix": 3}), ({"within": 0.02}, {}), ({}, {"budget": 50})]
+    ("earlier", "asked"),
+    [
+        ({"status": "paused"}, {"fix": 3}),
+        ({"within": 0.02}, {}),
+        ({}, {"budget": 50}),
+        ({"status": "paused", "within": 0.1}, {"cheaper": True, "within": 0.01}),
+        ({"status": "paused"}, {"model": "small"}),
+        ({"status": "paused"}, {"from": "reflect-v3"}),
+    ],
 )
 def test_a_search_for_something_else_is_neither_taken_for_this_one_nor_cancelled(earlier, asked):
     server = Runs(**earlier)
     with pytest.raises(Conflict):
         optimize(server, **asked)
     assert server.runs == Runs(**earlier).runs
+
+
+@pytest.mark.parametrize(
+    ("earlier", "asked"),
+    [
+        ({"within": 0.02}, {"cheaper": True}),
+        ({"within": 0.1}, {"cheaper": True, "within": 0.1}),
+        ({"first_parent": "reflect-v3"}, {"from": "reflect-v3"}),
+        ({"first_parent": "model-v4", "model": "small"}, {"from": "reflect-v3", "model": "small"}),
+    ],
+)
+def test_the_same_options_resume_a_search(earlier, asked):
+    assert optimize(Runs(status="paused", **earlier), **asked).id == 0

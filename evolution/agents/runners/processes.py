@@ -14,6 +14,7 @@ from tempfile import TemporaryFile
 import psutil
 
 from evolution.agents.chat import Outage
+from evolution.agents.process_trees import descendants_of, kill_all
 from evolution.agents.runners.episodes import report_overrun
 from evolution.core.settings.runners import RunnerSettings
 from evolution.core.text import shorten
@@ -94,21 +95,12 @@ def _read_output(
                 return report_overrun(options.timeout)
             if time.monotonic() - looked > TICK_SECONDS:
                 looked = time.monotonic()
-                descendants |= _descendants(process)
+                descendants |= descendants_of(process)
 
 
 def _end(process: subprocess.Popen[bytes], descendants: set[psutil.Process]) -> None:
     """Kills the process group, and any descendants that were seen to leave it."""
-    descendants |= _descendants(process)
+    descendants |= descendants_of(process)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-    for each in descendants:
-        with suppress(psutil.Error):
-            each.kill()
-
-
-def _descendants(process: subprocess.Popen[bytes]) -> set[psutil.Process]:
-    with suppress(psutil.Error):
-        if process.poll() is None:
-            return set(psutil.Process(process.pid).children(recursive=True))
-    return set()
+    kill_all(descendants)

@@ -17,14 +17,19 @@ from evolution.core.settings.models import Endpoint
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import shorten
 
-# Matched by name, to recognise the errors of openai, anthropic, httpx, requests and DSPy without importing them.
+# Matched by name, to know the errors of openai, anthropic, httpx, requests, urllib and DSPy without importing them.
+# The client has the same list, so that a function is scored alike wherever it runs.
 UNREACHABLE = {
     "APIConnectionError",
     "ConnectionError",
-    "ConnectError",
-    "ConnectTimeout",
-    "LMTransportError",
     "LMTimeoutError",
+    "LMTransportError",
+    "MaxRetryError",
+    "Timeout",
+    "TimeoutError",
+    "TransportError",
+    "URLError",
+    "gaierror",
 }
 AUTH_STATUSES = (401, 403)
 
@@ -66,7 +71,7 @@ def _raise_if_an_outage(error: BaseException) -> None:
     if not isinstance(error, HookError):
         return
     status = error.status_code
-    failure = failure_in(status, f"[{error.code}] {shorten(str(error), 4000)}") if isinstance(status, int) else None
+    failure = failure_in(status, f"[{error.code}] {shorten(str(error), 4000)}") if status else None
     if failure == Failure.REFUSAL:
         raise Refused(f"The agent's model refused with {status}: “{shorten(str(error), 300)}”")
     # Only its name is quoted, since a provider's message may contain an API key.
@@ -77,7 +82,7 @@ def _raise_if_an_outage(error: BaseException) -> None:
         raise RETRIED[failure](cause, status=status)
     if failure == Failure.OVERFLOW:
         raise Overflow(f"The agent {cause}, since the request was too large for it.")
-    if UNREACHABLE & set(error.kinds):
-        raise Transient(cause, status=status)
+    if status is None and UNREACHABLE & set(error.kinds):
+        raise Transient(cause)
     if error.cause:
         _raise_if_an_outage(error.cause)

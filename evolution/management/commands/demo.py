@@ -17,7 +17,7 @@ from evolution.management.base import ProductCommand, add_model_arguments, model
 from evolution.management.demo_ratings import set_up_replies
 from evolution.management.demo_traffic import AgentTraffic, TicketTraffic, send_traffic, set_up_agent
 from evolution.management.demo_week import set_up_tickets
-from evolution.management.foreground import search_in_foreground
+from evolution.management.foreground import require_success, search_in_foreground
 from evolution.management.server import Server, add_server_arguments
 from evolution.models import SYSTEM, Proposal, Run, Scenario
 from evolution.queries.installation import public_address
@@ -67,8 +67,7 @@ class Command(ProductCommand):
             f"Searching for a better prompt, with {'a simulated' if scenario.settings.is_simulated else 'your'} model."
         )
         run = search_in_foreground(scenario, seed=None, note=self.note)
-        if run.status != Run.Status.SUCCEEDED:
-            raise CommandError(f"{run.cause} Run the same command again to go on.")
+        require_success(run)
         self.note(outcome_of(run).summary)
 
     def announce(self, scenario: Scenario, tickets: Scenario, agent: Scenario, replies: Scenario) -> None:

@@ -2,14 +2,13 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.management import CommandError
 from django.urls import reverse
 
 from evolution.core.spending import money
 from evolution.core.statistics import Estimate
 from evolution.core.text import counted
 from evolution.management.base import ScenarioCommand
-from evolution.management.foreground import carry_out
+from evolution.management.foreground import carry_out, require_success
 from evolution.models import SYSTEM, FailureMode, Run, Scenario
 from evolution.queries.estimates import Estimates
 from evolution.queries.failures.modes import Failures
@@ -41,9 +40,7 @@ class Command(ScenarioCommand):
         self.warn(run.warnings)
         outcome = outcome_of(carry_out(run, self.note))
         self.document(diagnosis_document(run))
-        if run.status != Run.Status.SUCCEEDED:
-            resume = [f"Run `gepa-web diagnose {scenario}` to resume it."] if run.status == Run.Status.PAUSED else []
-            raise CommandError(" ".join([f"Run {run.pk}, {run.status}:", run.cause, *outcome.advice, *resume]))
+        require_success(run)
         cost = "" if run.cost is None else f" It cost {money(run.cost, run.settings.currency)}."
         self.report(outcome.summary + cost, *outcome.advice, *_report(run))
 

@@ -3,7 +3,6 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from evolution.core.errors import Invalid
 from evolution.core.problems import Split
 from evolution.core.spending import money
 from evolution.core.text import counted
@@ -11,6 +10,7 @@ from evolution.management.base import ScenarioCommand
 from evolution.management.foreground import carry_out
 from evolution.models import SYSTEM, Run, Scenario
 from evolution.queries.estimates import Estimates
+from evolution.queries.people.access import variant_named
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.measurements import Measurement, measurement_of
 from evolution.workflows.search.measurements import measure_variant
@@ -27,9 +27,7 @@ class Command(ScenarioCommand):
         parser.add_argument("--dry-run", action="store_true", help="Say what it would cost, and call no model.")
 
     def act(self, scenario: Scenario, *, variant: str | None, split: str, dry_run: bool, **_: Any) -> None:
-        chosen = scenario.variants.filter(name=variant).first() if variant else live_variant(scenario)
-        if chosen is None:
-            raise Invalid(f"{scenario} has no variant {variant!r}. The live one is {live_variant(scenario)}.")
+        chosen = variant_named(scenario, variant) if variant else live_variant(scenario)
         if not scenario.settings.evolution.can_evaluate:
             scenario.settings.evolution.require_models()
         self.warn(data_warnings(scenario.settings, chosen))

@@ -10,7 +10,7 @@ from evolution.core.errors import Stale
 from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.management.base import ScenarioCommand
-from evolution.management.foreground import search_in_foreground
+from evolution.management.foreground import require_success, search_in_foreground
 from evolution.models import SYSTEM, Doubt, Run, Scenario
 from evolution.queries.installation import public_address
 from evolution.queries.people.access import scenario_for
@@ -83,9 +83,7 @@ class Command(ScenarioCommand):
         self.note(str(plan.estimate))
         run = search_in_foreground(scenario, seed=seed, options=options, note=self.note)
         self.document(run_document(run))
-        if run.status != Run.Status.SUCCEEDED:
-            resume = f" Run `gepa-web optimize {scenario}` to resume it." if run.status == Run.Status.PAUSED else ""
-            raise CommandError(f"Run {run.pk}, {run.status}: {run.cause}{resume}")
+        require_success(run)
         self.report(*_report(run))
 
     def settle_budget(self, earlier: Run, choice: BudgetChoice, *, is_new: bool) -> None:

@@ -1,14 +1,12 @@
 from typing import Any
 
-from django.core.management import CommandError
-
 from evolution.core.spending import money
 from evolution.core.text import counted
 from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning.values import Point
 from evolution.management.base import ScenarioCommand
-from evolution.management.foreground import tune_in_foreground
-from evolution.models import Run, Scenario
+from evolution.management.foreground import require_success, tune_in_foreground
+from evolution.models import Scenario
 from evolution.queries.estimates import Estimates
 from evolution.queries.installation import public_address
 from evolution.queries.search.tradeoffs import Tradeoff
@@ -25,8 +23,7 @@ class Command(ScenarioCommand):
         run = tune_in_foreground(scenario, note=self.note)
         self.warn(run.warnings)
         self.document(cycle_document(run))
-        if run.status != Run.Status.SUCCEEDED:
-            raise CommandError(f"Run {run.pk}, {run.status}: {run.cause} Run the same command to go on.")
+        require_success(run)
         cycle = cycle_of(run)
         lines = [_describe(point, cycle.metrics, on_front=point.id in cycle.front) for point in cycle.points]
         lines += _offline_lines(cycle.offline, run.settings.currency)

@@ -318,6 +318,7 @@ def test_a_search_keeps_its_options_when_resumed_or_replaced(priced, reviewer, a
     api(reviewer, "scenarios/quiz/runs", {"from": "baseline-v0", "model": "small", "cheaper": True})
     run = pause_run(actor=SYSTEM, run=scenario.runs.get())
     assert pause_run(actor=SYSTEM, run=resume_run(actor=SYSTEM, run=run)) == run
+    assert api(reviewer, f"runs/{run.pk}").json()["model"] == "small"
     with pytest.raises(CommandError, match="other options"):
         command("optimize", "quiz", "--cheaper", "--within", "0.1")
 
