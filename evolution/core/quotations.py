@@ -54,6 +54,11 @@ def strings_in(value: Any) -> Iterator[str]:
             yield from strings_in(item)
 
 
+def _decoded(component: str) -> str:
+    """Returns a text without the escapes of JSON. It may be JSON as a whole, or line by line as worked examples are."""
+    return "\n".join(strings_in(text.splitlines() for text in strings_in(component)))
+
+
 def is_distinctive(answer: str) -> bool:
     return len(answer.strip()) >= (SHORTEST_NUMBER if answer.strip().isdigit() else SHORTEST_TEXT)
 
@@ -62,8 +67,7 @@ class Addition:
     """The words that a change adds, to be looked for in any number of texts."""
 
     def __init__(self, before: Iterable[str], after: Iterable[str]) -> None:
-        # A line may be JSON, as a worked example is.
-        old, new = ("\n".join(strings_in(text.splitlines() for text in strings_in(side))) for side in (before, after))
+        old, new = ("\n".join(map(_decoded, side)) for side in (before, after))
         self.phrases = set(_phrases_up_to(words_in(new), COPIED_WORDS))
         self.phrases.difference_update(_phrases_up_to(words_in(old), COPIED_WORDS))
         self.identifiers = _identifiers(new) - _identifiers(old)
@@ -138,8 +142,9 @@ def fingerprints_in(text: str) -> set[str]:
 
 
 def _quotable(text: str) -> Iterator[Phrase]:
-    yield from _phrases_up_to(_terms(text), QUOTED_WORDS)
-    yield from ((each,) for each in _identifiers(text))
+    for form in {text, _decoded(text)} if "\\" in text else [text]:
+        yield from _phrases_up_to(_terms(form), QUOTED_WORDS)
+        yield from ((each,) for each in _identifiers(form))
 
 
 def _terms(text: str) -> list[str]:

@@ -72,8 +72,8 @@ def change_between(before: Variant, after: Variant) -> str:
 
 
 def _change(before: Variant, after: Variant, component: str) -> str:
-    """Describes a change, unless it quotes an erased session."""
-    if erasures_quoted_by(after):
+    """Describes a change, unless either side of it quotes an erased session."""
+    if erasures_quoted_by(before) or erasures_quoted_by(after):
         return ""
     spans = word_diff(before.components.get(component, ""), after.components.get(component, ""))
     return "\n".join(f"{span.kind}: {span.text.strip()}" for span in spans if span.kind != "same" and span.text.strip())

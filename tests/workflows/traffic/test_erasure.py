@@ -13,6 +13,7 @@ from evolution.core.quotations import Quotations
 from evolution.models import SYSTEM, Evaluation, Notice, Problem, Run, Step, Trace
 from evolution.queries.review.blockers import Findings
 from evolution.queries.scenarios.exports import archive_of
+from evolution.queries.search.reflection import rejected_changes
 from evolution.queries.traffic.derived import DERIVED
 from evolution.workflows.engine import leases
 from evolution.workflows.review.decisions import reject_proposal
@@ -136,6 +137,16 @@ def test_a_proposal_that_keeps_the_erased_words_is_blocked(scenario):
     proposals = [earlier, propose(scenario, f"{quote} Be brief."), propose(scenario, "Be kind.")]
     kinds = [[blocker.kind for blocker in Findings(each).blockers] for each in proposals]
     assert ["quotes_erased" in each for each in kinds] == [True, True, False]
+
+
+def test_reflection_is_not_told_of_a_change_that_removes_erased_words(scenario, reviewer):
+    session = report(scenario)
+    approve(propose(scenario, f"Remember: {WORDS}"), reviewer)
+    reject_proposal(actor=reviewer, proposal=propose(scenario, "Be brief."), reason="Too short.")
+    approve(propose(scenario, "Be kind."), reviewer)
+    assert NAME in str(rejected_changes(scenario, "rules"))
+    erase(session)
+    assert NAME not in str(rejected_changes(scenario, "rules"))
 
 
 def test_only_an_admin_may_erase(scenario, reviewer):
@@ -270,6 +281,8 @@ def test_the_database_allows_an_audited_blanking_and_nothing_else(scenario):
         ("Never charge 4111 1111 1111 1234 again.", True),
         ("Never charge 4111-1111-1111-1234 again.", True),
         ("如果我的包裹没有到，就退款。", True),
+        (json.dumps({"input": "Write to\nada@example.org", "output": "Yes"}) + "\n{}", True),
+        (json.dumps([{"description": "我的包裹没有到"}], indent=1), True),
         ("A parcel that never came gets a refund.", False),
         ("Always say: thank you for writing to us.", False),
     ],
