@@ -102,6 +102,8 @@ class YamlDocument(Document):
         self.reads_environment = reads_environment
         self.moved: dict[tuple[str, ...], Keys] = {}
         """Where the file has each value that stands elsewhere in `loaded`, in the order of the moves."""
+        self._named: dict[Node | None, dict[str, list[Node]]] = {}
+        """Each node's children by name. It is kept, since every row of a long list asks for its place."""
         text = read_text(source)
         if len(text) > LONGEST_FILE:
             raise Invalid(f"{path}: It has over {LONGEST_FILE:,} characters. Put long lists of problems in data files.")
@@ -128,8 +130,10 @@ class YamlDocument(Document):
             if tuple(keys[: len(now)]) == now:
                 keys = [*before, *keys[len(now) :]]
         for key in keys:
-            # The last of a name wins, since merged keys come before a mapping's own.
-            if found := {name: pair for name, *pair in _children(node)}.get(str(key)):
+            if node not in self._named:
+                # The last of a name wins, since merged keys come before a mapping's own.
+                self._named[node] = {name: pair for name, *pair in _children(node)}
+            if found := self._named[node].get(str(key)):
                 line, node = found[0].start_mark.line, found[1]
         path = ".".join(map(str, keys))
         return f"{self.path}, line {line + 1}" + (f" ({path})" if path else "")
