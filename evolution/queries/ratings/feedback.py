@@ -37,6 +37,8 @@ def with_ratings(run: Run, step: Step, cases: Sequence[Case]) -> RatedCases:
 
     The least read of the others are shown too, since one that the scorer wrongly passed may never be a failed case.
     """
+    if not _has_words(run):
+        return RatedCases(list(cases), [], [])
     scenario, keys = run.scenario, {input_key(case.input) for case in cases}
     worded = _worded(run)
     alike = _without_test_inputs(run, list(worded.filter(input_key__in=keys)[:MOST_LOADED]))
@@ -64,7 +66,12 @@ def has_unread_objections(run: Run) -> bool:
 
     That is worth a reflection even where the scorer finds nothing to fix.
     """
-    return any(not (each.passed or _readings(each)) for each in _open_to(run))
+    return _has_words(run) and any(not (each.passed or _readings(each)) for each in _open_to(run))
+
+
+def _has_words(run: Run) -> bool:
+    """Spares most searches the queries below, which are slow to build, at every step and under the lock."""
+    return run.scenario.ratings.exclude(**NO_TEXTS).exists()
 
 
 def _worded(run: Run) -> QuerySet[Rating]:

@@ -20,7 +20,7 @@ def current_deployments() -> QuerySet[Deployment]:
 
 
 def live_variant(scenario: Scenario) -> Variant:
-    return current_deployment(scenario).stable
+    return scenario.deployments.select_related("variant", "control").latest("number").stable
 
 
 def rolled_back_ids(scenario: Scenario) -> set[int]:
@@ -46,7 +46,7 @@ def declined_ids(scenario: Scenario) -> set[int]:
     decided = scenario.proposals.filter(status__in=[Proposal.Status.APPROVED, Proposal.Status.REJECTED])
     last_word = dict(decided.order_by("closed_at").values_list("variant_id", "status"))
     rejected = {variant for variant, status in last_word.items() if status == Proposal.Status.REJECTED}
-    return (rejected | rolled_back_ids(scenario)) - {current_deployment(scenario).variant_id}
+    return (rejected | rolled_back_ids(scenario)) - {scenario.deployments.latest("number").variant_id}
 
 
 def only_checked_ids(scenario: Scenario) -> set[int]:

@@ -84,7 +84,8 @@ def claim(run: Run, lease: Lease, *, most: int) -> list[Call]:
     budget = monthly_budget(run.scenario)
     if budget and not budget.left and run.is_active and run.calls.exists():
         pause_for_money(run, budget)
-    if not run.is_active or most <= 0:
+    # Half of all turns find no call waiting, and the query that loads calls is slow to build.
+    if not run.is_active or most <= 0 or not run.calls.filter(lease=None).exists():
         return []
     is_remote = lease.process is not None
     taken = [each for each in _calls_of(run.scenario_id, waiting=False) if is_remote or not each.is_remote]
