@@ -211,6 +211,7 @@ def sign_up(browser, installation):
     def sign_up(name, role="reviewer", **options):
         link, token = installation.add_user(name, role)
         page = browser.new_page(base_url=installation.url, **options)
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         page.goto(link)

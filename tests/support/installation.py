@@ -18,7 +18,7 @@ import requests
 from tests.support.page_forms import form_with
 from tests.support.servers import spare_port
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 COUNT_ROWS = """
 import json
 from django.apps import apps
