@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.scenarios import write_scenario
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 INSTRUMENTED_AGENT = """
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter

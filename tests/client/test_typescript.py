@@ -11,7 +11,7 @@ from evolution.core.guard.rollouts import is_in_canary
 from tests.support.installation import eventually, serve_http
 from tests.support.scenarios import write_scenario
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 
 class Model(BaseHTTPRequestHandler):

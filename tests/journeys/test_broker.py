@@ -3,7 +3,7 @@ import requests
 
 from tests.support.installation import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 
 def test_messages_that_a_full_disk_cut_off_do_not_stop_the_worker(installation):

@@ -23,6 +23,7 @@ def test_the_workflow_passes_actionlint():
 
 
 @pytest.mark.slow
+@pytest.mark.once
 def test_a_change_is_checked_proposed_and_staged(installation, served_quiz, tmp_path):
     keys = {"name": "tickets", "components": {"rules": "ants bees"}, "environments": ["staging"]}
     installation.run("apply", write_scenario(tmp_path / "scenario", url=served_quiz.url, **keys))

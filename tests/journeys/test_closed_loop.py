@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.scenarios import write_scenario
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 
 def test_from_starting_a_run_to_approval_and_rollback(installation, served_quiz, sign_up, tmp_path):

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.diagnoses import add, diagnosis, mode
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 
 def test_the_demo_leads_a_newcomer_from_failures_to_an_open_fix(new_installation, browser):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.support.page_forms import form_with
 from tests.support.scenarios import write_scenario
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 SELECT = """([first, last]) => {
   const parts = document.querySelector(".diff").children;

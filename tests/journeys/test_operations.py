@@ -72,6 +72,7 @@ def test_a_move_from_sqlite_keeps_every_row_and_goes_on(install, second, served_
     assert json.loads(second.run("optimize", "quiz", "--json"))["id"] == 2
 
 
+@pytest.mark.once
 def test_a_disk_that_fills_gives_a_clear_error_and_the_database_still_opens(install, tmp_path):
     installation = install(tmp_path, on_sqlite=True)
     installation.run("apply", write_scenario(tmp_path))
@@ -88,6 +89,7 @@ def test_a_disk_that_fills_gives_a_clear_error_and_the_database_still_opens(inst
     assert (counts["accepted"] + counts["duplicates"], counts["duplicates"] > 0) == (5000, True)
 
 
+@pytest.mark.once
 def test_behind_a_tls_proxy_the_deployment_check_is_clean(installation):
     installation.environment["GEPA_URL"] = "https://gepa.example.org"
     assert "no issues" in installation.run("check", "--deploy", "--fail-level", "WARNING")

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.scenarios import write_scenario
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 
 def test_a_rater_needs_only_keys_and_no_tab_scrolls_sideways_on_a_phone(installation, sign_up, tmp_path):

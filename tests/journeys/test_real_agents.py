@@ -17,7 +17,7 @@ from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import write_scenario
 from tests.support.tool_model import ToolModel
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from tests.support.quiz import SEED_PROMPT, problems, quoted_text
 from tests.support.scenarios import write_scenario
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 MAIN_PAGES = [
     *("/", "/scenarios/", "/new-scenario/", "/audit/", "/people/", "/account/", "/runs/1/", "/problems/1/"),

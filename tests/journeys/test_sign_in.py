@@ -15,7 +15,7 @@ from tests.conftest import program_named
 from tests.support.installation import eventually
 from tests.support.servers import spare_port
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 ROOT = Path(__file__).parents[2]
 PROVIDER = ROOT / "tests/support/oidc"

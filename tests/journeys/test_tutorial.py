@@ -7,7 +7,7 @@ import pytest
 from tests.support.installation import PATIENCE_SECONDS
 from tests.support.servers import spare_port
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.once]
 
 ROOT = Path(__file__).parents[2]
 

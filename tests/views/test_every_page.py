@@ -80,6 +80,7 @@ def test_each_page_of_a_scenario_marks_one_of_seven_tabs(every_page):
     assert {address: each for address, each in counts.items() if each != (7, 1)} == {}
 
 
+@pytest.mark.once
 def test_no_page_scrolls_sideways_on_a_phone(every_page, browser):
     page = browser.new_page(viewport={"width": WIDTH, "height": 800})
     styles, faults = f"<style>{STYLES.read_text()}</style></head>", {}

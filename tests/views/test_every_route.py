@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from http.cookies import SimpleCookie
 
 import pytest
 from django.db import transaction
@@ -134,6 +135,11 @@ def test_every_route_has_a_rule():
 
 
 @pytest.fixture
+def scenario(apply):
+    return apply(gepa={"max_reflection_calls": 2}).scenario
+
+
+@pytest.fixture
 def addresses(scenario, reviewer, admin):
     """Gives a route's address, filled with things that exist."""
     run = search(scenario)
@@ -191,8 +197,14 @@ def body_for(name):
     return {}
 
 
+# The first three reach every route's queries. The rest differ only in what they are granted.
 @pytest.mark.parametrize(
-    "role", ["viewer", "agent", "rater", "proposer", "reviewer", "admin", "outsider", "owner", "nobody"]
+    "role",
+    ["owner", "admin", "outsider"]
+    + [
+        pytest.param(role, marks=pytest.mark.once)
+        for role in ("viewer", "agent", "rater", "proposer", "reviewer", "nobody")
+    ],
 )
 def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
     user = {"outsider": outsider, "owner": admin, "nobody": None}.get(role, "")
@@ -201,12 +213,13 @@ def test_each_role_on_every_route(role, addresses, scenario, outsider, admin):
     headers = {"Authorization": f"Bearer {issue_token(user=user, name='test')}"} if user else {}
     headers["X-Gepa-Scenario"] = "quiz"
     client, by_name, wrong = Client(headers=headers), dict(routes()), []
+    if user:
+        client.force_login(user)
+    session = {name: cookie.value for name, cookie in client.cookies.items()}
     for (method, name), who in ALLOWED.items():
         address, is_api = addresses(by_name[name]), name.startswith("api:")
-        client.cookies.clear()
+        client.cookies = SimpleCookie({} if is_api else session)
         with transaction.atomic():
-            if user and not is_api:
-                client.force_login(user)
             if method == "GET":
                 response = client.get(address)
             elif is_api:

@@ -2,6 +2,7 @@
 
 from unittest.mock import patch
 
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -52,6 +53,7 @@ MOST_QUERIES = {
 }
 
 
+@pytest.mark.once
 def test_a_pages_queries_stay_under_a_ceiling_and_do_not_grow_with_the_data(apply, pages, admin, reviewer):
     counts = []
     for name, size in (("small", 2), ("large", 6)):

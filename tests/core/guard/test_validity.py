@@ -34,6 +34,7 @@ BY_NAME = {case.name: case for case in CASES}
     ],
 )
 @pytest.mark.slow
+@pytest.mark.once
 def test_false_alarms_are_rare(name):
     # At a true 5%, more than 3 of 20 would happen in under 2% of seeds.
     assert np.sum(BY_NAME[name].times(RUNS) < NEVER) <= 3
