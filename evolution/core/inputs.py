@@ -1,7 +1,7 @@
 """The forms of a problem's or a trace's input. Each is stored as text, and the richer ones as JSON."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic_core import from_json
@@ -59,6 +59,27 @@ def text_of(content: Any) -> str:
     return "" if content is None else as_text(content)
 
 
+def text_in(turn: Message) -> str:
+    """Returns a turn's text. A reply's parts are one text that was cut up, and anyone else's are separate texts."""
+    if isinstance(content := turn.get("content"), list) and turn["role"] != "assistant":
+        return "\n".join(filter(None, (text_of([part]) for part in content)))
+    return text_of(content)
+
+
+def attachments_in(turn: Message) -> list[str]:
+    """Names the type of each part that is no text."""
+    parts = content if isinstance(content := turn.get("content"), list) else []
+    return [str(part.get("type")) for part in parts if isinstance(part, dict) and part.get("type") != "text"]
+
+
+def as_input(messages: Iterable[Message]) -> str:
+    """Writes a conversation without its prompt, so that it can run under another. Empty if nothing was asked."""
+    turns = [each for each in messages if each["role"] not in INSTRUCTING]
+    if not any(each["role"] == "user" for each in turns):
+        return ""
+    return text_in(turns[0]) if len(turns) == 1 and not attachments_in(turns[0]) else as_text(turns)
+
+
 def calls_in(turn: Message) -> list[dict[str, Any]]:
     """Returns a turn's tool calls, each as {name, arguments}. Arguments that are not a JSON object stay as text."""
     calls = []
@@ -78,9 +99,7 @@ def call_key(call: Mapping[str, Any]) -> str:
 
 def words_of(turn: Message) -> str:
     """Returns a turn as a reader should see it: its text, a note of each other part, and its tool calls."""
-    content, calls = turn.get("content"), calls_in(turn)
-    kinds = [part.get("type") for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    lines = [text_of(content), *(f"[{kind}]" for kind in kinds if kind != "text")]
+    lines, calls = [text_in(turn), *(f"[{kind}]" for kind in attachments_in(turn))], calls_in(turn)
     # A stored transcript has its calls in its text already.
     if calls and not lines[0].endswith(as_text(calls)):
         lines.append(as_text(calls))

@@ -11,6 +11,10 @@ UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 KEY_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD")
 SHORTEST_KEY = 8
+YES_OR_NO = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"], False),
+}
 
 
 def storable(text: str) -> str:

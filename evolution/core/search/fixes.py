@@ -8,12 +8,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import cycle
 
-from evolution.core.inputs import INSTRUCTING, Message, calls_in, text_of
+from evolution.core.inputs import Message, calls_in
 from evolution.core.problems import Example, Split, Splits
 from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.settings.scenario import Settings
-from evolution.core.text import as_text
-from evolution.core.traffic.exchanges import has_attachments
 
 # The variables that a problem has for its judges, besides the agent's instructions.
 MISTAKE, MISTAKEN_REPLY, SOUND_REPLY = "mistake_to_avoid", "logged_mistake", "logged_reply"
@@ -60,17 +58,9 @@ def for_the_agent(example: Example) -> Example:
     return replace(example, extra={name: value for name, value in example.extra.items() if name not in hidden})
 
 
-def input_before(messages: Sequence[Message], turn: int) -> str:
-    """Returns the input that replays a conversation up to a turn, under any prompt. Empty if nothing was asked yet."""
-    said = [each for each in messages[:turn] if each["role"] not in INSTRUCTING]
-    if len(said) == 1 and said[0]["role"] == "user" and not has_attachments(said[0]):
-        return text_of(said[0].get("content"))
-    return as_text(said) if any(each["role"] == "user" for each in said) else ""
-
-
-def turn_at(messages: Sequence[Message], index: int) -> int | None:
-    """Finds the agent's turn at or before a message, since a mistake may have been seen in a tool's result."""
-    return next((n for n in reversed(range(len(messages))) if n <= index and messages[n]["role"] == "assistant"), None)
+def last_turn(messages: Sequence[Message]) -> int | None:
+    """Finds the agent's last turn, since a mistake may have been seen in a tool's result that followed it."""
+    return max((n for n, each in enumerate(messages) if each["role"] == "assistant"), default=None)
 
 
 def actions_of(turn: Message) -> set[str]:

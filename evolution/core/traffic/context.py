@@ -1,6 +1,5 @@
 """What a trace may say beside its input and output: variables, a transcript, a user, tags and an error."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from evolution.core.inputs import Message, call_key, calls_in, text_of
-from evolution.core.text import as_text, storable
+from evolution.core.inputs import Message, call_key, calls_in, decoded, text_of
+from evolution.core.text import YES_OR_NO, as_text, storable
 
 CONTEXT_FIELDS = ("variables", "transcript", "user", "tags")
 # These keys of a message give its form, and hold nobody's words.
@@ -36,9 +35,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 def _decoded(given: Any) -> Any:
     """Parses JSON in a text, which is how a span's attribute holds a structure."""
-    with suppress(ValueError):
-        given = json.loads(given) if isinstance(given, str) else given
-    return _plain(given)
+    return _plain(decoded(given))
 
 
 def _messages(given: Any) -> Any:
@@ -61,7 +58,8 @@ def _error(given: Any) -> bool | str:
         return bool(given)
     if isinstance(given, int | float):
         raise ValueError("It should be true, false or a message.")
-    return (as_text(given).strip() if given else "") or False
+    message = as_text(given or "").strip()
+    return YES_OR_NO.get(message.casefold(), message or False)
 
 
 def as_tag(text: str) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evolution.core.dialects import MessageReader, failure_in
-from evolution.core.inputs import INSTRUCTING, Message, decoded, text_of
+from evolution.core.inputs import Message, as_input, decoded, text_of
 from evolution.core.text import as_text
 from evolution.core.traffic.traces import TraceReport
 
@@ -31,13 +31,8 @@ def with_messages_read(report: TraceReport, reader: MessageReader) -> TraceRepor
 
 
 def question_in(messages: list[Message]) -> str:
-    """Returns the conversation up to the user's last message, without the prompt, so that it can run under another."""
-    turns = [each for each in messages if each["role"] not in INSTRUCTING]
-    while turns and turns[-1]["role"] != "user":
-        turns.pop()
-    if len(turns) == 1 and not has_attachments(turns[0]):
-        return text_in(turns[0])
-    return as_text(turns) if turns else ""
+    """Returns the conversation up to the user's last message, as an input."""
+    return as_input(messages[: max((n for n, each in enumerate(messages, 1) if each["role"] == "user"), default=0)])
 
 
 def answer_in(messages: list[Message]) -> str:
@@ -48,14 +43,3 @@ def answer_in(messages: list[Message]) -> str:
     if calls := last.get("tool_calls"):
         return as_text({"role": "assistant", "content": text or None, "tool_calls": calls})
     return text
-
-
-def text_in(message: Message) -> str:
-    """Returns a message's text. A reply's parts are one text that was cut up, and anyone else's are separate texts."""
-    if isinstance(content := message.get("content"), list) and message["role"] != "assistant":
-        return "\n".join(text_of([part]) for part in content)
-    return text_of(content)
-
-
-def has_attachments(message: Message) -> bool:
-    return isinstance(parts := message.get("content"), list) and any(part["type"] != "text" for part in parts)

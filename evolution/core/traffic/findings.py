@@ -61,7 +61,9 @@ class Findings(_Lenient):
 
     @property
     def worst_first(self) -> list[Finding]:
-        return sorted(self.findings, key=lambda each: (each.severity != "material", each.fault != "agent"))
+        return sorted(
+            self.findings, key=lambda each: (not each.is_a_failure, each.severity != "material", each.fault != "agent")
+        )
 
 
 class Group(_Lenient):

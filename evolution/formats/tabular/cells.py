@@ -9,12 +9,13 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from evolution.core.text import YES_OR_NO
+
 NOT_REPORTED = frozenset({"", "-", "–", "—", "n/a", "#n/a", "na", "null", "none", r"\n"})
 TRUTHS = {
-    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "pass", "passed", "wahr", "vrai", "verdadero"], True),
-    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "fail", "failed", "falsch", "faux", "falso"], False),
-    **dict.fromkeys(["up", "thumbs_up", "👍"], True),
-    **dict.fromkeys(["down", "thumbs_down", "👎"], False),
+    **YES_OR_NO,
+    **dict.fromkeys(["pass", "passed", "up", "thumbs_up", "👍"], True),
+    **dict.fromkeys(["fail", "failed", "down", "thumbs_down", "👎"], False),
 }
 NUMBER = {
     mark: re.compile(

@@ -1,7 +1,6 @@
 """Maps a row of a user's log to a trace."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -142,8 +141,6 @@ class _Reading:
                 tags = to_structure(given)
                 return tags.split(",") if isinstance(tags, str) and self.row.from_table else tags
             case "error":
-                with suppress(ValueError):
-                    return to_truth(given)
                 return given
             case "passed" | "final":
                 return to_truth(given)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evolution.core.dialects import MessageReader, is_messages
-from evolution.core.inputs import Message, text_of
+from evolution.core.inputs import Message, text_in
 from evolution.core.traffic.traces import TraceReport
 from evolution.formats.tabular.rows import Row
 
@@ -71,7 +71,7 @@ class Exchange:
 
     def history(self) -> list[Message]:
         turns = [each for each in MessageReader().messages(self.messages) if each["role"] in ("user", "assistant")]
-        said = ({"role": each["role"], "content": text_of(each.get("content"))} for each in turns)
+        said = ({"role": each["role"], "content": text_in(each)} for each in turns)
         return [*self.earlier, *(each for each in said if each["content"])] if self.is_asked else self.earlier
 
 

@@ -5,21 +5,19 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from pydantic import ValidationError
+
 from evolution.core.dialects import MessageReader, failure_in
 from evolution.core.dialects.bodies import FAILED_ENDINGS
-from evolution.core.inputs import INSTRUCTING, decoded
+from evolution.core.inputs import INSTRUCTING, attachments_in, decoded, text_in
 from evolution.core.text import as_text, digest, shorten, storable_json
-from evolution.core.traffic.context import CONTEXT_FIELDS
-from evolution.core.traffic.exchanges import answer_in, has_attachments, text_in
+from evolution.core.traffic.exchanges import with_messages_read
 from evolution.core.traffic.spans import BODY_FIELDS, Rank, SpanFacts, Standing
-from evolution.core.traffic.traces import ENDED_IN_ERROR
+from evolution.core.traffic.traces import ENDED_IN_ERROR, TraceReport
 from evolution.formats.traces.span_texts import FLATTENED, Said, answered_in, asked_in
 
-OWN_FIELDS = {
-    *("session", "iteration", "final", "variant", "deployment", "environment", "segment", "model"),
-    *("passed", "score", "cost", "issues", "input", "output", "expected", "feedback"),
-    *("turn", *CONTEXT_FIELDS),
-}
+OWN_FIELDS = TraceReport.model_fields.keys() - {"trace_id", "at", "phases"}
+EXCHANGE_FIELDS = ("input", "output", "transcript")
 # A framework that lets its user set no attribute passes a run's metadata on: under a prefix, or as one JSON object.
 METADATA_PREFIXES = ("langsmith.metadata.", "ai.telemetry.metadata.", "ai.settings.context.", "metadata.")
 OWN_NAMES = {f"{prefix}gepa.{name}": name for prefix in (*METADATA_PREFIXES, "") for name in OWN_FIELDS}
@@ -64,6 +62,9 @@ FINISH_REASONS = ("gen_ai.response.finish_reasons", "llm.finish_reason", "gen_ai
 MAY_HAVE_FAILED = re.compile(f'"(?:blockReason|{"|".join(FAILED_ENDINGS)})[":]')
 LONGEST_ERROR = 500
 
+Found = dict[str, tuple[Standing, Any]]
+"""The value that a span has for each of a trace's fields."""
+
 
 def facts_of(
     attributes: dict[str, Any],
@@ -96,14 +97,16 @@ def facts_of(
     if TEMPLATE_VARIABLES in attributes and isinstance(filled := decoded(attributes[TEMPLATE_VARIABLES]), dict):
         found["variables"] = Standing.STANDARD, filled
     if error is not None:
-        found["feedback"] = Standing.GUESS, shorten(f"{ENDED_IN_ERROR} {error}".strip(), LONGEST_ERROR)
+        found["feedback"] = _as_feedback(error)
+    own = {}
     for key in sorted(attributes.keys() & PREFERENCE.keys(), key=PREFERENCE.__getitem__):
         if (value := attributes[key]) in (None, "", HIDDEN):
             continue
         if key in OWN_NAMES:
-            found[OWN_NAMES[key]] = Standing.OWN, _own_value(OWN_NAMES[key], value, reader)
+            own[OWN_NAMES[key]] = value
         elif not (kind in ASIDES and STANDARD_FIELDS[key] == "model"):
             found[STANDARD_FIELDS[key]] = Standing.STANDARD, value
+    found = _with_own(found, own, reader) if own else found
     claims: dict[str, tuple[Rank, Any]] = {
         name: (
             [int(standing), int(is_root), -start_ns if name in ("input", "variables") else end_ns, span_id],
@@ -155,14 +158,25 @@ def _failure(attributes: dict[str, Any]) -> str:
     return failure_in(decoded(reply)) if MAY_HAVE_FAILED.search(reply) else ""
 
 
-def _own_value(name: str, value: Any, reader: MessageReader) -> Any:
-    if name not in ("input", "output", "transcript"):
-        return value
-    with suppress(RecursionError):
-        if name == "output":
-            return value if (reply := reader.reply(decoded(value))) is None else answer_in(reply)
-        return reader.conversation(decoded(value)) or value
-    return value
+def _as_feedback(error: str) -> tuple[Standing, str]:
+    return Standing.GUESS, shorten(f"{ENDED_IN_ERROR} {error}".strip(), LONGEST_ERROR)
+
+
+def _with_own(found: Found, own: dict[str, Any], reader: MessageReader) -> Found:
+    """Adds the values of our own attributes, whose messages and error are read as a report's are."""
+    derived: Found = {}
+    # An error's message is kept only as feedback, which is redacted.
+    error = own.pop("error", None)
+    if (texts := {name: own[name] for name in EXCHANGE_FIELDS if name in own}) or error:
+        # A value that cannot be read is left as it is, for the trace's own check to reject.
+        with suppress(ValidationError, RecursionError):
+            report = with_messages_read(TraceReport(session="span", error=error, **texts), reader)
+            own |= {name: getattr(report, name) for name in texts}
+            derived = {name: (Standing.GUESS, value) for name in EXCHANGE_FIELDS if (value := getattr(report, name))}
+            if report.error:
+                own["error"], derived["feedback"] = True, _as_feedback("" if report.error is True else report.error)
+    given = {name: claim for name, claim in found.items() if claim[1] is not None}
+    return derived | given | {name: (Standing.OWN, value) for name, value in own.items()}
 
 
 def _reply_id(attributes: dict[str, Any]) -> str:
@@ -187,9 +201,7 @@ def _kind(attributes: dict[str, Any]) -> str:
     return "chat" if ".do" in operation else "invoke_agent"
 
 
-def _texts(
-    attributes: dict[str, Any], reader: MessageReader, warnings: list[str], *, encloses: bool
-) -> dict[str, tuple[Standing, Any]]:
+def _texts(attributes: dict[str, Any], reader: MessageReader, warnings: list[str], *, encloses: bool) -> Found:
     asked = asked_in(attributes, reader, encloses=encloses)
     if isinstance(asked.text, str) and MESSAGES_AS_JSON.match(asked.text) and decoded(asked.text) == asked.text:
         asked = Said()
@@ -216,7 +228,7 @@ def _transcript(attributes: dict[str, Any], reader: MessageReader, asked: Said, 
     instructions = decoded(attributes.get("gen_ai.system_instructions"))
     is_apart = instructions and asked.turns[0]["role"] not in INSTRUCTING
     turns = [*(reader.messages({"parts": instructions}, "system") if is_apart else []), *asked.turns, *answered.turns]
-    return [turn if has_attachments(turn) else turn | {"content": text_in(turn)} for turn in turns]
+    return [turn if attachments_in(turn) else turn | {"content": text_in(turn)} for turn in turns]
 
 
 def _tokens(attributes: dict[str, Any]) -> tuple[int | None, str]:

@@ -7,9 +7,8 @@ from typing import Any
 
 from evolution.core.dialects import MessageReader, is_messages
 from evolution.core.dialects.bodies import conversation_key, reply_in
-from evolution.core.inputs import Message, calls_in, decoded, text_of
+from evolution.core.inputs import Message, attachments_in, calls_in, decoded, text_in, text_of
 from evolution.core.text import as_text
-from evolution.core.traffic.exchanges import has_attachments, text_in
 from evolution.core.traffic.spans import Standing
 
 # Messages flattened into numbered attributes: OpenInference's, then the older GenAI ones.
@@ -88,7 +87,7 @@ def _question(messages: Any, reader: MessageReader) -> Said:
     turns = reader.messages(decoded(messages), "user")
     for turn in reversed(turns):
         if turn["role"] == "user":
-            return Said([turn] if has_attachments(turn) else text_in(turn), turns)
+            return Said([turn] if attachments_in(turn) else text_in(turn), turns)
     return Said(None, turns)
 
 

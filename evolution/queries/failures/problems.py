@@ -7,7 +7,7 @@ from django.db.models import Q
 
 from evolution.agents.reflection_prompts import Case
 from evolution.core.errors import Invalid
-from evolution.core.inputs import Message, fields_of, with_listed_columns, words_of
+from evolution.core.inputs import Message, as_input, fields_of, with_listed_columns, words_of
 from evolution.core.problems import Example, Source, Split, Splits
 from evolution.core.scorers.rubrics import INSTRUCTIONS_VARIABLE
 from evolution.core.search import fixes
@@ -17,7 +17,7 @@ from evolution.models import FailureMode, Reading, Run, Scenario, Trace, Variant
 from evolution.queries.failures.fixes import shipped_fixes
 from evolution.queries.search.replay import instructions_of
 from evolution.queries.search.seal import seen_keys, seen_sessions, sessions_of
-from evolution.queries.traffic.chat import conversation_of
+from evolution.queries.traffic.chat import earlier_turns, own_lines
 
 MOST_MISTAKES, FEWEST_GUARDS, MOST_GUARDS = 100, 20, 50
 # A smaller budget takes fewer sessions, so that it can run each of them a few times.
@@ -93,8 +93,9 @@ class _Maker:
     def mistakes(self) -> Iterator[Example]:
         found = self.mode.occurrences.filter(reading__is_current=True).select_related("trace")
         for occurrence in found.order_by("-trace__session__started_at", "trace__turn", "message").iterator():
-            messages = conversation_of(occurrence.trace)
-            if (turn := fixes.turn_at(messages, occurrence.message)) is not None:
+            lines = own_lines(occurrence.trace, self.scenario.settings)
+            messages = [line.message for line in lines if line.place <= occurrence.message]
+            if (turn := fixes.last_turn(messages)) is not None:
                 self.risky_actions |= fixes.actions_of(messages[turn])
                 logged = {fixes.MISTAKEN_REPLY: words_of(messages[turn]), fixes.WHY_WRONG: occurrence.description}
                 yield self._cut(occurrence.trace, messages, turn, logged)
@@ -104,7 +105,7 @@ class _Maker:
         sound = Reading.objects.current().filter(run__scenario=self.scenario, verdict__in=verdicts)
         sound = sound.exclude(session__passed=False).exclude(session__traces__ratings__passed=False)
         for reading in sound.select_related("trace").order_by("-session__started_at", "-id").iterator():
-            messages = conversation_of(reading.trace)
+            messages = [line.message for line in own_lines(reading.trace, self.scenario.settings)]
             if (turn := fixes.turn_to_guard(messages, self.risky_actions, draw=reading.session_id)) is not None:
                 yield self._cut(reading.trace, messages, turn, {fixes.SOUND_REPLY: words_of(messages[turn])})
 
@@ -122,8 +123,7 @@ class _Maker:
 
     def _cut(self, trace: Trace, messages: list[Message], turn: int, logged: dict[str, str]) -> Example:
         """Results of tools are left out: they would answer other calls than those that they were given to."""
-        earlier = _earlier_turns(trace, messages)
-        text, variables = fixes.input_before([*earlier, *messages], len(earlier) + turn), trace.variables
+        text, variables = as_input([*earlier_turns(trace, self.scenario.settings), *messages[:turn]]), trace.variables
         if not text and fields_of(trace.input):
             text = trace.input
         if text and isinstance(columns := self.scenario.settings.input_columns, list):
@@ -134,13 +134,3 @@ class _Maker:
         }
         own = {name: value for name, value in variables.items() if name != TOOL_RESULTS}
         return Example(text, "", own | for_judges | logged, Source(trace.pk, trace.session_id))
-
-
-def _earlier_turns(trace: Trace, messages: list[Message]) -> list[Message]:
-    """Returns what was said in the session before a trace, if the trace does not repeat it."""
-    if trace.turn <= 1 or sum(each["role"] == "user" for each in messages) > 1:
-        return []
-    if (previous := trace.session.traces.filter(turn__lt=trace.turn).order_by("turn", "iteration").last()) is None:
-        return []
-    said = conversation_of(previous)
-    return [] if said and said[-1] in messages[:-1] else [*_earlier_turns(previous, said), *said]

@@ -1,22 +1,22 @@
 """What a rating needs to know of its output, whether that is a trace or an evaluation."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from evolution.core.inputs import Message, turns_of, words_of
+from evolution.core.inputs import INSTRUCTING, Message, turns_of, words_of
 from evolution.core.problems import Example
 from evolution.core.ratings.judges import overall_pass_mark
 from evolution.core.variables import TOOL_RESULTS, variables_given
 from evolution.models import BlindPair, Evaluation, Problem, Rating, Scenario, Trace
 from evolution.models.ratings import Output
 from evolution.queries.search.replay import example_of
+from evolution.queries.traffic.chat import with_earlier_turns
 
 WITH_OUTPUT = ("trace__session", "evaluation__problem")
 """What to select with ratings or draws whose outputs will be read."""
-MOST_EARLIER_TURNS = 20
 
 Line = tuple[str, str]
 """A role, and what it said."""
@@ -28,6 +28,14 @@ def scenario_of(output: Output) -> Scenario:
 
 def example_behind(scenario: Scenario, output: Output) -> Example:
     return example_of(output, scenario.settings) if isinstance(output, Trace) else output.problem.example
+
+
+def example_to_judge(scenario: Scenario, output: Output) -> Example:
+    """Returns what a rater or a judge is shown beside a reply. A conversation's turn comes after those before it."""
+    example = example_behind(scenario, output)
+    if isinstance(output, Evaluation):
+        return example
+    return replace(example, input=with_earlier_turns(output, example.input, scenario.settings))
 
 
 def input_key_of(scenario: Scenario, output: Output) -> int | None:
@@ -56,7 +64,7 @@ class Exchange:
 
 
 def exchange_of(scenario: Scenario, output: Output) -> Exchange:
-    example = example_behind(scenario, output)
+    example = example_to_judge(scenario, output)
     asked = _lines(turns_of(example.input) or [{"role": "user", "content": example.input}])
     if isinstance(output, Trace):
         messages, variables = _lines(output.messages), output.variables
@@ -68,8 +76,9 @@ def exchange_of(scenario: Scenario, output: Output) -> Exchange:
     if messages and messages[-1][0] == "assistant" and (not reply or messages[-1][1] == reply):
         reply = messages.pop()[1]
     answered = max((number + 1 for number, (role, _) in enumerate(messages) if role == "user"), default=0)
-    if isinstance(output, Trace) and not turns_of(example.input):
-        asked = _with_history(output, asked, messages[:answered])
+    # A transcript may hold turns before the input that a replay would leave out.
+    if isinstance(output, Trace) and len(asked) <= 1 and asked in ([], messages[:answered][-1:]):
+        asked = messages[:answered]
     shown = {name: value for name, value in variables.items() if name != TOOL_RESULTS}
     return Exchange(shown, asked, messages[answered:], reply)
 
@@ -82,18 +91,8 @@ def variables_of_pair(pair: BlindPair) -> dict[str, Any]:
     return {name: value for name, value in example.extra.items() if name in given - {TOOL_RESULTS}}
 
 
-def _with_history(trace: Trace, asked: list[Line], recorded: list[Line]) -> list[Line]:
-    """Adds a conversation's earlier turns to an input that is only its latest message."""
-    if recorded and (not asked or recorded[-1] == asked[-1]):
-        return recorded
-    earlier = trace.session.traces.filter(turn__lt=trace.turn).order_by("-turn", "-iteration")[:MOST_EARLIER_TURNS]
-    last_attempts = {each.turn: (each.input, each.output) for each in reversed(earlier)}
-    said = (line for texts in last_attempts.values() for line in zip(("user", "assistant"), texts, strict=True))
-    return [*(line for line in said if line[1]), *asked]
-
-
 def _lines(turns: Iterable[Message]) -> list[Line]:
-    lines = ((turn["role"], words_of(turn)) for turn in turns if turn["role"] not in ("system", "developer"))
+    lines = ((turn["role"], words_of(turn)) for turn in turns if turn["role"] not in INSTRUCTING)
     return [line for line in lines if line[1]]
 
 

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from evolution.core.inputs import INSTRUCTING, Message, fields_of, prompt_in, turns_of, words_of
+from evolution.core.dialects import is_messages
+from evolution.core.inputs import INSTRUCTING, Message, as_input, fields_of, prompt_in, turns_of, words_of
 from evolution.core.problems import Example
 from evolution.core.requests import request_for
 from evolution.core.settings.scenario import Settings
 from evolution.core.text import as_text
 from evolution.core.traffic.exchanges import question_in
 from evolution.models import Trace, Variant
+
+MOST_EARLIER_TRACES = 100
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,11 @@ class Exchange:
     def of(cls, trace: Trace) -> "Exchange":
         text, recorded = trace.input, _lines(trace.messages)
         # An input of named fields is no message, and is shown apart.
-        asked = _lines(turns_of(text) or ([] if fields_of(text) else [{"role": "user", "content": text}]))
-        reply = _lines(turns_of(f"[{trace.output}]") or [{"role": "assistant", "content": trace.output}])
+        asked = [] if fields_of(text) else _lines(_asked_in(text))
+        # A reply that calls tools is stored as its whole message. A record that has a `role` is only a text.
+        whole = turns_of(f"[{trace.output}]") or []
+        is_message = is_messages(whole) and whole[-1]["role"] == "assistant"
+        reply = _lines(whole if is_message else [{"role": "assistant", "content": trace.output}])
         for lines in (asked, recorded):
             if reply and lines[-1:] == reply:
                 lines.pop()
@@ -72,36 +78,79 @@ def new_messages(traces: Iterable[Trace], *, after: Trace | None) -> Iterator[li
     return ([{"role": line.role, "content": line.words} for line in lines] for lines in new_lines(traces, after=after))
 
 
-def conversation_of(trace: Trace) -> list[Message]:
+def conversation_of(trace: Trace) -> list[Line]:
     """Returns every message that a trace holds, in order, with its reply last."""
     exchange = Exchange.of(trace)
-    return [line.message for line in exchange.before + exchange.reply]
+    return exchange.before + exchange.reply
+
+
+def own_lines(trace: Trace, settings: Settings) -> list[Line]:
+    """Returns a trace's conversation without the worked examples and the template that a replay would add again."""
+    lines = conversation_of(trace)
+    asked, sent = _lines(_asked_in(trace.input)), _lines(_sent_by_variant(trace, settings) if trace.transcript else [])
+    if not (asked and sent) or _without(sent, lines):
+        return lines
+    question, worded = asked[-1], sent[-1]
+    lines = _without(lines, _without(sent[:-1], asked[:-1]))
+    # Where a template reworded the question, the lines have it in both forms.
+    if worded == question or worded.role != question.role:
+        return lines
+    return [replace(question, place=line.place) if line == worded else line for line in _without(lines, [question])]
+
+
+def earlier_turns(trace: Trace, settings: Settings) -> list[Message]:
+    """Returns what was said in the session before a trace, unless the trace repeats it."""
+    if trace.session.iterations == 1 or _has_history_as_variable(trace):
+        return []
+    earlier: list[Line] = []
+    turn, later = trace.turn, own_lines(trace, settings)
+    for previous in trace.session.traces.filter(turn__lt=turn).order_by("-turn", "-iteration")[:MOST_EARLIER_TRACES]:
+        # Of a turn's attempts, the customer was left with the last.
+        if previous.turn == turn:
+            continue
+        said = own_lines(previous, settings)
+        if sum(line.role == "user" for line in later) > 1 or (said and said[-1] in later[:-1]):
+            break
+        earlier, turn, later = said + earlier, previous.turn, said
+    return [line.message for line in earlier]
+
+
+def with_earlier_turns(trace: Trace, text: str, settings: Settings) -> str:
+    """Puts the session's earlier turns before a trace's input, for someone who is to judge its reply."""
+    return as_input([*earlier, *_asked_in(text)]) if text and (earlier := earlier_turns(trace, settings)) else text
 
 
 def with_history(trace: Trace, settings: Settings) -> str:
-    """Returns a trace's input. If that is only a later question, as a span's is, it adds the earlier turns."""
+    """Returns a trace's input. If that is only a later question, as a span's is, it adds its transcript's turns."""
     text: str = trace.input
-    asked = turns_of(text) or [{"role": "user", "content": text}]
+    asked = _asked_in(text)
     if len(asked) > 1 or not (trace.turn > 1 or trace.spans) or fields_of(text):
         return text
     *earlier, last = turns_of(question_in(trace.messages)) or asked
-    is_elsewhere = any(turns_of(as_text(value)) for value in trace.variables.values())
-    if is_elsewhere or not (earlier and text and words_of(asked[0]) in words_of(last)):
+    if _has_history_as_variable(trace) or not (earlier and text and words_of(asked[0]) in words_of(last)):
         return text
-    added = prompt_in(_added_by_variant(trace, settings))[1]
+    added = _sent_by_variant(trace, settings)[:-1]
     earlier = earlier[len(added) :] if earlier[: len(added)] == added else earlier
     return as_text([*earlier, *asked]) if any(turn["role"] == "assistant" for turn in earlier) else text
 
 
-def _added_by_variant(trace: Trace, settings: Settings) -> list[Message]:
-    """Returns the worked examples and the template's messages, which a replay would send again."""
+def _asked_in(text: str) -> list[Message]:
+    return turns_of(text) or [{"role": "user", "content": text}]
+
+
+def _has_history_as_variable(trace: Trace) -> bool:
+    return any(turns_of(as_text(value)) for value in trace.variables.values())
+
+
+def _sent_by_variant(trace: Trace, settings: Settings) -> list[Message]:
+    """Returns the messages that a trace's variant makes of its input, after the prompt, if it adds any."""
     if not (settings.kinds or settings.evolution.runner.messages):
         return []
     variant = Variant.objects.filter(scenario__sessions=trace.session_id, name=trace.variant).first()
     # A variant can be older than its component's kind.
     with suppress(ValueError, TypeError):
         example = Example(trace.input, extra=trace.variables)
-        return list(request_for(settings, variant.content, example).get("messages", [])[:-1]) if variant else []
+        return prompt_in(request_for(settings, variant.content, example).get("messages", []))[1] if variant else []
     return []
 
 

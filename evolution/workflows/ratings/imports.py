@@ -24,7 +24,7 @@ from evolution.queries.ratings.outputs import has_lost_texts
 from evolution.workflows.audit import record_event
 from evolution.workflows.ratings.ratings import redacted, require_rater, store_rating
 from evolution.workflows.traffic.imports import MOST_LISTED, Imported
-from evolution.workflows.traffic.sessions import in_turns
+from evolution.workflows.traffic.sessions import transaction_chunks
 from evolution.workflows.traffic.traces import MOST_FIELDS_NAMED, Receipt, traces_with_ids
 from evolution.workflows.transactions import locked
 
@@ -122,7 +122,7 @@ class _Batch:
 
     def store(self, reports: Mapping[int, RatingReport]) -> Receipt:
         ready = self._redacted(reports)
-        for part in in_turns(ready):
+        for part in transaction_chunks(ready):
             with locked(self.scenario):
                 outputs = _Outputs(self.scenario, [report for _, report in part], self.receipt)
                 for index, report in part:

@@ -15,7 +15,7 @@ from evolution.models import Actor, Problem, RatedCase, Rating, Scenario, Trace
 from evolution.models.bulk import insert_rows, update_rows
 from evolution.models.problems import SPLIT_FIELDS
 from evolution.queries.ratings.judges import cases_of
-from evolution.queries.ratings.outputs import example_behind
+from evolution.queries.ratings.outputs import example_behind, example_to_judge
 from evolution.queries.ratings.settled import OutputId, by_output, rated_outputs
 from evolution.queries.search.seal import held_back_ids
 from evolution.workflows.audit import record_event
@@ -110,11 +110,11 @@ def _intake(parent: Scenario, judge: Judge, own: Scenario) -> Intake:
 def _shown(parent: Scenario, judge: Judge, rating: Rating) -> tuple[str, int] | None:
     """Returns all that the judge is shown of a rated output, and the key of the input that it answered."""
     output = rating.output
-    example = example_behind(parent, output)
+    example, key = example_to_judge(parent, output), example_behind(parent, output).key
     if not (example.input.strip() and output.output.strip()):
         return None
     transcript = output.messages if isinstance(output, Trace) else output.transcript
-    return as_text(material_for(example, output.output, transcript if judge.sees_transcript else ())), example.key
+    return as_text(material_for(example, output.output, transcript if judge.sees_transcript else ())), key
 
 
 def _remarks(ratings: list[Rating], *, passed: bool) -> Iterator[str]:

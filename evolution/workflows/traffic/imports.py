@@ -17,11 +17,14 @@ from evolution.core.traffic.context import texts_in
 from evolution.core.traffic.traces import PRODUCTION, TraceReport
 from evolution.formats.tabular.rows import BadRow
 from evolution.formats.traces.files import Found, ReadTrace, SkippedFile, TraceReader
-from evolution.models import Actor, Scenario
+from evolution.models import Actor, Scenario, Trace
+from evolution.models.bulk import update_rows
 from evolution.queries.people.access import require
 from evolution.workflows.audit import record_event
-from evolution.workflows.traffic.reimports import Reimport
+from evolution.workflows.traffic.reimports import Reimport, last_trace_id
+from evolution.workflows.traffic.sessions import SessionBatch, transaction_chunks
 from evolution.workflows.traffic.traces import MOST_FIELDS_NAMED, record_traces
+from evolution.workflows.transactions import locked
 
 BATCH_TRACES = 1000
 BATCH_CHARACTERS = 8_000_000
@@ -85,11 +88,12 @@ def import_traces(
     try:
         for source in sources:
             names.append(storable(source.name))
-            tells_errors = bool(scenario.settings.traces.fields.get("error"))
+            tells_errors, before = bool(scenario.settings.traces.fields.get("error")), last_trace_id()
             for batch in _batches(rows_of(source), note):
                 reports = [each.report for each in batch]
                 environments.update(report.environment for report in reports)
-                tells_errors = tells_errors or any(map(_tells_of_errors, reports))
+                if not tells_errors and (tells_errors := any(map(_tells_of_errors, reports))):
+                    _count_as_clean(scenario, after=before)
                 receipt = record_traces(
                     actor=actor, scenario=scenario, reports=reports, tells_errors=tells_errors, reimport=reimport
                 )
@@ -117,6 +121,21 @@ def import_traces(
 
 def _tells_of_errors(report: TraceReport) -> bool:
     return report.error is not None or bool(failure_in(decoded(report.output)))
+
+
+def _count_as_clean(scenario: Scenario, *, after: int) -> None:
+    """Puts the traces that a file gave before its first error into the error rate, which would else be too high."""
+    unknown = Trace.objects.filter(pk__gt=after, has_error=None, session__scenario=scenario)
+    for keys in transaction_chunks(list(unknown.values_list("session__key", flat=True).distinct())):
+        with locked(scenario):
+            batch, clean = SessionBatch(scenario, keys), []
+            for key in batch.entries:
+                batch.touch(key, is_news=False)
+                clean += [each for each in batch.traces(key).values() if each.pk > after and each.has_error is None]
+            for trace in clean:
+                trace.has_error = False
+            update_rows(clean, ["has_error"])
+            batch.save()
 
 
 def _batches(rows: Iterable[Found], note: Callable[[BadRow | SkippedFile], None]) -> Iterator[list[ReadTrace]]:

@@ -25,8 +25,9 @@ from evolution.core.traffic.traces import PRODUCTION
 from evolution.models import Judgement, Purpose, Scenario, Trace
 from evolution.models.history import ERASED
 from evolution.queries.ledger import monthly_budget, traffic_calls_left
+from evolution.queries.ratings.outputs import example_to_judge
 from evolution.queries.rollouts.sessions import awaiting_a_new_verdict, history_of
-from evolution.queries.search.replay import example_of, instructions_of
+from evolution.queries.search.replay import instructions_of
 from evolution.workflows.budget import announce_used_up, record_charges
 from evolution.workflows.engine.rate_limits import reserve_calls
 from evolution.workflows.traffic.scores import redacted_texts
@@ -58,17 +59,17 @@ def judge_traffic(scenario: Scenario) -> None:
                 Judgement(scenario=scenario, trace=trace, standard=standard, is_sampled=_is_sampled(trace, wanted))
                 for trace in _due(scenario, wanted, standard)[:admitted]
             )
-        charges = _ask(endpoint, claims, settings)
+        charges = _ask(endpoint, claims, scenario, settings)
     _record(scenario, claims, standard, charges)
 
 
-def _ask(endpoint: Endpoint, claims: list[Judgement], settings: Settings) -> list[Charge]:
+def _ask(endpoint: Endpoint, claims: list[Judgement], scenario: Scenario, settings: Settings) -> list[Charge]:
     """Gives each claim the judge's verdict, or the error that it met. Returns the calls that this took."""
     rubric, wanted = traffic_judge(settings), settings.traces.judge
     assert rubric is not None
     assert wanted is not None
     log, model = CallLog(), MeteredModel(connections.connect(endpoint, stop=Event()), Role.JUDGE, endpoint)
-    examples = {claim.pk: example_of(claim.trace, settings) for claim in claims}
+    examples = {claim.pk: example_to_judge(scenario, claim.trace) for claim in claims}
     # With no rubric of the team's own, the agent's instructions are all that says what is right.
     for claim in claims if rubric.rubric == DEFAULT_RUBRIC else ():
         examples[claim.pk].extra[INSTRUCTIONS_VARIABLE] = instructions_of(claim.trace)

@@ -25,11 +25,15 @@ WORDLESS_FIELDS = (
 BLANK: tuple[object, ...] = (None, "", {})
 
 
+def last_trace_id() -> int:
+    return Trace.objects.aggregate(last=Max("pk"))["last"] or 0
+
+
 class Reimport:
     """Matches one import's rows to the traces that were stored before it began, each at most once."""
 
     def __init__(self) -> None:
-        self.last_pk = Trace.objects.aggregate(last=Max("pk"))["last"] or 0
+        self.last_pk = last_trace_id()
         self.matched: set[int] = set()
         self.completed = self.unchanged = 0
         self.stored: dict[int, list[Trace]] = {}

@@ -10,7 +10,7 @@ from evolution.models import Actor, Judgement, Scenario, Trace
 from evolution.models.bulk import update_rows
 from evolution.models.traces import Place
 from evolution.queries.people.access import require
-from evolution.workflows.traffic.sessions import SessionBatch, in_turns
+from evolution.workflows.traffic.sessions import SessionBatch, transaction_chunks
 from evolution.workflows.traffic.standards import set_aside
 from evolution.workflows.traffic.traces import Receipt, read_reports, traces_with_ids
 from evolution.workflows.transactions import locked
@@ -20,7 +20,7 @@ def record_scores(*, actor: Actor, scenario: Scenario, reports: Sequence[object]
     require(actor, Permission.REPORT, scenario)
     receipt = Receipt()
     scores = read_scores(scenario, reports, receipt)
-    for part in in_turns(list(scores.items()), key=lambda each: each[1].session or each[1].trace_id or ""):
+    for part in transaction_chunks(list(scores.items()), key=lambda each: each[1].session or each[1].trace_id or ""):
         with locked(scenario):
             store_scores(scenario, dict(part), receipt)
     receipt.rejected.sort(key=lambda rejection: rejection.index)

@@ -26,7 +26,7 @@ SUMMARY = [
     *("iterations", "passed", "ended", "scored_late", "stored_tally", "is_trimmed"),
 ]
 TOTALS = ["sessions", "iterations", "first_at", "last_at", "stored_moments"]
-ITEMS_IN_A_TURN = 1000
+CHUNK_SIZE = 1000
 # Long enough for a writer that is waiting for SQLite's lock to try again.
 PAUSE_SECONDS = 0.01
 
@@ -204,18 +204,18 @@ def drop_unused_passages(sessions: Collection[int]) -> None:
             stored.filter(number__in=numbers[start : start + 10_000]).delete()
 
 
-def in_turns(items: Sequence[Item], *, key: Callable[[Item], str] | None = None) -> Iterator[Sequence[Item]]:
+def transaction_chunks(items: Sequence[Item], *, key: Callable[[Item], str] | None = None) -> Iterator[Sequence[Item]]:
     """Splits a large batch into parts to be stored one transaction each, so that a rollback can get in between.
 
     So can the guard. With a session's `key`, the parts are drawn at random, or a batch that lists its failures first
     would look like a collapse.
     """
-    if key and len(items) > ITEMS_IN_A_TURN:
+    if key and len(items) > CHUNK_SIZE:
         items = sorted(items, key=lambda item: _tiebreaker(key(item)))
-    for start in range(0, len(items), ITEMS_IN_A_TURN):
+    for start in range(0, len(items), CHUNK_SIZE):
         if start:
             time.sleep(PAUSE_SECONDS)
-        yield items[start : start + ITEMS_IN_A_TURN]
+        yield items[start : start + CHUNK_SIZE]
 
 
 def _has_ended(traces: Sequence[Trace]) -> bool:

@@ -14,7 +14,7 @@ from evolution.core.traffic.spans import BODY_FIELDS, PartialTrace, SpanFacts
 from evolution.core.traffic.traces import UNTAGGED, TraceReport, refusing_bad_reports
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
-from evolution.workflows.traffic.sessions import SessionBatch, in_turns
+from evolution.workflows.traffic.sessions import SessionBatch, transaction_chunks
 from evolution.workflows.traffic.standards import overrule_the_judge
 from evolution.workflows.traffic.traces import FUTURE_WARNING, UNTAGGED_WARNING, to_trace, traces_with_ids
 from evolution.workflows.transactions import locked
@@ -58,7 +58,7 @@ def record_spans(*, actor: Actor, scenario: Scenario, spans: Iterable[SpanFacts]
     redactor = load_redactor(scenario.settings)
     is_redacted = redactor.patterns or redactor.hook
     texts = {trace_id: _redacted(group, redactor) for trace_id, group in by_trace.items()} if is_redacted else {}
-    for part in in_turns(sorted(by_trace.items(), key=lambda each: min(span.start_ns for span in each[1]))):
+    for part in transaction_chunks(sorted(by_trace.items(), key=lambda each: min(span.start_ns for span in each[1]))):
         with locked(scenario):
             _store(scenario, dict(part), texts, receipt)
     receipt.message = " ".join(filter(None, [receipt.message, redactor.warning, *sorted(warnings)[:MOST_WARNINGS]]))

@@ -17,7 +17,7 @@ from evolution.core.traffic.standards import UNKNOWN, Period, Standards
 from evolution.models import Judgement, Scenario, Trace
 from evolution.models.bulk import update_rows
 from evolution.workflows.rollouts.checkpoints import recount
-from evolution.workflows.traffic.sessions import ITEMS_IN_A_TURN, SessionBatch
+from evolution.workflows.traffic.sessions import CHUNK_SIZE, SessionBatch
 
 # These mean something else once sessions are counted another way.
 BY_SESSION = (Metric.PASS_RATE, Metric.RETRIES, Metric.ERROR_RATE)
@@ -44,8 +44,8 @@ def _recount_sessions(scenario: Scenario, *, earlier: Counting) -> list[str]:
         return []
     # A session of one trace has the same figures however it is counted.
     keys = list(scenario.sessions.filter(iterations__gt=1).values_list("key", flat=True))
-    for start in range(0, len(keys), ITEMS_IN_A_TURN):
-        batch = SessionBatch(scenario, keys[start : start + ITEMS_IN_A_TURN], counted_as=earlier)
+    for start in range(0, len(keys), CHUNK_SIZE):
+        batch = SessionBatch(scenario, keys[start : start + CHUNK_SIZE], counted_as=earlier)
         for key in batch.entries:
             batch.touch(key, is_news=False)
         if earlier == Counting.ATTEMPTS:
@@ -83,9 +83,9 @@ def follow_standard(scenario: Scenario) -> bool:
     outdated = Q(is_its_outcome=True) & ~Q(standard=standard)
     returning = Q(standard=standard, is_sampled=True, passed__isnull=False, trace__passed=None)
     changes = scenario.judgements.filter(outdated | returning).order_by("-id")
-    traces = list(changes.values_list("trace_id", flat=True)[:ITEMS_IN_A_TURN])
+    traces = list(changes.values_list("trace_id", flat=True)[:CHUNK_SIZE])
     use_verdicts(scenario, traces, standard=standard)
-    is_done, periods = len(traces) < ITEMS_IN_A_TURN, scenario.standards.root
+    is_done, periods = len(traces) < CHUNK_SIZE, scenario.standards.root
     has_changed = bool(traces) or (periods[-1].changed_outcomes and periods[-1].standard == UNKNOWN)
     if is_done or not (periods[-1].standard == UNKNOWN and periods[-1].changed_outcomes):
         _record(scenario, [*periods, Period(standard if is_done else UNKNOWN, timezone.now(), has_changed)])

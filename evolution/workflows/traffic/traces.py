@@ -17,7 +17,7 @@ from evolution.core.variables import variables_kept
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
 from evolution.workflows.traffic.reimports import Amendments, Reimport
-from evolution.workflows.traffic.sessions import SessionBatch, in_turns
+from evolution.workflows.traffic.sessions import SessionBatch, transaction_chunks
 from evolution.workflows.transactions import locked
 
 UNTAGGED_WARNING = (
@@ -72,7 +72,7 @@ def record_traces(
         (index, report.digest, redacted)
         for index, report, redacted in read_reports(TraceReport, reports, settings, receipt)
     ]
-    for part in in_turns(valid, key=lambda each: each[2].session):
+    for part in transaction_chunks(valid, key=lambda each: each[2].session):
         with locked(scenario):
             _store(scenario, part, receipt, tells_errors=tells_errors, reimport=reimport)
     receipt.rejected.sort(key=lambda rejection: rejection.index)

@@ -254,3 +254,44 @@ def test_messages_that_were_cut_off_are_no_question(cut):
 )
 def test_a_filtered_reply_is_an_error_however_the_span_says_so(ending):
     assert trace_of(span("a", LLM | ending)).error
+
+
+QUESTION = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Where?"}]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"gepa.transcript": json.dumps([*QUESTION, {"role": "assistant", "content": "Here."}])},
+        {"gepa.transcript": json.dumps({"model": "m", "messages": QUESTION}), "gepa.output": "Here."},
+        {"gepa.input": json.dumps({"model": "m", "messages": QUESTION}), "gepa.output": "Here."},
+    ],
+)
+def test_our_own_attributes_are_read_as_a_reports_fields_are(own):
+    trace = trace_of(span("a", own))
+    assert (trace.input, trace.output, trace.transcript[:2]) == ("Where?", "Here.", QUESTION)
+
+
+def test_a_text_that_is_taken_from_our_own_transcript_gives_way_to_the_roots():
+    inner = span("ab", {"gepa.transcript": json.dumps(QUESTION)})
+    assert trace_of(span("a", CHAIN | {"input.value": "Asked."}), inner).input == "Asked."
+
+
+@pytest.mark.parametrize(
+    ("own", "error", "feedback"),
+    [
+        ({"gepa.error": True}, True, "It ended in an error."),
+        ({"gepa.error": "Timed out"}, True, "It ended in an error. Timed out"),
+        ({"gepa.output": '{"type": "error", "error": {"message": "Busy"}}'}, True, "It ended in an error. Busy"),
+        ({"gepa.error": False}, None, ""),
+        ({"metadata.gepa.error": "False"}, None, ""),
+    ],
+)
+def test_any_span_may_report_the_traces_error_and_its_message_is_kept_only_as_a_text(own, error, feedback):
+    trace = trace_of(span("a", {}), span("ab", own))
+    assert (trace.error, trace.feedback) == (error, feedback)
+
+
+def test_our_own_tokens_and_latency_replace_the_measured_ones():
+    trace = trace_of(span("a", LLM | USED | {"gepa.tokens": 7, "gepa.latency_ms": 2.5}))
+    assert (trace.tokens, trace.latency_ms) == (7, 2.5)

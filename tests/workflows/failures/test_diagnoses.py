@@ -11,6 +11,7 @@ from evolution.queries.failures.plans import plan_diagnosis
 from evolution.queries.traffic.chat import conversation_of
 from evolution.workflows.search.runs import cancel_run, resume_run
 from tests.support.audits import (
+    MESSAGE,
     POLICY,
     REPLIES,
     conversation,
@@ -55,7 +56,7 @@ def test_a_session_is_read_whole_beside_its_instructions_and_tools(apply, audito
     assert all(words in request for words in (POLICY, "Finds an order.", "age_in_days", "Goodbye."))
     assert "Today's rules." not in request
     occurrence = Occurrence.objects.get()
-    assert conversation_of(occurrence.trace)[occurrence.message]["content"] == occurrence.quote == REPLIES["late"]
+    assert conversation_of(occurrence.trace)[occurrence.message].words == occurrence.quote == REPLIES["late"]
 
 
 def test_a_live_conversation_is_read_once_and_its_mistake_placed_in_its_turn(apply, auditor):
@@ -72,7 +73,7 @@ def test_a_live_conversation_is_read_once_and_its_mistake_placed_in_its_turn(app
     assert (request.count("Good day."), request.count(POLICY), request.count("Bye!")) == (1, 1, 1)
     occurrence = Occurrence.objects.get()
     assert occurrence.trace.turn == 2
-    assert conversation_of(occurrence.trace)[occurrence.message]["content"] == REPLIES["late"]
+    assert conversation_of(occurrence.trace)[occurrence.message].words == REPLIES["late"]
 
 
 def test_an_empty_result_of_a_tool_is_read_too(scenario, auditor):
@@ -83,7 +84,7 @@ def test_an_empty_result_of_a_tool_is_read_too(scenario, auditor):
     diagnose(scenario)
 
     assert "## Message 3, tool" in auditor.readings[0]
-    assert conversation_of(Trace.objects.get())[3]["role"] == "tool"
+    assert conversation_of(Trace.objects.get())[3].role == "tool"
 
 
 def test_a_later_diagnosis_reads_only_what_is_new_and_adds_no_twin(shop, auditor):
@@ -213,3 +214,33 @@ def test_a_later_diagnosis_is_estimated_from_what_the_earlier_cost(apply, audito
     report(scenario, *conversations("new-", late=4))
     estimate = plan_diagnosis(scenario).estimate
     assert (estimate.cost, estimate.is_guess) == (pytest.approx(first.cost), False)
+
+
+@pytest.mark.parametrize("role", ["engineer", "assistant"])
+def test_a_reply_that_is_a_record_with_a_role_is_read_as_it_is(scenario, auditor, role):
+    record = json.dumps({"name": "Jo", "role": role})
+    report(scenario, {"session": "cv", "input": "Extract the name and the job.", "output": record})
+
+    diagnose(scenario)
+
+    assert MESSAGE.findall(auditor.readings[0]) == [("2", record)]
+
+
+def test_the_parts_of_a_question_are_read_apart(scenario, auditor):
+    parts = [{"type": "text", "text": text} for text in ("Order 12", "34 items")]
+    report(scenario, {"session": "a", "input": [{"role": "user", "content": parts}], "output": "Done."})
+
+    diagnose(scenario)
+
+    assert "Order 12\n34 items" in auditor.readings[0]
+
+
+def test_a_session_with_a_broken_tool_is_not_laid_to_the_customer(scenario, auditor):
+    report(scenario, conversation("a", "misled"))
+    broken = {"what": "The tool gave a wrong age.", "quote": "age_in_days", "fault": "system", "severity": "material"}
+    auditor.read = lambda request: json.dumps({"findings": [*findings_in(request), broken]})
+
+    reading = diagnose(scenario).readings.get()
+
+    assert (reading.fault, reading.reason) == ("system", broken["what"])
+    assert (Failures(scenario).counts["failing"], Failures(scenario).counts["customers"]) == (1, 0)

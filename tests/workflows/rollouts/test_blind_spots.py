@@ -118,7 +118,7 @@ def test_an_early_session_is_counted_once_it_settles(small_checks, scenario, var
 
 def test_a_look_in_the_middle_of_a_large_batch_is_not_fooled_by_its_order(scenario, variant, monkeypatch):
     states = []
-    monkeypatch.setattr("evolution.workflows.traffic.sessions.ITEMS_IN_A_TURN", 50)
+    monkeypatch.setattr("evolution.workflows.traffic.sessions.CHUNK_SIZE", 50)
     pause = SimpleNamespace(sleep=lambda _: states.append(guard(scenario).state))
     monkeypatch.setattr("evolution.workflows.traffic.sessions.time", pause)
     traces = [{"session": number, "variant": variant.name, "passed": number >= 10} for number in range(200)]

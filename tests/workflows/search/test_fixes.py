@@ -11,16 +11,18 @@ from pytest_django.asserts import assertContains
 
 from evolution.agents import connections, simulated
 from evolution.core.content import Content
-from evolution.core.problems import Split
+from evolution.core.inputs import turns_of
+from evolution.core.problems import Example, Split
 from evolution.core.requests import request_for
 from evolution.core.search.fixes import MISTAKE, MISTAKEN_REPLY, SOUND_REPLY, WHY_WRONG
 from evolution.core.settings.evolution import Evolution
-from evolution.models import SYSTEM, Evaluation, Problem, Run, Session, Step
+from evolution.models import SYSTEM, Evaluation, Problem, Run, Session, Step, Trace
 from evolution.queries.failures.fixes import result_of_fix, shipped_fixes
 from evolution.queries.failures.modes import Failures
 from evolution.queries.failures.problems import problems_for
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.edits import EditReview
+from evolution.queries.traffic.chat import conversation_of
 from evolution.workflows.failures.diagnoses import start_diagnosis
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal
@@ -33,6 +35,7 @@ from evolution.workflows.search.runs import pause_run, resume_run, start_search
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.traces import record_traces
 from tests.support.scenarios import approve, finish
+from tests.support.traffic import report
 
 numbers = count()
 
@@ -277,3 +280,49 @@ def test_the_loop_diagnoses_fixes_reports_once_and_waits_for_review(router, revi
     a_week_passes()
     finish(advance_loop(router))
     assert advance_loop(router).fixes == proposal.evidence_run.fixes
+
+
+def problem_from(mode, trace, *, message):
+    """Moves one of the mode's mistakes to this message, and returns the input of the problem that is made from it."""
+    mode.occurrences.filter(pk=mode.occurrences.first().pk).update(trace=trace, message=message)
+    examples = (each for group in problems_for(mode, calls=600).values() for each in group)
+    [text] = [each.input for each in examples if each.source.trace == trace.pk]
+    return [each["content"] for each in turns] if (turns := turns_of(text)) else text
+
+
+@pytest.mark.parametrize("earlier", [[], ["Hello.", "Good day."]])
+def test_a_replay_leaves_out_the_examples_and_the_template_that_its_variant_will_add_again(mode, apply, earlier):
+    messages = [{"role": "system", "content": "{rules}"}, {"role": "user", "content": "Ticket: {input}"}]
+    components = {"rules": "Help.", "shots": '{"input": "Shot?", "output": "Shot."}'}
+    runner = {"name": "chat", "messages": messages}
+    applied = apply(components=components, kinds={"shots": "examples"}, evolution={"runner": runner})
+    scenario, variant = applied.scenario, applied.proposal.variant
+    turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate([*earlier, "Refund it"])]
+    asked = json.dumps(turns) if earlier else "Refund it"
+    sent = request_for(scenario.settings, variant.content, Example(asked))["messages"]
+    report(scenario, {"session": "chat", "variant": variant.name, "input": asked, "transcript": sent, "output": "No."})
+    trace, mode = Trace.objects.get(session__key="chat"), scenario.failure_modes.get(pk=mode.pk)
+    said = [line.words for line in conversation_of(trace)]
+    assert problem_from(mode, trace, message=said.index("No.")) == ([*earlier, "Refund it"] if earlier else "Refund it")
+    if earlier:
+        assert problem_from(mode, trace, message=said.index("Good day.")) == "Hello."
+
+
+def test_a_replay_has_the_last_attempt_at_each_earlier_turn_even_one_numbered_zero(mode):
+    attempts = [(0, 1, "Eh?"), (0, 2, "Good day."), (1, 1, "No.")]
+    rows = ({"turn": turn, "iteration": n, "input": f"q{turn}", "output": said} for turn, n, said in attempts)
+    report(mode.scenario, *(row | {"session": "chat"} for row in rows))
+    assert problem_from(mode, Trace.objects.get(output="No."), message=1) == ["q0", "Good day.", "q1"]
+
+
+def test_a_replay_does_not_repeat_a_history_that_is_a_variable(mode):
+    history = [{"role": "user", "content": "q1"}, {"role": "assistant", "content": "a1"}]
+    later = {"session": "chat", "turn": 2, "input": "q2", "output": "No.", "variables": {"history": history}}
+    report(mode.scenario, {"session": "chat", "turn": 1, "input": "q1", "output": "a1"}, later)
+    assert problem_from(mode, Trace.objects.get(output="No."), message=1) == "q2"
+
+
+def test_a_replay_keeps_the_parts_of_a_question_apart(mode):
+    parts = [{"type": "text", "text": text} for text in ("Order 12", "34 items")]
+    report(mode.scenario, {"session": "chat", "input": [{"role": "user", "content": parts}], "output": "No."})
+    assert problem_from(mode, Trace.objects.get(output="No."), message=1) == "Order 12\n34 items"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from django.utils import timezone
 
@@ -21,7 +23,7 @@ FILTERED = '{"choices": [{"message": {"content": null}, "finish_reason": "conten
         (True, (True, False, "It ended in an error.")),
         ("No reply to a@example.org", (True, False, "It ended in an error. No reply to [email]")),
         ({"code": 500}, (True, False, 'It ended in an error. {"code": 500}')),
-        *((nothing, (False, None, "")) for nothing in (False, "", {}, None, 0)),
+        *((nothing, (False, None, "")) for nothing in (False, "false", "", {}, None, 0)),
     ],
 )
 def test_an_error_is_a_failure_and_no_part_of_the_digest(apply, error, stored):
@@ -73,6 +75,7 @@ def test_the_guard_rolls_back_crashes_where_nothing_else_has_an_outcome(scenario
     ("name", "text", "flags"),
     [
         ("log.csv", "session,tokens,error\na,1,Timed out\nb,1,no\nc,1,\n", [True, False, False]),
+        ("log.csv", "session,tokens,error\na,1,Failed\nb,1,down\nc,1,FALSCH\n", [True, True, False]),
         ("log.csv", "session,tokens,error\na,1,\nb,1,\n", [False, False]),
         ("log.jsonl", '{"session": "a"}\n{"session": "b", "error": "Timed out"}', [False, True]),
         ("log.csv", "session,tokens\na,1\nb,1\n", [None, None]),
@@ -102,3 +105,13 @@ def test_the_pass_rate_does_not_depend_on_how_many_sessions_were_scored(apply, v
     ]
     assert rates == pytest.approx([0.72] * 4)
     assert found["intervals"]["pass_rate"]["n"] == pytest.approx(scored / 0.9, abs=1)
+
+
+def test_the_rows_before_a_files_first_error_count_as_clean(scenario, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("evolution.workflows.traffic.imports.BATCH_TRACES", 4)
+    files = {"silent.jsonl": sessions(5), "outage.jsonl": [*sessions(8), *sessions(2, passed=None, error="Down")]}
+    for name, rows in files.items():
+        (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
+    command("import_traces", "quiz", *(tmp_path / name for name in files))
+    assert figures(scenario)["error_rate"] == 0.2
+    assert Trace.objects.filter(has_error=None).count() == 5

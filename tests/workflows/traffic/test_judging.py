@@ -90,7 +90,7 @@ def test_a_rated_trace_outside_the_sample_is_judged_but_gets_no_outcome(judged, 
 
 
 def test_verdicts_count_only_while_their_rubric_is_in_force(judged, quiz, monkeypatch):
-    monkeypatch.setattr(standards, "ITEMS_IN_A_TURN", 3)
+    monkeypatch.setattr(standards, "CHUNK_SIZE", 3)
     scenario = judged()
     replies(scenario, 4)
     judge_all(scenario)
@@ -258,3 +258,14 @@ def test_a_judge_with_no_rubric_holds_unanswered_problems_to_what_people_last_wr
     shown.clear()
     finish(propose(scenario, "Refund anything.").evidence_run)
     assert ["45 days" in each for each in shown] == [True] * 8
+
+
+def test_the_judge_reads_a_turn_after_those_before_it_as_a_rater_does(judged, quiz):
+    scenario = judged(traces={"sessions": "conversation"})
+    first = {"session": "chat", "turn": 1, "input": "Red or blue?", "output": "Blue is cheaper.", "passed": True}
+    later = {"session": "chat", "turn": 3, "input": "Thanks.", "output": "Goodbye.", "passed": True}
+    report(scenario, first, {"session": "chat", "turn": 2, "input": "That one.", "output": "Blue it is."}, later)
+    judge_all(scenario)
+    [(_, shown)] = quiz.questions
+    assert "[user] Red or blue?\n[assistant] Blue is cheaper.\n[user] That one.\n" in shown
+    assert "Thanks." not in shown
