@@ -1,6 +1,6 @@
 """Reads a diagnosis from a model's reply, and turns it into new texts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -33,13 +33,13 @@ def read_diagnosis(reply: str, targets: Targets) -> Diagnosis:
     found = read_json(answer, Diagnosis)
     parts: list[FailureMode | NewText] = [mode for mode in found.failure_modes if mode.component or mode.edits]
     for part in [*parts, *found.rewrites]:
-        part.component = _component_meant(part.component, targets)
+        part.component = component_meant(part.component, targets)
     return found
 
 
-def _component_meant(name: str, targets: Targets) -> str:
+def component_meant(name: str, names: Collection[str]) -> str:
     """Forgives a slip in a name's case or punctuation, and any slip if there is only one component to choose."""
-    alike = [each for each in targets if len(targets) == 1 or default_process(each) == default_process(name)]
+    alike = [each for each in names if len(names) == 1 or default_process(each) == default_process(name)]
     return alike[0] if len(alike) == 1 else name
 
 

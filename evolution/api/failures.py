@@ -83,7 +83,7 @@ def list_failure_modes(request: ApiRequest, name: str) -> FailureModesDocument:
 def list_examples(request: ApiRequest, id: int, paging: Query[Paging]) -> OpenPage[Occurrence]:
     """Lists the sessions that show a failure mode, newest first."""
     mode = readable(request.auth, FailureMode, id)
-    return paging.of(Failures(mode.scenario).examples(mode.merged_into or mode))
+    return paging.of(Failures(mode.scenario).examples(mode.survivor))
 
 
 @router.post("/failure-modes/{int:id}/confirm", response=FailureModeDocument)

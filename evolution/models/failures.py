@@ -60,6 +60,11 @@ class FailureMode(models.Model):
         return reverse("failure_mode", args=[self.pk])
 
     @property
+    def survivor(self) -> "FailureMode":
+        """The mode that has its occurrences. A merge also moves earlier merges, so there is never a chain."""
+        return self.merged_into or self
+
+    @property
     def title(self) -> str:
         return self.name or str(self).capitalize()
 

@@ -69,7 +69,7 @@ class FixResult:
 def result_of_fix(proposal: Proposal, evidence: list[Comparison]) -> FixResult | None:
     if (run := proposal.fix_run) is None or run.fixes is None:
         return None
-    mode = _surviving(run.fixes)
+    mode = run.fixes.survivor
     test = next((each for each in evidence if each.split == Split.TEST), Comparison(Split.TEST, []))
     extras = dict(Problem.objects.filter(pk__in=run.problems(Split.TEST)).values_list("pk", "extra"))
     pairs = [pair for pair in test.pairs if pair.scores and extras[pair.problem]]
@@ -94,10 +94,6 @@ def result_of_fix(proposal: Proposal, evidence: list[Comparison]) -> FixResult |
 def _fails(attempts: Attempts, judge: str) -> bool:
     """An error fails, so that a variant cannot seem to avoid the mistake by giving no reply."""
     return fmean(json.loads(each or "{}").get(judge, 0) for each in attempts.named) < PASS_AT
-
-
-def _surviving(mode: FailureMode) -> FailureMode:
-    return _surviving(mode.merged_into) if mode.merged_into else mode
 
 
 @dataclass(frozen=True)
@@ -157,7 +153,7 @@ def shipped_fixes(rollouts: QuerySet[Rollout]) -> Iterator[ShippedFix]:
     modes = set()
     for rollout in fixing.select_related("proposal__evidence_run__fixes", "variant", "control", "rolled_back_by"):
         run = rollout.proposal.evidence_run
-        if run and run.fixes and (mode := _surviving(run.fixes)) not in modes:
+        if run and run.fixes and (mode := run.fixes.survivor) not in modes:
             modes.add(mode)
             yield ShippedFix(mode, rollout)
 

@@ -79,7 +79,7 @@ class Failures:
         return sorted(ranked, key=lambda each: each.mode.status in LAST)
 
     def ranked(self, mode: FailureMode) -> RankedMode:
-        return next(each for each in self.modes if each.mode.pk == (mode.merged_into_id or mode.pk))
+        return next(each for each in self.modes if each.mode == mode.survivor)
 
     @cached_property
     def fixes(self) -> list[ShippedFix]:

@@ -27,8 +27,7 @@ CALLS_FOR_A_SESSION = 6
 def mode_to_fix(scenario: Scenario, pk: int) -> FailureMode:
     if (mode := scenario.failure_modes.filter(pk=pk).first() if 0 < pk < 2**63 else None) is None:
         raise Invalid(f"{scenario} has no failure mode {pk}. `gepa-web diagnose {scenario}` finds and lists them.")
-    while mode.merged_into:
-        mode = mode.merged_into
+    mode = mode.survivor
     if mode.status == FailureMode.Status.DISMISSED:
         raise Invalid(f"Failure mode {mode.pk} was dismissed. Confirm it first, if it is to be fixed.")
     if not mode.test:

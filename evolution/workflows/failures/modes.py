@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from django.utils import timezone
 
+from evolution.agents.diagnosis import component_meant
 from evolution.agents.session_diagnosis import MOST_MODES
 from evolution.core.audit import AuditAction
 from evolution.core.errors import Invalid, Stale
@@ -41,7 +42,7 @@ def store_groups(run: Run, groups: Sequence[Group]) -> None:
             mode.name, mode.test = _line(group.name)[:LONGEST_NAME].rstrip("."), _line(group.test)[:LONGEST_TEST]
             mode.save(update_fields=["name", "test"])
             mode.sources.set([*occurrences.values_list("reading__session", flat=True), *_sessions_in(mode)])
-        occurrences.update(mode=mode.merged_into_id or mode.pk)
+        occurrences.update(mode=mode.survivor)
 
 
 def _sessions_in(mode: FailureMode) -> list[int]:
@@ -61,10 +62,8 @@ def _words(text: str) -> list[str]:
 
 def _component_of(run: Run, group: Group) -> str:
     names = run.settings.rewritable(run.start.components)
-    if group.fixable == "code":
-        return ""
-    # With one component to choose from, a slip in its name is forgiven.
-    return group.component if group.component in names else names[0] if len(names) == 1 else ""
+    meant = component_meant(group.component, names)
+    return meant if group.fixable == "prompt" and meant in names else ""
 
 
 def follow_fixes(scenario: Scenario) -> None:

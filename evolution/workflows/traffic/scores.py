@@ -6,7 +6,7 @@ from evolution.core.errors import Invalid
 from evolution.core.roles import Permission
 from evolution.core.settings.scenario import Settings
 from evolution.core.traffic.traces import ScoreReport, outcome
-from evolution.models import Actor, Judgement, Scenario, Trace
+from evolution.models import Actor, Scenario, Trace
 from evolution.models.bulk import update_rows
 from evolution.models.traces import Place
 from evolution.queries.people.access import require
@@ -44,9 +44,7 @@ def store_scores(scenario: Scenario, scores: dict[int, ScoreReport], receipt: Re
     named = _traces_by_id(scenario, {score.trace_id for score in scores.values() if score.trace_id})
     keys = {key for places in named.values() for key, _ in places}
     batch = SessionBatch(scenario, keys | {score.session for score in scores.values() if score.session})
-    sessions = [entry.session.pk for entry in batch.entries.values()]
-    verdicts = Judgement.objects.filter(trace__session__in=sessions, is_its_outcome=True)
-    judged, scored, commented = set(verdicts.values_list("trace_id", flat=True)), [], []
+    judged, scored, commented = set(batch.judged), [], []
     for index, score in scores.items():
         try:
             key, trace = _trace_meant(batch, score, named)
@@ -62,7 +60,7 @@ def store_scores(scenario: Scenario, scores: dict[int, ScoreReport], receipt: Re
             if score.feedback and not batch.touch(key, is_news=False).erased_at:
                 trace.feedback = score.feedback
                 commented.append(trace)
-    set_aside(verdicts.filter(trace__in=[each.pk for each in scored]))
+    set_aside([each.pk for each in scored if each.pk in batch.judged])
     update_rows(scored, ["passed", "score", "scored_at"])
     update_rows(commented, ["feedback"])
     batch.save()

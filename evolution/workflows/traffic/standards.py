@@ -6,7 +6,7 @@ outcomes again if that standard returns. Each function needs the scenario's lock
 
 from collections.abc import Collection
 
-from django.db.models import F, OuterRef, Q, QuerySet, Subquery
+from django.db.models import F, OuterRef, Q, Subquery
 from django.utils import timezone
 
 from evolution.core.ratings.judges import traffic_standard
@@ -96,21 +96,19 @@ def follow_standard(scenario: Scenario) -> bool:
 
 def use_verdicts(scenario: Scenario, traces: Collection[int], *, standard: str) -> None:
     """Makes each trace's outcome its verdict under this standard, or none. A reported outcome stays."""
-    judgements = Judgement.objects.filter(trace__in=traces)
-    judged = set(judgements.filter(is_its_outcome=True).values_list("trace_id", flat=True))
-    given = judgements.filter(standard=standard, is_sampled=True).exclude(passed=None).defer("feedback")
-    verdicts = {each.trace_id: each for each in given}
+    given = Judgement.objects.filter(trace__in=traces, standard=standard, is_sampled=True).exclude(passed=None)
+    verdicts = {each.trace_id: each for each in given.defer("feedback")}
     places = list(Trace.objects.filter(pk__in=traces).values_list("session__key", "turn", "iteration"))
     batch, changed = SessionBatch(scenario, {key for key, _, _ in places}), []
     for key, turn, iteration in places:
         trace = batch.traces(key)[turn, iteration]
-        if trace.passed is None or trace.pk in judged:
+        if trace.passed is None or trace.pk in batch.judged:
             verdict = verdicts.get(trace.pk)
             batch.touch(key, is_news=verdict is not None and trace.passed is None)
             trace.passed, trace.score = (verdict.passed, verdict.score) if verdict else (None, None)
             trace.scored_at = batch.now if verdict else None
             changed.append(trace)
-    set_aside(judgements.filter(is_its_outcome=True))
+    set_aside(traces)
     update_rows(changed, ["passed", "score", "scored_at"])
     outcomes = given.filter(trace__in=[each.pk for each in changed])
     outcomes.update(is_its_outcome=True)
@@ -119,17 +117,16 @@ def use_verdicts(scenario: Scenario, traces: Collection[int], *, standard: str) 
     batch.save()
 
 
-def set_aside(outcomes: QuerySet[Judgement]) -> None:
-    """Notes that these verdicts are no longer their traces' outcomes, and takes their reasons off those traces."""
+def set_aside(traces: Collection[int]) -> int:
+    """Notes that these traces' outcomes are no longer the judge's, and drops its reasons. Returns how many were."""
+    outcomes = Judgement.objects.filter(trace__in=traces, is_its_outcome=True)
     Trace.objects.filter(pk__in=outcomes.filter(feedback=F("trace__feedback")).values("trace")).update(feedback="")
-    outcomes.update(is_its_outcome=False)
+    return outcomes.update(is_its_outcome=False)
 
 
 def overrule_the_judge(trace: Trace) -> None:
     """Takes back a judge's outcome, if the trace has one, since its own has come late."""
-    judged = Judgement.objects.filter(trace=trace, is_its_outcome=True)
-    if judged.exists():
-        set_aside(judged)
+    if set_aside([trace.pk]):
         trace.refresh_from_db(fields=["feedback"])
         trace.score = trace.scored_at = None
 
