@@ -21,7 +21,7 @@ from evolution.models.problems import SPLIT_FIELDS
 from evolution.models.runs import UNFINISHED
 from evolution.queries.ratings.pairs import BlindReview, Sample
 from evolution.queries.review.authorship import proposals_alike
-from evolution.queries.review.cautions import MustPass, cautions_about, must_pass_results, scoring_run
+from evolution.queries.review.cautions import MustPass, cautions_about, must_pass_results, on_own_problems, scoring_run
 from evolution.queries.review.copies import copied_traffic
 from evolution.queries.review.discussions import series_of
 from evolution.queries.review.evidence import Comparison, evidence_splits, slices_in
@@ -62,10 +62,12 @@ class Findings(Outlook):
     def cautions(self) -> list[Concern]:
         return cautions_about(self.proposal.replaces, self.proposal.variant, self.evidence)
 
-    @property
+    @cached_property
     def clear_loss(self) -> Comparison | None:
         """The first split on which it is clearly worse, by more than its saving excuses."""
-        clear = (each for each in self.evidence if each.result and not each.result.could_be_chance)
+        proposal = self.proposal
+        own = on_own_problems(proposal.replaces, proposal.variant) if proposal.fix_run else []
+        clear = (each for each in [*self.evidence, *own] if each.result and not each.result.could_be_chance)
         return next((each for each in clear if each.result and each.result.change.value < -self.margin), None)
 
     @cached_property
@@ -106,9 +108,10 @@ class Findings(Outlook):
 def _clear_loss(findings: Findings) -> Iterator[Concern]:
     if (loss := findings.clear_loss) and loss.result:
         change = loss.result.change
+        whose = "the" if loss in findings.evidence else "the scenario's own"
         yield blocker(
             "loss",
-            f"It scores clearly worse on the {loss.split} split: {change.value:+.3f} on "
+            f"It scores clearly worse on {whose} {loss.split} split: {change.value:+.3f} on "
             f"{counted(change.n, 'problem')} (95% interval {change.low:+.3f} to {change.high:+.3f}).",
         )
 

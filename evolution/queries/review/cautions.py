@@ -16,7 +16,8 @@ from evolution.models import Proposal, Purpose, Run, Scenario, Setup, Variant
 from evolution.queries.ratings.agreement import Agreements
 from evolution.queries.review.copies import copied_problems
 from evolution.queries.review.discussions import locked_passages
-from evolution.queries.review.evidence import Comparison
+from evolution.queries.review.evidence import Comparison, compare_variants
+from evolution.queries.scenarios.scores import is_outdated, latest_setup, scoring_today
 
 
 def cautions_about(before: Variant, after: Variant, evidence: list[Comparison]) -> list[Concern]:
@@ -29,16 +30,24 @@ def cautions_about(before: Variant, after: Variant, evidence: list[Comparison]) 
     if Split.TEST in gains and Split.VALIDATION in gains:
         cautions += shrinking_gain(validation=gains[Split.VALIDATION], test=gains[Split.TEST])
     if any(AVOIDS in each.scores for each in evidence):
-        cautions += _fix_cautions(scenario)
+        cautions += _fix_cautions(before, after)
     elif scenario.settings.evolution.evaluate.uses_judge:
         cautions += _judge_cautions(scenario, evidence)
     return cautions
 
 
-def _fix_cautions(scenario: Scenario) -> list[Concern]:
+def on_own_problems(before: Variant, after: Variant) -> list[Comparison]:
+    """Compares a fix on each of its scenario's own splits that someone has measured both sides on in full."""
+    setup = latest_setup(after.scenario)
+    if setup is None or is_outdated(setup, scoring_today(after.scenario)):
+        return []
+    return [each for each in compare_variants(before, after, setup) if each.result and not each.pending]
+
+
+def _fix_cautions(before: Variant, after: Variant) -> list[Concern]:
     cautions = [warning("judge_unchecked", "A judge gave these scores, and nobody has checked it. Read a few replies.")]
-    if scenario.problems.in_use().exists():
-        text = "It was scored on its failure mode's sessions. Measure its variant on the scenario's own problems too."
+    if after.scenario.problems.in_use().exists() and not on_own_problems(before, after):
+        text = "It was scored on its failure mode's sessions, and not on the scenario's own problems."
         cautions.append(warning("own_problems_unscored", text))
     return cautions
 

@@ -27,13 +27,14 @@ from evolution.workflows.failures.diagnoses import start_diagnosis
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal
 from evolution.workflows.rollouts.deployments import roll_back
-from evolution.workflows.scenarios.curation import set_must_pass
+from evolution.workflows.scenarios.curation import add_problems, set_must_pass
 from evolution.workflows.search.continuous import advance_loop, round_obstacle
-from evolution.workflows.search.measurements import measure_edits, score_proposal
+from evolution.workflows.search.measurements import measure_edits, measure_variant, score_proposal
 from evolution.workflows.search.options import SearchOptions
 from evolution.workflows.search.runs import pause_run, resume_run, start_search
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.traces import record_traces
+from tests.support.markup import marked
 from tests.support.scenarios import approve, finish
 from tests.support.traffic import report
 
@@ -97,6 +98,24 @@ def test_a_fix_has_one_verdict_on_its_page_in_the_command_and_in_the_api(mode, c
     conclusion = api(reviewer, f"runs/{run.pk}").json()["conclusion"]
     assert all(part in conclusion for part in (shown.figure, shown.words, shown.basis))
     assert (conclusion in said, said.count("→")) == (True, 1)
+
+
+@pytest.mark.parametrize(("answer", "blockers", "tone"), [("right", set(), "success"), ("wrong", {"loss"}, "warning")])
+def test_a_fix_answers_for_the_scenarios_own_problems_once_it_is_measured_on_them(
+    mode, monkeypatch, pages, reviewer, answer, blockers, tone
+):
+    proposal, scenario = finish(fix(mode)).proposal, mode.scenario
+    rows = [Example(f"Ticket {number}", "right") for number in range(30)]
+    add_problems(actor=SYSTEM, scenario=scenario, examples=rows, split=Split.VALIDATION)
+    assert len(marked(pages(reviewer).get(proposal.get_absolute_url()), "own_problems_unscored")) == 1
+
+    answers = {True: answer, False: "right"}
+    monkeypatch.setattr("evolution.agents.simulated_tickets.route", lambda prompt, text: answers["trust" in prompt])
+    sides = {"variant": proposal.variant, "beside": proposal.replaces}
+    finish(measure_variant(actor=SYSTEM, **sides, split=Split.VALIDATION, samples=1))
+    page = pages(reviewer).get(proposal.get_absolute_url())
+    assert marked(page, "own_problems_unscored") == []
+    assert (page.context["findings"].blocker_kinds, page.context["conclusion"].tone) == (blockers, tone)
 
 
 def test_a_mistake_that_no_replay_repeats_is_fixed_from_the_log_and_claims_no_gain(mode, monkeypatch):
