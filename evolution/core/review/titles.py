@@ -12,6 +12,7 @@ from evolution.core.review.diffs import aligned, changed_names, count_changed_wo
 from evolution.core.review.edit_lists import ContentEdit
 from evolution.core.settings.parameters import MODEL
 from evolution.core.text import as_text, counted, storable
+from evolution.core.traffic.metrics import Metric
 
 LONGEST_TITLE = 200
 MOST_DESCRIBED, MOST_NAMED, LONGEST_VALUE = 2, 4, 40
@@ -89,6 +90,13 @@ def default_title(before: Content, after: Content) -> str:
         + [_of_value(name, after.parameters.get(name)) for name in parameters]
     )
     return title[0].upper() + title[1:]
+
+
+def tuning_title(before: Content, after: Content, aim: Metric) -> str:
+    """Says what a tuning cycle is after. It names no value, so it stays true if a reviewer edits one."""
+    names = changed_names(before.parameters, after.parameters)
+    tuned = " and ".join(names) if len(names) <= MOST_DESCRIBED else counted(len(names), "parameter")
+    return f"Tune {tuned} for {'a higher' if aim.higher_is_better else 'lower'} {aim.label}"[:LONGEST_TITLE]
 
 
 def _of_text(name: str, before: str | None, after: str | None) -> str:

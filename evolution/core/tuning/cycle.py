@@ -8,6 +8,7 @@ from evolution.core.settings.parameters import Parameter
 from evolution.core.settings.tuning import Tuning
 from evolution.core.statistics import Z
 from evolution.core.text import counted
+from evolution.core.traffic.metrics import Metric
 from evolution.core.tuning.candidates import make_candidates
 from evolution.core.tuning.measurements import caveats
 from evolution.core.tuning.moves import Space, change_in_words
@@ -65,6 +66,7 @@ def _point(evidence: Evidence, variant: KnownVariant, known: dict[str, KnownVari
 class Recommendation:
     reason: str
     proposal: str | None = None
+    aim: Metric | None = None
     sessions_needed: int | None = None
 
 
@@ -110,7 +112,7 @@ def _experiment(evidence: Evidence, point: Point) -> Recommendation:
     # The point's own change is from its parent, which need not be the live variant that a reviewer would replace.
     change = change_in_words(evidence.live.content, Content(evidence.parent.content.components, point.parameters))
     reason = f"An experiment: {change}. {outlook} Judging it takes at least {counted(needed, 'more session')}."
-    return Recommendation(reason, point.id, sessions_needed=needed)
+    return Recommendation(reason, point.id, lead.metric, sessions_needed=needed)
 
 
 def _promote(evidence: Evidence, variant: KnownVariant) -> Recommendation:
@@ -118,10 +120,10 @@ def _promote(evidence: Evidence, variant: KnownVariant) -> Recommendation:
     change = change_in_words(evidence.live.content, variant.content)
     reason = f"The change: {change}. {_comparison(evidence, variant, lead)}"
     if lead.gain > Z * lead.error:
-        return Recommendation(reason, variant.id)
+        return Recommendation(reason, variant.id, lead.metric)
     needed = _sessions_to_confirm(evidence, variant, lead)
     reason += f" This could be chance: about {needed:,} more sessions would tell."
-    return Recommendation(reason, variant.id, sessions_needed=needed)
+    return Recommendation(reason, variant.id, lead.metric, sessions_needed=needed)
 
 
 def _propose_nothing(evidence: Evidence, candidates: list[Point]) -> Recommendation:

@@ -82,6 +82,8 @@ class Cycle(BaseModel, frozen=True):
     front: list[str]
     best: str | None
     proposal: str | None
+    aim: Metric | None = None
+    """The metric that the proposal was chosen for."""
     reason: str
     sessions_needed: int | None
     warnings: list[str]

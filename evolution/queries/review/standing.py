@@ -5,7 +5,9 @@ from datetime import timedelta
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from evolution.models import Decision, Proposal, Run, Scenario, User
+from evolution.core.roles import Permission
+from evolution.models import SYSTEM, Decision, Proposal, Run, Scenario, User
+from evolution.queries.people.access import permissions_of
 from evolution.queries.review.approvals import approvers_of
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.conclusions import Conclusion, conclusion_of
@@ -49,8 +51,11 @@ def awaiting_review(scenario: Scenario, user: User) -> list[Proposal]:
     return [each for each in proposals if Standing(each, user).awaits_user]
 
 
-def left_stale(user: User, scenarios: QuerySet[Scenario]) -> QuerySet[Proposal]:
-    """Selects someone's proposals that went stale lately, and that nobody has reapplied or pushed again."""
+def left_stale(user: User, scenarios: QuerySet[Scenario]) -> list[Proposal]:
+    """Lists the proposals that went stale lately, and that nobody has reapplied or pushed again.
+
+    They are this person's own, and those that a run made, if this person may reapply them.
+    """
     later = Proposal.objects.filter(scenario=OuterRef("scenario"), key=OuterRef("key"), pk__gt=OuterRef("pk"))
     stale = Proposal.objects.filter(
         ~Exists(later.exclude(key="")),
@@ -59,5 +64,9 @@ def left_stale(user: User, scenarios: QuerySet[Scenario]) -> QuerySet[Proposal]:
         closed_at__gt=timezone.now() - STALE_LISTED_FOR,
         successors=None,
     )
-    own = [each.pk for each in stale.only("author", "coauthors") if user.username in each.authors]
-    return Proposal.objects.filter(pk__in=own).select_related("scenario", "variant", "replaces")
+    return [
+        each
+        for each in stale.select_related("variant", "replaces").prefetch_related("scenario")
+        if user.username in each.authors
+        or (each.author == SYSTEM.username and Permission.AMEND in permissions_of(user, each.scenario))
+    ]

@@ -6,6 +6,7 @@ from evolution.core.audit import AuditAction
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
 from evolution.core.problems import Split
+from evolution.core.review.titles import tuning_title
 from evolution.core.roles import Permission
 from evolution.models import SYSTEM, Actor, Run, Scenario, Variant
 from evolution.models.runs import UNFINISHED
@@ -18,7 +19,7 @@ from evolution.queries.traffic.metrics import production_sessions
 from evolution.queries.traffic.tuning import CycleRecord, cycle_of, plan_tuning
 from evolution.workflows.audit import record_event
 from evolution.workflows.engine.passes import OutOfBudget, require_pass
-from evolution.workflows.review.proposals import open_proposal, queue_must_pass
+from evolution.workflows.review.proposals import Labels, open_proposal, queue_must_pass
 from evolution.workflows.scenarios.variants import store_variant
 from evolution.workflows.search.runs import end_run, queue_run
 from evolution.workflows.transactions import locked
@@ -60,7 +61,10 @@ def conclude_cycle(run: Run, cycle: CycleRecord) -> None:
     run.best = scenario.variants.get(name=cycle.proposal or cycle.best or cycle.live)
     # A canary is being measured already, so the cycle waits for its result.
     if cycle.proposal and run.best != current_deployment(scenario).variant:
-        run.proposal = proposal = open_proposal(SYSTEM, scenario, run.best, note=cycle.reason)
+        # An earlier variant may win with another text, and is then named for that.
+        is_tuned = run.best.components == run.start.components
+        title = tuning_title(run.start.content, run.best.content, cycle.aim) if cycle.aim and is_tuned else ""
+        run.proposal = proposal = open_proposal(SYSTEM, scenario, run.best, note=cycle.reason, labels=Labels(title))
         if run.setup and proposal.evidence_run is None:
             proposal.evidence_run = run
             proposal.projection = project(proposal)

@@ -107,7 +107,7 @@ def test_proposals_of_every_origin_are_named_for_what_they_change(apply, pages, 
     ]
     assert [proposal.title for proposal in made] == [
         "Add “Know about ants”",
-        "Set max_steps to 120 and set max_llm_calls to 90",
+        "Tune max_steps and max_llm_calls for a higher pass rate",
         "Change “Answer the question” to “Answer”, and 1 more edit",
         "Change “Answer the question” to “Answer the question now”",
     ]
@@ -120,3 +120,16 @@ def test_a_stale_proposal_stays_in_its_authors_inbox_until_it_is_reapplied(scena
     assert [list(pages(user).get("/").context["stale"]) for user in (reviewer, admin)] == [[stale], []]
     propose_again(actor=admin, proposal=stale)
     assert not pages(reviewer).get("/").context["stale"]
+
+
+def test_a_stale_result_of_a_search_is_listed_for_those_who_could_reapply_it(scenario, pages, reviewer, viewer, admin):
+    stale = search(scenario).proposal
+    approve(propose(scenario, None, temperature=0.5), admin)
+    assert [list(pages(user).get("/").context["stale"]) for user in (reviewer, viewer)] == [[stale], []]
+
+
+@pytest.mark.parametrize(("traffic", "warnings"), [(20, 1), (100, 0)])
+def test_reapply_warns_that_a_canary_will_make_it_stale_again(scenario, pages, reviewer, traffic, warnings):
+    stale = propose(scenario)
+    approve(propose(scenario, None, temperature=0.5), reviewer, traffic=traffic)
+    assert len(marked(pages(reviewer).get(stale.get_absolute_url()), "canary_first")) == warnings
