@@ -15,6 +15,8 @@ def test_from_starting_a_run_to_approval_and_rollback(installation, served_quiz,
 
     page.goto("/scenarios/quiz/")
     page.get_by_role("link", name="New run").click()
+    page.get_by_label("Answers to score").fill("777")
+    expect(page.locator("#plan")).to_contain_text("777")
     page.get_by_role("button", name="Start run").click()
     expect(page.locator("[data-kind=perfect_score] .badge.succeeded")).to_be_visible()
     page.get_by_role("link", name="Review proposal").click()

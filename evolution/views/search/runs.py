@@ -90,7 +90,8 @@ class SearchForm(forms.Form):
         given = dict.fromkeys(["model", "within"]) | valid(self)
         job = given.pop("cheaper")
         if job == "model" and not given["model"]:
-            raise Invalid("Choose the model to move to. To offer another, add it to models.alternatives in Settings.")
+            choose = "Choose the model to move to. " if "model" in self.fields else "No other model is on offer yet. "
+            raise Invalid(f"{choose}To offer another, add it to models.alternatives in Settings.")
         return {"seed": given.pop("seed"), "options": SearchOptions.asked(cheaper=job == "true", **given)}
 
 
