@@ -126,11 +126,15 @@ def to_examples(source: Iterable[Row | BadRow], reading: Reading) -> list[Exampl
 
 def _usable(examples: list[Example], rows: list[Row], reading: Reading) -> list[Example]:
     faults = {index: cause for index, each in enumerate(examples) if (cause := reading.why_unusable(each))}
-    if faults and not (reading.leaves_out and len(faults) <= len(rows) / 2):
-        first = min(faults)
+    first = min(faults, default=0)
+    # With so many, the fault is more likely a column's name than the rows.
+    if len(faults) > len(rows) / 2:
         example = examples[first]
         others = f" Its other fields are: {', '.join(example.extra)}." if example.extra and not example.expected else ""
         raise Invalid(f"{rows[first].place}: {faults[first]}{others}")
+    if faults and not reading.leaves_out:
+        more = f", and {counted(len(faults) - 1, 'more row')} that cannot be scored" if len(faults) > 1 else ""
+        raise Invalid(f"{rows[first].place}: {faults[first]} No row is taken until you mend or delete this one{more}.")
     reading.notes.extend(f"{rows[index].place}: {faults[index]} {LEFT_OUT}" for index in islice(faults, ROWS_NAMED))
     if len(faults) > ROWS_NAMED:
         reading.notes.append(f"Left out {counted(len(faults) - ROWS_NAMED, 'more row')} that cannot be scored.")

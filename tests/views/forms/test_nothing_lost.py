@@ -75,6 +75,14 @@ def test_rows_with_one_input_and_different_answers_are_both_kept(scenario, revie
     assert blue.splits == grey.splits != []
 
 
+def test_an_upload_with_blank_answers_takes_no_row_and_says_how_many_to_mend(scenario, reviewer, pages):
+    file = SimpleUploadedFile("rows.csv", b"input,expected\nsky?,blue\nsun?,\nsea?,green\nair?,\nink?,red\n")
+    page = pages(reviewer).post("/scenarios/quiz/problems/upload/", {"file": file})
+    [error] = page.context["form"].non_field_errors()
+    assert (error.startswith("rows.csv, line 3"), "1 more row" in error) == (True, True)
+    assert not scenario.problems.filter(input="sky?").exists()
+
+
 def test_the_api_says_truly_why_it_skipped_a_repeated_input(scenario, reviewer, api):
     rows = [{"input": "sky?", "expected": "blue", "split": "test"}, {"input": "sky?", "expected": "grey"}]
     [skipped] = api(reviewer, "scenarios/quiz/problems", {"problems": rows}).json()["skipped"]
