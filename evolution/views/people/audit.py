@@ -53,8 +53,8 @@ def audit_log(request: PageRequest, name: str | None = None) -> HttpResponse:
     scenario, form = _filter(request, name)
     page = page_of(request, form.chosen())
     if scenario:
-        return scenario_page(request, "audit/scenario.html", scenario, page=page, form=form)
-    return render(request, "audit/all.html", {"page": page, "form": form})
+        return scenario_page(request, "audit/log.html", scenario, page=page, form=form)
+    return render(request, "audit/log.html", {"page": page, "form": form})
 
 
 def export(request: PageRequest, kind: str, name: str | None = None) -> StreamingHttpResponse:
