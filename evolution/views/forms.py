@@ -27,7 +27,7 @@ from evolution.views.people.accounts import BACKEND
 SALT = "form stamp"
 PATIENCE = timedelta(seconds=30)
 TYPED_FIELDS = ("reason", "override", "text", "input", "comment", "expected", "note", "passage")
-UNTYPED_FIELDS = ("seen", "shown")
+UNTYPED_FIELDS = ("seen", "shown", "stages")
 SECRET_WORDS = ("password", "secret")
 
 

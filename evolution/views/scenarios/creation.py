@@ -76,7 +76,7 @@ class ScenarioForm(forms.Form):
     task = forms.ChoiceField(label="Model that answers")
     reflection = forms.ChoiceField(label="Model that rewrites the prompt", required=False)
     max_metric_calls = forms.IntegerField(
-        label="Most calls to the model in one run", initial=600, min_value=1, max_value=10**7
+        label="Answers to score in one run", initial=600, min_value=1, max_value=10**7
     )
     takes_examples = forms.BooleanField(
         label="Let the search add worked examples, copied from the training problems", initial=True, required=False

@@ -6,7 +6,7 @@ from pytest_django.asserts import assertContains
 from evolution.models import SYSTEM
 from evolution.workflows.traffic.tuning import start_cycle
 from tests.support.crawling import crawl
-from tests.support.scenarios import approve
+from tests.support.scenarios import approve, propose
 from tests.support.traffic import guard, report, serve, sessions
 
 MARKUP = "<script>alert(1)</script>"
@@ -28,6 +28,17 @@ def test_every_link_works_and_traces_stay_text(scenario, pages, admin):
     assert [address for address, text in found.items() if MARKUP in text] == []
     assert found[proposal.rollout.get_absolute_url()].count('-side"><path class="line" d="M') == 2 * 4
     assert 'class="badge as-projected"' in found["/scenarios/quiz/rollouts/"]
+
+
+def test_a_cost_names_its_currency_wherever_a_rollout_shows_one(apply, pages, admin):
+    scenario = apply(guard={"metrics": ["cost"]}).scenario
+    report(scenario, *sessions(40, 0.6, cost=0.02))
+    proposal = propose(scenario)
+    found = [pages(admin).get(proposal.get_absolute_url())]
+    serve(scenario, approve(proposal, admin).variant, 40, cost=0.02)
+    guard(scenario)
+    found += [pages(admin).get(each) for each in (proposal.rollout.get_absolute_url(), "/scenarios/quiz/rollouts/")]
+    assert ["Cost ($)" in page.text for page in found] == [True] * 3
 
 
 def test_sessions_are_filtered(scenario, pages, viewer):
