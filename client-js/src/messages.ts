@@ -154,7 +154,8 @@ function reworded(original: Turn, text: string): Turn {
 function turnsOf(text: string): Turn[] {
   const turns = fromJson(text);
   const isTurn = (each: Json): each is Turn => each instanceof Map && typeof each.get("role") === "string";
-  return Array.isArray(turns) && turns.every(isTurn) ? turns : [];
+  const isSaid = (each: Turn) => each.has("content") || each.has("tool_calls");
+  return Array.isArray(turns) && turns.every(isTurn) && turns.some(isSaid) ? turns : [];
 }
 
 function fieldsOf(text: string): Fields {

@@ -213,7 +213,7 @@ def _reworded(turn: Turn, text: str) -> Turn:
 def turns_of(text: str) -> list[Turn] | None:
     turns = from_json(text)
     if isinstance(turns, list) and all(isinstance(each, dict) and isinstance(each.get("role"), str) for each in turns):
-        return turns or None
+        return turns if any("content" in each or "tool_calls" in each for each in turns) else None
     return None
 
 

@@ -15,10 +15,11 @@ INSTRUCTING = ("system", "developer")
 
 
 def turns_of(text: str) -> list[Message] | None:
-    """Returns the turns of an input that is a conversation: a list of objects that each have a role."""
+    """Returns the turns of an input that is a conversation, and not a list of records that have a `role`."""
     turns = _parsed(text, opening="[")
-    is_conversation = turns and all(isinstance(turn, dict) and isinstance(turn.get("role"), str) for turn in turns)
-    return turns if is_conversation else None
+    if not (turns and all(isinstance(turn, dict) and isinstance(turn.get("role"), str) for turn in turns)):
+        return None
+    return turns if any("content" in turn or "tool_calls" in turn for turn in turns) else None
 
 
 def prompt_in(turns: list[Message]) -> tuple[str, list[Message]]:

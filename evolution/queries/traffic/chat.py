@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from evolution.core.dialects import is_messages
 from evolution.core.inputs import INSTRUCTING, Message, as_input, fields_of, prompt_in, turns_of, words_of
 from evolution.core.problems import Example
 from evolution.core.requests import request_for
@@ -40,10 +39,9 @@ class Exchange:
         text, recorded = trace.input, _lines(trace.messages)
         # An input of named fields is no message, and is shown apart.
         asked = [] if fields_of(text) else _lines(_asked_in(text))
-        # A reply that calls tools is stored as its whole message. A record that has a `role` is only a text.
-        whole = turns_of(f"[{trace.output}]") or []
-        is_message = is_messages(whole) and whole[-1]["role"] == "assistant"
-        reply = _lines(whole if is_message else [{"role": "assistant", "content": trace.output}])
+        # A reply that calls tools is stored as its whole message.
+        whole = [turn for turn in turns_of(f"[{trace.output}]") or () if turn["role"] == "assistant"]
+        reply = _lines(whole or [{"role": "assistant", "content": trace.output}])
         for lines in (asked, recorded):
             if reply and lines[-1:] == reply:
                 lines.pop()

@@ -269,3 +269,10 @@ def test_the_judge_reads_a_turn_after_those_before_it_as_a_rater_does(judged, qu
     [(_, shown)] = quiz.questions
     assert "[user] Red or blue?\n[assistant] Blue is cheaper.\n[user] That one.\n" in shown
     assert "Thanks." not in shown
+
+
+def test_the_judge_reads_records_that_have_a_role_whole(judged, quiz):
+    scenario = judged()
+    replies(scenario, 1, variables={"team": [{"name": "Jo Bloggs", "role": "engineer"}]})
+    judge_all(scenario)
+    assert "Jo Bloggs" in quiz.questions[0][1]
