@@ -40,4 +40,5 @@ def receive_traces(request: HttpRequest) -> HttpResponse:
         if (refusal := refusal_for(error)) is None:
             raise
         return refused(400 if isinstance(refusal, Invalid) else refusal.status, str(refusal), **retry_headers(refusal))
-    return HttpResponse(otlp.write_answer(kind, **vars(receipt)), content_type=kind)
+    answer = otlp.write_answer(kind, rejections=[each.reason for each in receipt.rejected], warnings=receipt.warnings)
+    return HttpResponse(answer, content_type=kind)

@@ -155,6 +155,13 @@ def test_texts_are_redacted_before_anything_is_stored(send, apply):
 def test_a_bad_span_is_rejected_alone(send):
     answer = send(SPANS[0], span(1, {"gepa.score": "high"}, trace="1" * 32), span(1, {}, trace="")).json()
     assert (answer["partialSuccess"]["rejectedSpans"], Trace.objects.count()) == ("2", 1)
+    assert answer["partialSuccess"]["errorMessage"].startswith("score: ")
+
+
+def test_a_span_from_the_future_is_kept_with_the_warning_that_a_report_gets(send, scenario):
+    answer = send(span(1, {}, seconds=(10**9, 10**9 + 1))).json()
+    [warning] = report(scenario, {"session": "a", "at": "2100-01-01T00:00:00Z"}).warnings
+    assert (answer, Trace.objects.count()) == ({"partialSuccess": {"errorMessage": warning}}, 2)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def replay(scenario, sender):
     random.Random(0).shuffle(spans)
     for start in range(0, len(spans), 5):
         body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans[start : start + 5]}]}]})
-        assert not record_spans(actor=SYSTEM, scenario=scenario, spans=read_spans(body.encode(), JSON)).rejected_spans
+        assert not record_spans(actor=SYSTEM, scenario=scenario, spans=read_spans(body.encode(), JSON)).rejected
     return list(Trace.objects.order_by("turn"))
 
 

@@ -103,9 +103,6 @@ class TraceReport(Reported):
         ignored = NOT_IN_DIGEST if self.input and self.output else NOT_IN_DIGEST - {"transcript"}
         return digest(self.model_dump(exclude_defaults=True, exclude=ignored) | {"at": at})
 
-    def is_ahead_of(self, now: datetime) -> bool:
-        return self.at is not None and self.at > now + CLOCK_SKEW
-
     @property
     def is_numbered(self) -> bool:
         return self.turn is not None or self.iteration is not None

@@ -5,12 +5,11 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
-from google.protobuf.message import Message as ProtoMessage
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
     ExportTraceServiceRequest,
@@ -27,6 +26,7 @@ from evolution.formats.traces.span_conventions import facts_of
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 LARGEST_UNPACKED = 64 * 2**20
+MOST_WARNINGS = 8
 ID_FIELDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
 
 
@@ -81,9 +81,12 @@ def _error_of(span: ProtoSpan) -> str:
     return str(message).partition("Traceback (most recent call last)")[0]
 
 
-def write_answer(content_type: str, *, rejected_spans: int, message: str) -> bytes:
-    partly = ExportTracePartialSuccess(rejected_spans=rejected_spans, error_message=message) if message else None
-    return _encoded(ExportTraceServiceResponse(partial_success=partly), content_type)
+def write_answer(content_type: str, *, rejections: Sequence[str], warnings: Sequence[str]) -> bytes:
+    """Takes the reason for each rejected span. The protocol has room for one message, which gives the last."""
+    message = " ".join([*rejections[-1:], *warnings[:MOST_WARNINGS]])
+    partly = ExportTracePartialSuccess(rejected_spans=len(rejections), error_message=message) if message else None
+    answer = ExportTraceServiceResponse(partial_success=partly)
+    return answer.SerializeToString() if content_type == PROTOBUF else json_format.MessageToJson(answer).encode()
 
 
 def write_refusal(content_type: str, message: str) -> bytes:
@@ -91,10 +94,6 @@ def write_refusal(content_type: str, message: str) -> bytes:
     if content_type == PROTOBUF:
         return ExportTracePartialSuccess(error_message=message).SerializeToString()
     return json.dumps({"message": message}).encode()
-
-
-def _encoded(message: ProtoMessage, content_type: str) -> bytes:
-    return message.SerializeToString() if content_type == PROTOBUF else json_format.MessageToJson(message).encode()
 
 
 def _ids_as_base64(node: dict[str, Any]) -> dict[str, Any]:

@@ -166,7 +166,7 @@ def _with_own(found: Found, own: dict[str, Any], reader: MessageReader) -> Found
     """Adds the values of our own attributes, whose messages and error are read as a report's are."""
     derived: Found = {}
     # An error's message is kept only as feedback, which is redacted.
-    error = own.pop("error", None)
+    error = as_text(own.pop("error", "")) or None
     if (texts := {name: own[name] for name in EXCHANGE_FIELDS if name in own}) or error:
         # A value that cannot be read is left as it is, for the trace's own check to reject.
         with suppress(ValidationError, RecursionError):

@@ -12,7 +12,7 @@ from evolution.core.text import as_text, shorten, storable
 from evolution.core.traffic.context import as_tag
 from evolution.core.traffic.exchanges import with_messages_read
 from evolution.core.traffic.redaction import Report
-from evolution.core.traffic.traces import UNTAGGED, TraceReport, outcome, refusing_bad_reports
+from evolution.core.traffic.traces import CLOCK_SKEW, UNTAGGED, TraceReport, outcome, refusing_bad_reports
 from evolution.core.variables import variables_kept
 from evolution.models import Actor, Scenario, Trace
 from evolution.queries.people.access import require
@@ -45,11 +45,18 @@ class Receipt:
     rejected: list[Rejection] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def accept(self, report: TraceReport, trace: Trace) -> None:
+        self.accepted += 1
+        if trace.variant == UNTAGGED:
+            self.warn(UNTAGGED_WARNING)
+        if report.at and report.at != trace.at:
+            self.warn(FUTURE_WARNING)
+
     def reject(self, index: int, reason: str) -> None:
         self.rejected.append(Rejection(index, reason))
 
     def warn(self, warning: str) -> None:
-        if warning not in self.warnings:
+        if warning and warning not in self.warnings:
             self.warnings.append(warning)
 
 
@@ -114,11 +121,7 @@ def _store(
             stored = _repeated(report, digest, siblings.values(), has_turns=batch.counting.has_turns)
         if stored is None:
             batch.add(report.session, trace)
-            receipt.accepted += 1
-            if trace.variant == UNTAGGED:
-                receipt.warn(UNTAGGED_WARNING)
-            if report.is_ahead_of(batch.now):
-                receipt.warn(FUTURE_WARNING)
+            receipt.accept(report, trace)
         elif stored.digest == trace.digest:
             receipt.duplicates += 1
         else:
@@ -151,7 +154,7 @@ def read_reports(
             yield index, report, redacted
         except Invalid as refusal:
             receipt.reject(index, str(refusal))
-    for warning in filter(None, (redactor.warning, *reader.warnings)):
+    for warning in (redactor.warning, *reader.warnings):
         receipt.warn(warning)
     names = {name for values in given if isinstance(values, dict) for name in values}
     if unknown := sorted(names - kind.model_fields.keys())[:MOST_FIELDS_NAMED]:
@@ -159,7 +162,7 @@ def read_reports(
 
 
 def to_trace(report: TraceReport, digest: str, batch: SessionBatch, settings: Settings) -> Trace:
-    at = batch.now if report.is_ahead_of(batch.now) else report.at or batch.now
+    at = report.at if report.at and report.at <= batch.now + CLOCK_SKEW else batch.now
     has_turns, has_error = batch.counting.has_turns or report.turn is not None, bool(report.error)
     return Trace.unsaved(
         turn=1 if report.turn is None else report.turn,

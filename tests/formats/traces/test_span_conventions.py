@@ -228,7 +228,7 @@ SHAPES = st.recursive(
 @given(SHAPES)
 def test_no_shape_of_message_rejects_its_trace(value):
     keys = ["gen_ai.input.messages", "gen_ai.output.messages", "input.value", "output.value", "ai.prompt", "metadata"]
-    for key in [*keys, "ai.response.toolCalls"]:
+    for key in [*keys, "ai.response.toolCalls", "gepa.input", "gepa.output", "gepa.error"]:
         for kind in (LLM, CHAIN):
             assert trace_of(span("a", kind | {key: json.dumps(value)})).session == "t"
 
@@ -283,6 +283,7 @@ def test_a_text_that_is_taken_from_our_own_transcript_gives_way_to_the_roots():
         ({"gepa.error": True}, True, "It ended in an error."),
         ({"gepa.error": "Timed out"}, True, "It ended in an error. Timed out"),
         ({"gepa.output": '{"type": "error", "error": {"message": "Busy"}}'}, True, "It ended in an error. Busy"),
+        ({"gepa.error": 503}, True, "It ended in an error. 503"),
         ({"gepa.error": False}, None, ""),
         ({"metadata.gepa.error": "False"}, None, ""),
     ],

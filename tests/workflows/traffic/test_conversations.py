@@ -26,7 +26,7 @@ def send_span(scenario, number, *, start, span=1, **fields):
     attributes = {"session.id": "chat"} | {f"gepa.{name}": value for name, value in fields.items()}
     ids = {"trace_id": f"{number:032x}", "span_id": f"{span:016x}"}
     facts = facts_of(attributes, **ids, is_root=True, start_ns=start * 10**9, end_ns=(start + 1) * 10**9)
-    assert record_spans(actor=SYSTEM, scenario=scenario, spans=[facts]).rejected_spans == 0
+    assert record_spans(actor=SYSTEM, scenario=scenario, spans=[facts]).rejected == []
 
 
 def inputs():
