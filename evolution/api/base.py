@@ -72,7 +72,9 @@ class Paging(BaseModel):
 def paged(key: str, item: Any) -> type[Document]:
     """Returns the document of an `OpenPage`, which lists its rows under `key`."""
     fields: dict[str, Any] = {key: (Annotated[list[item], From("rows")], ...), "next_page": (int | None, ...)}
-    return create_model(f"{item.__name__}Page", __base__=Document, **fields)
+    # It has no source, and searching the stack for one would slow the start of every server.
+    options = {"use_attribute_docstrings": False}
+    return create_model(f"{item.__name__}Page", __base__=Document, __cls_kwargs__=options, **fields)
 
 
 def refusing_unknown_queries(handler: Callable[..., object]) -> Callable[..., object]:
