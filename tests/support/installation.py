@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import psycopg
 import requests
 
+from tests.support.forks import run_forked
 from tests.support.page_forms import form_with
 from tests.support.servers import spare_port
 
@@ -53,7 +54,7 @@ class Installation:
         log = self.folder / f"process-{len(self.processes)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                self._command(arguments, program),
+                [sys.executable, "-m", program, *map(str, arguments)],
                 env=self.environment,
                 stdout=output,
                 stderr=output,
@@ -64,9 +65,7 @@ class Installation:
         return process
 
     def run(self, *arguments):
-        done = subprocess.run(
-            self._command(arguments), env=self.environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS
-        )
+        done = run_forked([*map(str, arguments)], environment=self.environment, seconds=PATIENCE_SECONDS)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -110,9 +109,6 @@ class Installation:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-
-    def _command(self, arguments, program="gepa_web"):
-        return [sys.executable, "-m", program, *map(str, arguments)]
 
 
 @contextmanager
