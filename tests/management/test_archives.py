@@ -16,6 +16,7 @@ from evolution.workflows.scenarios.apply import apply_file
 from evolution.workflows.search.measurements import score_proposal
 from evolution.workflows.traffic.traces import record_traces
 from tests.support.crawling import crawl
+from tests.support.markup import figures_on
 from tests.support.quiz import SEED_PROMPT, TOPICS, answer, problems, quoted_text, teach_one_topic
 from tests.support.scenarios import finish, search
 
@@ -109,7 +110,7 @@ def test_reefs_best_is_proposed_on_scores_that_are_marked_and_never_reused(scena
     proposal = Proposal.objects.get(pk=read(REEF_ARCHIVE)["proposal"])
     page = pages(reviewer).get(proposal.get_absolute_url())
     assertContains(page, "These scores are imported")
-    assertContains(page, "Better on 1 problem, worse on 0")
+    assert ["1", "0"] in figures_on(page, "better_and_worse")
     assert read(REEF_ARCHIVE)["id"] == proposal.evidence_run_id
     assert finish(score_proposal(actor=reviewer, proposal=proposal)).metric_calls == 12
     assert crawl(pages(reviewer))

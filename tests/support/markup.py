@@ -21,6 +21,11 @@ def links_on(response):
     return [html.unescape(link) for link in re.findall(r'<a [^>]*?href="([^"]*)"', response.text)]
 
 
+def figures_on(response, kind):
+    """Lists the figures in each of the elements that have this `data-kind`."""
+    return [figures_in(text) for text in marked(response, kind)]
+
+
 def figures_in(text):
     """Lists the numbers that stand alone, each with its sign and unit, such as +40.0, 95% or $85.50."""
     return re.findall(r"(?<![\w.-])[+−]?\$?\d+(?:[.,]\d+)*%?", text)

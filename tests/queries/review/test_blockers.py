@@ -1,5 +1,5 @@
 import pytest
-from pytest_django.asserts import assertContains, assertNotContains
+from pytest_django.asserts import assertContains
 
 from evolution.core.content import Content
 from evolution.core.errors import Invalid, Stale
@@ -13,7 +13,8 @@ from evolution.workflows.scenarios.curation import add_problems, correct_problem
 from evolution.workflows.search.measurements import score_proposal
 from evolution.workflows.search.runs import cancel_run, pause_run
 from evolution.workflows.traffic.tuning import start_cycle
-from tests.support.page_forms import form_on
+from tests.support.markup import marked
+from tests.support.page_forms import form_on, posted_to
 from tests.support.quiz import TOPICS, answer, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 from tests.support.traffic import report, sessions
@@ -44,7 +45,7 @@ def test_a_loss_blocks_only_when_it_is_clear(apply):
 def test_a_page_needs_a_reason_to_pass_a_blocker_and_the_log_keeps_it(apply, pages, reviewer):
     proposal, client = scored(apply(components=KNOWS_ALL).scenario, "Know nothing."), pages(reviewer)
     address, form = f"/proposals/{proposal.pk}/approve/", {"deployment": 1, "blocker": "loss"}
-    assertContains(client.get(proposal.get_absolute_url()), "Reason to override")
+    assert "override" in form_on(client.get(proposal.get_absolute_url()), "approve/")
     assertContains(client.post(address, form | {"override": " "}), "clearly worse on the test", status_code=409)
     assert client.post(address, form | {"override": "Legal asks for it."}).status_code == 302
 
@@ -79,12 +80,13 @@ def test_another_address_of_the_task_model_outdates_the_evidence_until_it_is_sco
     proposal = scored(apply().scenario)
     apply(evolution={"models": {"task": {"url": f"{UNUSED_URL}/moved", "model": "quiz"}}})
     page = pages(reviewer).get(proposal.get_absolute_url())
-    assertContains(page, "out of date: the task model changed")
-    assertContains(page, "Score it again")
+    [blocker] = marked(page, "old_evidence")
+    assert "task model" in blocker
+    assert f"{proposal.get_absolute_url()}score/" in posted_to(page)
 
     run = api(reviewer, f"proposals/{proposal.pk}/score", {}).json()["evidence_run"]
     finish(proposal.runs.get(pk=run))
-    assertNotContains(pages(reviewer).get(proposal.get_absolute_url()), "out of date")
+    assert not marked(pages(reviewer).get(proposal.get_absolute_url()), "old_evidence")
 
 
 def test_only_a_change_to_the_judged_problems_outdates_the_evidence(apply):

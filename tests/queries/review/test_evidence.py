@@ -3,12 +3,12 @@ from importlib import import_module
 import pytest
 from django.apps import apps
 from django.db import connection
-from pytest_django.asserts import assertContains
 
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.conclusions import conclusion_as_text
 from evolution.queries.review.evidence import evidence_for
 from evolution.queries.scenarios.scores import split_scores
+from tests.support.markup import figures_on
 from tests.support.quiz import SEED_PROMPT, answer
 from tests.support.scenarios import finish, propose, search
 from tests.support.scorers import answer_or_garbage, brittle_scorer
@@ -25,7 +25,7 @@ def test_an_error_of_the_new_variant_alone_is_the_lowest_score(apply, quiz, tmp_
     test, mean = evidence_for(run.proposal)[0], pytest.approx((right + 5 * wrong) / 6)
     assert (test.result.better, test.result.worse, test.failures, test.errors) == (1, 5, 5, 0)
     assert run.proposal.projection["score"]["value"] == mean
-    assertContains(pages(viewer).get(run.proposal.get_absolute_url()), "5 counted as the lowest score")
+    assert ["5"] in figures_on(pages(viewer).get(run.proposal.get_absolute_url()), "own_errors")
     assert "5 errors" in conclusion_as_text(Findings(run.proposal))
 
     [(_, score)] = split_scores(scenario, run.setup, [run.best])

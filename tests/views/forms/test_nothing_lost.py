@@ -3,11 +3,12 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError
-from pytest_django.asserts import assertContains, assertNotContains
+from pytest_django.asserts import assertContains
 
 from evolution.core.errors import Forbidden, Invalid
 from evolution.models import Trace
 from evolution.workflows.review.comments import add_comment, lock_passage
+from tests.support.markup import badges_on
 from tests.support.page_forms import tones_of
 from tests.support.scenarios import approve, propose
 
@@ -43,7 +44,7 @@ def test_a_quote_may_run_over_removed_and_added_words(apply, reviewer, pages):
     add_comment(actor=reviewer, proposal=proposal, text="Why?", passage=passage)
     page = pages(reviewer).get(proposal.get_absolute_url())
     assertContains(page, "<del>brief</del><ins>kind</ins><span> today</span></blockquote>")
-    assertNotContains(page, "Not in the new text")
+    assert "outdated" not in badges_on(page)
     assert lock_passage(actor=reviewer, variant=proposal.variant, passage=passage).text == "very kind today"
     with pytest.raises(Invalid):
         add_comment(actor=reviewer, proposal=proposal, text="Why?", passage="very [-rude-]{+kind+}")

@@ -11,6 +11,7 @@ from pytest_django.asserts import assertContains
 from evolution.models import SYSTEM, AuditEvent, AuditHead, history
 from evolution.workflows.audit import record_event
 from evolution.workflows.rollouts.deployments import roll_back
+from tests.support.markup import figures_on
 from tests.support.scenarios import approve, finish, propose, search
 
 
@@ -93,11 +94,12 @@ def test_one_page_says_what_was_live_who_approved_it_and_on_what_evidence(scenar
         moment = scenario.deployments.get(number=number).created_at
         return pages(admin).get("/scenarios/quiz/history/live/", {"at": moment.isoformat()})
 
-    assertContains(at(1), "baseline-v0 was live")
+    assert at(1).context["deployment"].stable.name == "baseline-v0"
     assert [each["share"] for each in at(3).context["served"]] == [90, 10]
-    for part in ("Complaints.", "<strong>reviewer</strong> approved", "Clear gain.", "Better on 6 problems"):
+    for part in ("Complaints.", "<strong>reviewer</strong> approved", "Clear gain."):
         assertContains(at(4), part)
-    assertContains(pages(admin).get("/scenarios/quiz/history/live/?at=2020-01-01T10:00"), "Nothing was live")
+    assert ["6", "0"] in figures_on(at(4), "better_and_worse")
+    assert pages(admin).get("/scenarios/quiz/history/live/?at=2020-01-01T10:00").context["deployment"] is None
 
 
 def test_an_action_that_is_not_registered_is_refused(scenario):

@@ -19,6 +19,7 @@ from evolution.workflows.people.passwords import make_password_link
 from evolution.workflows.people.tokens import issue_token, revoke_token
 from evolution.workflows.scenarios.apply import set_review_policy
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider
+from tests.support.markup import links_on
 from tests.support.scenarios import approve, propose
 
 PASSWORD = "a long pass phrase"
@@ -179,7 +180,7 @@ def callback_for(provider, client, wanted="/audit/"):
 
 
 def test_single_sign_on_makes_one_account_and_never_opens_a_namesakes(provider, client, admin):
-    assertContains(client.get("/login/"), "Use single sign-on")
+    assert any(link.startswith(f"{reverse('sso')}?") for link in links_on(client.get("/login/")))
     assert client.get(callback_for(provider, client)).url == "/audit/"
     user = client.get("/").context["user"]
     assert (user.username, user.memberships.count()) == ("admin-2", 0)

@@ -6,6 +6,7 @@ from evolution.agents import simulated
 from evolution.management.demo_ratings import set_up_replies
 from evolution.models import PairRating, Rating
 from evolution.workflows.review.decisions import reject_proposal
+from tests.support.markup import links_on
 from tests.support.pairs import LIVE_OUTPUT, rate_next, review_of, scored_proposal
 from tests.support.quiz import problems
 from tests.support.scenarios import finish, propose
@@ -14,18 +15,19 @@ from tests.support.scenarios import finish, propose
 def test_a_rater_goes_through_pairs_with_plain_forms_and_never_learns_the_sides(apply, pages, reviewer, admin):
     proposal = scored_proposal(apply, evolution={"tasks": problems("validation", 6), "test": []})
     client, address = pages(reviewer), proposal.get_absolute_url()
-    assertContains(client.get(address), "Both transcripts")
+    assertContains(client.get(address), "/transcripts/?")
     page = client.get(f"{address}pairs/")
     for telling in (proposal.variant.name, proposal.replaces.name, "/evaluations/", "/problems/1"):
         assertNotContains(page, telling)
-    assertNotContains(client.get(address), "Both transcripts")
+    assertNotContains(client.get(address), "/transcripts/?")
 
     pair = page.context["pair"]
     assert pages(admin).get(pair.get_absolute_url()).url == f"{address}pairs/"
     assertContains(client.post(pair.get_absolute_url(), {"a": "0.25", "b": "7"}), 'value="0.25"', status_code=422)
     page = client.post(pair.get_absolute_url(), {"choice": "a" if pair.a == LIVE_OUTPUT else "b"}, follow=True)
-    page = client.post(f"{page.context['pair'].get_absolute_url()}skip/", follow=True)
-    assertContains(page, "Return to the 1 that you skipped")
+    skipped = page.context["pair"]
+    page = client.post(f"{skipped.get_absolute_url()}skip/", follow=True)
+    assert (list(page.context["skipped"]), skipped.get_absolute_url() in links_on(page)) == ([skipped], True)
     page = client.get(address)
     for words in ("and worse on 1", "not settled", "may disagree about the winner", "1 pair was skipped"):
         assertContains(page, words)
@@ -44,7 +46,7 @@ def test_the_demos_simulated_ratings_expose_its_judge_and_are_marked(db, pages, 
     assertContains(pages(reviewer).get("/scenarios/demo-replies/ratings/"), "30 of them only by a simulation")
     assert "0.0% → 100.0% answered right (simulated)" in command("optimize", "demo-replies", "--judge")
     page = pages(reviewer).get("/scenarios/demo-replies/scorers/")
-    assertContains(page, "waits for review")
+    assert page.context["chosen"].waiting.get_absolute_url() in links_on(page)
     assertNotContains(pages(reviewer).get(page.context["chosen"].waiting.get_absolute_url()), "Nobody has rated")
 
 
@@ -55,7 +57,7 @@ def test_pair_ratings_are_listed_and_exported_with_their_sides_only_once_it_is_d
 
     proposal = scored_proposal(apply)
     rate_next(reviewer, proposal, 1, live=True)
-    assertContains(pages(reviewer).get("/scenarios/quiz/ratings/"), "Blind pairs")
+    assert "?of=pairs" in links_on(pages(reviewer).get("/scenarios/quiz/ratings/"))
     assertNotContains(pages(reviewer).get("/scenarios/quiz/ratings/?of=pairs"), "Live: 1")
     assert exported(reviewer) == [("reviewer", "", "", True)]
     assert exported(viewer) == [("reviewer", "1.0", "0.0", False)]

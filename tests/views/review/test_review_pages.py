@@ -1,4 +1,4 @@
-from pytest_django.asserts import assertContains, assertNotContains
+from pytest_django.asserts import assertContains
 
 from evolution.core.problems import Example
 from evolution.core.roles import Role
@@ -13,6 +13,8 @@ from evolution.workflows.search.imports import import_run
 from evolution.workflows.search.measurements import try_input
 from evolution.workflows.search.runs import start_search
 from tests.support.crawling import crawl
+from tests.support.markup import figures_on
+from tests.support.page_forms import posted_to
 from tests.support.quiz import answer, problems, teach_one_topic
 from tests.support.scenarios import approve, finish, propose, search
 
@@ -60,12 +62,13 @@ def test_the_proposal_page_shows_the_diff_the_change_and_both_outputs(apply, pag
     finish(proposal.evidence_run)
 
     page = pages(viewer).get(proposal.get_absolute_url(), {"split": "test"})
-    for part in ("<del>ants</del>", "<ins>bees</ins>", "<ins>0.5</ins>", "Better on 1 problem, worse on 1"):
+    for part in ("<del>ants</del>", "<ins>bees</ins>", "<ins>0.5</ins>"):
         assertContains(page, part)
+    assert ["1", "1"] in figures_on(page, "better_and_worse")
     assertContains(page, "95% interval")
     assert page.text.index("test question 0 on ants") < page.text.index("test question 1 on bees")
     assertContains(page, "no idea")
-    assertNotContains(page, ">Approve<")
+    assert f"{proposal.get_absolute_url()}approve/" not in posted_to(page)
 
 
 def test_the_proposal_page_shows_the_reflections_that_led_to_it(scenario, pages, viewer):

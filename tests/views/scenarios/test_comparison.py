@@ -7,6 +7,7 @@ from evolution.queries.rollouts.deployments import live_variant
 from evolution.workflows.engine.driver import drive
 from evolution.workflows.search.measurements import measure_variant
 from evolution.workflows.search.runs import start_search
+from tests.support.markup import figures_on, marked
 from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import UNUSED_URL, approve, finish, propose, search
 
@@ -15,7 +16,7 @@ def test_comparing_settles_on_an_address_that_names_both_sides_and_the_model(sce
     setup = finish(propose(scenario).evidence_run).setup_id
     page = pages(viewer).get("/scenarios/quiz/compare/", follow=True)
     assert page.redirect_chain == [(f"/scenarios/quiz/compare/?before=baseline-v0&after=manual-v1&setup={setup}", 302)]
-    assertContains(page, "Better on 1 problem, worse on 0")
+    assert ["1", "0"] in figures_on(page, "better_and_worse")
     assertContains(page, "10 → 10</strong> tokens a call")
 
 
@@ -33,7 +34,8 @@ def test_cautions_reach_the_page_and_the_api(apply, pages, api, viewer):
     proposal = propose(scenario, "Remember validation question 2 on cats. " + "Think. " * 100)
     kinds = [each["kind"] for each in api(viewer, f"proposals/{proposal.pk}").json()["cautions"]]
     assert kinds == ["removes_instruction", "drops_variable", "grows", "copies_text"]
-    assertContains(pages(viewer).get(proposal.get_absolute_url()), "It drops {language} from rules.")
+    [caution] = marked(pages(viewer).get(proposal.get_absolute_url()), "drops_variable")
+    assert ("{language}" in caution, "rules" in caution) == (True, True)
 
 
 def test_the_pictures_show_standing_fronts_and_spending(scenario, pages, reviewer):
@@ -77,8 +79,8 @@ def test_the_browser_can_name_no_code_or_address_and_a_bad_file_loses_no_prompt(
 def test_another_models_scores_are_never_the_scenarios_own(scenario, pages, reviewer, named_models):
     live, client = live_variant(scenario), pages(reviewer)
     other = finish(measure_variant(actor=reviewer, variant=live, split=Split.VALIDATION, model="other"))
-    assertContains(client.get("/scenarios/quiz/variants/"), "Not scored")
-    assertContains(client.get("/scenarios/quiz/compare/", follow=True), "not from the scenario's own task model")
+    assert marked(client.get("/scenarios/quiz/variants/"), "not_scored")
+    assert marked(client.get("/scenarios/quiz/compare/", follow=True), "other_model")
     assertContains(client.get(live.get_absolute_url()), "on other-model", count=6)
 
     finish(measure_variant(actor=reviewer, variant=live, split=Split.VALIDATION))

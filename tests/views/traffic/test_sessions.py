@@ -2,6 +2,7 @@ import pytest
 from pytest_django.asserts import assertContains
 
 from evolution.models import Problem, Trace
+from tests.support.page_forms import form_with
 from tests.support.traffic import report
 
 SESSIONS, MAKE = "/scenarios/quiz/traffic/sessions/", "/scenarios/quiz/traffic/problems/"
@@ -33,7 +34,7 @@ def test_sessions_are_found_by_any_text_and_by_whole_tags(served, pages, viewer)
 def test_problems_are_counted_first_and_then_made_with_the_typed_answers(served, pages, reviewer):
     client, asked = pages(reviewer), f"answer-{Trace.objects.get(input='Refund?').pk}"
     page = client.get(f"{MAKE}?tag=vip")
-    assertContains(page, "This will make 1 problem,")
+    assert (len(page.context["plan"].ready), len(page.context["plan"].unanswered)) == (1, 1)
     assertContains(page, f'name="{asked}"')
     assert made() == {}
     report(served, {"session": "later", "input": "Unseen", "expected": "No", "tags": ["vip"]})
@@ -43,5 +44,6 @@ def test_problems_are_counted_first_and_then_made_with_the_typed_answers(served,
 
 
 def test_one_trace_with_no_answer_leads_to_the_question(served, pages, reviewer):
-    page = pages(reviewer).post(MAKE, {"trace": Trace.objects.get(input="Refund?").pk}, follow=True)
-    assertContains(page, "Expected answer")
+    trace = Trace.objects.get(input="Refund?").pk
+    page = pages(reviewer).post(MAKE, {"trace": trace}, follow=True)
+    assert form_with(f"answer-{trace}", page)

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import pytest
 from django.apps import apps
 from django.db import connection
-from pytest_django.asserts import assertContains
 
 from evolution.core.content import Content
 from evolution.core.errors import Forbidden, Stale
@@ -18,6 +17,7 @@ from evolution.workflows.people.tokens import issue_agent_token
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal, propose_again
 from evolution.workflows.scenarios.problems import record_test_exposure
+from tests.support.markup import marked
 from tests.support.quiz import SEED_PROMPT, TOPICS
 from tests.support.scenarios import approve, finish, propose, search
 
@@ -136,7 +136,7 @@ def test_an_approval_stops_counting_with_its_role(apply, pages, reviewer, second
     else:
         set_role(actor=admin, scenario=None, name="reviewer", role=Role.VIEWER)
 
-    assertContains(pages(admin).get(proposal.get_absolute_url()), "Not counted")
+    assert marked(pages(admin).get(proposal.get_absolute_url()), "void_approval")
     assert approve(proposal, second_reviewer).is_open
     assert approve(proposal, admin).rollout.terms.traffic == 100
     remove_user(actor=admin, name="second-reviewer", reason="Left later.")

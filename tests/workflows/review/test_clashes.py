@@ -39,7 +39,7 @@ def test_a_clash_keeps_the_proposals_side_and_blocks(clashing, api, viewer):
 
 def test_settling_makes_a_new_proposal_by_the_same_author(clashing, shop, pages, reviewer, admin):
     address = f"/proposals/{clashing.pk}/settle/"
-    assertContains(pages(admin).get(clashing.get_absolute_url()), "Keep live", count=2)
+    assertContains(pages(admin).get(clashing.get_absolute_url()), 'value="live"', count=2)
     assert pages(admin).post(address, {"keep-0": "live"}).status_code == 422
     assert pages(admin).post(address, {"keep-0": "live", "keep-1": "live"}).status_code == 422
     assert pages(admin).post(address, {"keep-0": "live", "keep-1": "proposed"}).status_code == 302

@@ -19,6 +19,7 @@ from evolution.workflows.search.points import propose_point
 from evolution.workflows.traffic.erasure import erase_session
 from evolution.workflows.traffic.traces import record_traces
 from tests.support.diagnoses import teaching
+from tests.support.markup import figures_on
 from tests.support.quiz import SEED_PROMPT, TOPICS, answer, problems
 from tests.support.scenarios import approve, finish, propose, search
 
@@ -256,7 +257,7 @@ def test_one_subset_after_another_counts_the_test_splits_use(scenario, reviewer,
     first = finish(leave_out(scored(scenario), reviewer, "Be polite.").evidence_run).proposal
     second = leave_out(first, reviewer, "Know about ants.")
 
-    assertContains(pages(reviewer).get(second.get_absolute_url()), "2 earlier versions were scored")
+    assert figures_on(pages(reviewer).get(second.get_absolute_url()), "earlier_tries") == [["2"]]
 
 
 def test_the_rest_is_a_new_proposal_by_the_same_author_with_no_approval(apply, reviewer, second_reviewer, admin):

@@ -10,6 +10,7 @@ from evolution.queries.scenarios.lineage import parents_of
 from evolution.workflows.review.comments import add_comment, lock_passage, resolve_thread
 from evolution.workflows.review.decisions import reject_proposal
 from evolution.workflows.review.revisions import edit_proposal, propose_again, request_changes
+from tests.support.markup import marked
 from tests.support.quiz import SEED_PROMPT
 from tests.support.scenarios import approve, finish, propose, search
 
@@ -98,7 +99,7 @@ def test_having_opened_test_problems_unseals_a_revision_and_all_that_follow(scen
     _, revised = revise(proposal, reviewer)
 
     assert finish(revised.evidence_run).proposal.projection["score"]["optimistic"]
-    assertContains(pages(admin).get(revised.get_absolute_url()), "test figure is no longer sealed")
+    assert marked(pages(admin).get(revised.get_absolute_url()), "unsealed")
     assert edit(revised, admin, "Know about cats.").unsealed_by == {"reviewer": 1}
 
 
@@ -171,7 +172,7 @@ def test_pages_say_that_a_search_keeps_a_locked_passage_only_once_it_is_live(sce
     assertContains(client.post(address, {"passage": "ants"}, follow=True), "only once it is live")
     page = client.post(f"/proposals/{proposal.pk}/reject/", {"reason": "Too narrow."}, follow=True)
     assertContains(page, "later searches will not keep that")
-    assertContains(client.get(scenario.get_absolute_url()), "a search will not keep it")
+    assert marked(client.get(scenario.get_absolute_url()), "lock_not_live")
 
     approve(propose(scenario, "Know about ants, please."), reviewer)
-    assertNotContains(client.get(scenario.get_absolute_url()), "a search will not keep it")
+    assert not marked(client.get(scenario.get_absolute_url()), "lock_not_live")

@@ -19,7 +19,7 @@ def test_suspect_scores_are_set_aside_and_open_proposals_scored_again(scenario, 
     quiz.answer, form, client = answer, {"reason": "The model was down.", "generation": 0}, pages(reviewer)
     assertContains(client.post("/scenarios/quiz/rescore/", form, follow=True), "Generation 1 has begun")
     assert client.post("/scenarios/quiz/rescore/", form).status_code == 409
-    assertContains(client.get("/scenarios/quiz/variants/"), "Not scored", count=2)
+    assert len(marked(client.get("/scenarios/quiz/variants/"), "not_scored")) == 2
 
     proposal.refresh_from_db()
     run = finish(proposal.evidence_run)

@@ -7,6 +7,7 @@ from evolution.queries.review.blockers import Findings
 from evolution.queries.search.seal import seen_ids
 from evolution.workflows.scenarios.curation import retire_problem
 from evolution.workflows.search.runs import pause_run, resume_run, start_search
+from tests.support.markup import figures_on
 from tests.support.quiz import problems
 from tests.support.scenarios import finish, propose, search
 
@@ -25,7 +26,7 @@ def test_a_search_proposes_from_a_sample_and_says_so(large, pages, reviewer):
     assert [(len(each.pairs), each.sample_of) for each in findings.evidence] == [(40, 120), (30, 120)]
     assert (findings.blockers, len(seen_ids(scenario))) == ([], 12 + 30)
     assertContains(pages(reviewer).get(run.get_absolute_url()), "30 of the 120 validation problems")
-    assertContains(pages(reviewer).get(run.proposal.get_absolute_url()), "40 of the split's 120 problems")
+    assert ["40", "120"] in figures_on(pages(reviewer).get(run.proposal.get_absolute_url()), "fixed_sample")
 
 
 def test_a_proposal_is_scored_on_a_sample_that_goes_out_of_date_only_with_its_split(large):
