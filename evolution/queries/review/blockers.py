@@ -63,11 +63,15 @@ class Findings(Outlook):
         return cautions_about(self.proposal.replaces, self.proposal.variant, self.evidence)
 
     @cached_property
+    def on_own_problems(self) -> list[Comparison]:
+        """A fix's evidence is from logged sessions, so these results stand apart from it."""
+        return on_own_problems(self.proposal.replaces, self.proposal.variant) if self.proposal.fix_run else []
+
+    @cached_property
     def clear_loss(self) -> Comparison | None:
         """The first split on which it is clearly worse, by more than its saving excuses."""
-        proposal = self.proposal
-        own = on_own_problems(proposal.replaces, proposal.variant) if proposal.fix_run else []
-        clear = (each for each in [*self.evidence, *own] if each.result and not each.result.could_be_chance)
+        compared = [*self.evidence, *self.on_own_problems]
+        clear = (each for each in compared if each.result and not each.result.could_be_chance)
         return next((each for each in clear if each.result and each.result.change.value < -self.margin), None)
 
     @cached_property

@@ -10,7 +10,7 @@ from evolution.queries.scenarios.scores import SplitScore, best_of
 from evolution.workflows.scenarios.variants import store_variant
 from tests.support.markup import marked
 from tests.support.quiz import SEED_PROMPT, problems
-from tests.support.scenarios import finish, propose, search
+from tests.support.scenarios import approve, finish, propose, search
 
 
 def best_among(rows, statuses=None):
@@ -59,6 +59,13 @@ def test_scores_of_an_earlier_scorer_are_marked_as_outdated_wherever_they_show(a
     assert marked() == {True}
     apply()
     assert marked() == {False}
+
+
+def test_a_closed_proposal_says_that_its_scores_are_from_an_earlier_scorer(apply, pages, reviewer):
+    proposal = approve(search(apply().scenario).proposal, reviewer)
+    assert "data-outdated" not in pages(reviewer).get(proposal.get_absolute_url()).text
+    apply(evolution={"evaluate": {"name": "judge", "rubric": "Be strict."}})
+    assert "data-outdated" in pages(reviewer).get(proposal.get_absolute_url()).text
 
 
 def test_a_finished_run_gives_its_proposals_figure_and_no_cost_of_a_judge_that_it_lacks(scenario, pages, viewer):

@@ -114,7 +114,7 @@ def test_a_fix_answers_for_the_scenarios_own_problems_once_it_is_measured_on_the
     sides = {"variant": proposal.variant, "beside": proposal.replaces}
     finish(measure_variant(actor=SYSTEM, **sides, split=Split.VALIDATION, samples=1))
     page = pages(reviewer).get(proposal.get_absolute_url())
-    assert marked(page, "own_problems_unscored") == []
+    assert (marked(page, "own_problems_unscored"), len(marked(page, "own_problems"))) == ([], 1)
     assert (page.context["findings"].blocker_kinds, page.context["conclusion"].tone) == (blockers, tone)
 
 
