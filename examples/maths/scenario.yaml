@@ -2,6 +2,7 @@
 #   gepa-web apply examples/maths/scenario.yaml && gepa-web optimize maths
 # The twelve problems here were written and solved by a model, and only show that it runs.
 # For real figures, name your own data set: rows with problem, answer and, if you have it, solution.
+# `apply` warns that the task model never sees the solution. That is intended: only the feedback hook reads it.
 name: maths
 components:
   rules: prompt.txt

@@ -1,3 +1,6 @@
+# Tunes parameters from traffic, with no model. With a server running, and GEPA_URL and GEPA_TOKEN set:
+#   gepa-web apply examples/support_agent/scenario.yaml && python examples/support_agent/agent.py 100
+#   gepa-web tune support-agent
 name: support-agent
 description: An agent that reports its own traffic. Its work is simulated, so it needs no model.
 simulated: true
