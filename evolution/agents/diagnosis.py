@@ -1,5 +1,6 @@
 """Reads a diagnosis from a model's reply, and turns it into new texts."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -9,7 +10,7 @@ from rapidfuzz import fuzz
 from rapidfuzz.utils import default_process
 
 from evolution.agents.diagnosis_prompts import may_be_rewritten
-from evolution.agents.reflection_edits import with_edits
+from evolution.agents.reflection_edits import NOT_A_TEXT, with_edits
 from evolution.agents.reflection_prompts import RewriteTarget
 from evolution.agents.reflection_replies import fenced_text
 from evolution.core.components import DESCRIBED, PROSE
@@ -17,12 +18,14 @@ from evolution.core.errors import Invalid
 from evolution.core.replies import after_reasoning, final_json, unfenced
 from evolution.core.review.concerns import lost_sentences
 from evolution.core.search.diagnosis import Diagnosis, FailureMode, NewText
-from evolution.core.search.edits import passages_in
+from evolution.core.search.edits import is_blank, passages_in
 from evolution.core.text import storable_json
 
 Form = TypeVar("Form", bound=BaseModel)
 Targets = Mapping[str, RewriteTarget]
 NEITHER = "The reply held neither a diagnosis in JSON nor a whole text in a fenced block."
+OTHER_FORM = "The reply's edits are not in the form asked for: each in its failure mode, with its new words as `text`."
+KEY_OF_A_CHANGE = re.compile(r'"(?:action|text)"\s*:')
 
 
 def read_diagnosis(reply: str, targets: Targets) -> Diagnosis:
@@ -31,6 +34,11 @@ def read_diagnosis(reply: str, targets: Targets) -> Diagnosis:
     if not any(f'"{key}"' in answer for key in ("failure_modes", "rewrites")):
         return Diagnosis(rewrites=[_whole_text(answer, targets)])
     found = read_json(answer, Diagnosis)
+    edits = [edit for mode in found.failure_modes for edit in mode.edits]
+    # Unknown keys are passed over, which must not turn a replacement into a removal, or edits into none.
+    lacks_words = any(edit.action != "remove" and "text" not in edit.model_fields_set for edit in edits)
+    if lacks_words or (not (edits or found.rewrites) and KEY_OF_A_CHANGE.search(answer)):
+        raise Invalid(OTHER_FORM)
     parts: list[FailureMode | NewText] = [mode for mode in found.failure_modes if mode.component or mode.edits]
     for part in [*parts, *found.rewrites]:
         part.component = component_meant(part.component, targets)
@@ -84,6 +92,10 @@ class NewTexts:
         if (target := self._target(new.component)) is None:
             return
         text = new.text.strip()
+        if text.startswith("```") and text.endswith("```") and not target.text.lstrip().startswith("```"):
+            text = unfenced(text)
+        if NOT_A_TEXT.search(text) and (is_blank(target.text) or not NOT_A_TEXT.search(target.text)):
+            text = ""
         if target.kind in PROSE and not may_remove:
             old, now = ([each.text for each in passages_in(side)] for side in (target.text, text))
             text = text and "\n".join([text, *lost_sentences(old, now, may_reword=True)])

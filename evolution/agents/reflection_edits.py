@@ -17,6 +17,16 @@ from evolution.core.structured import descriptions_in, parsed, why_malformed, wi
 # A quotation must be this like a sentence, out of 100, to be taken for it.
 NEAR_ENOUGH = 85
 DESCRIPTION = re.compile(r'"description"\s*:\s*("(?:[^"\\]|\\.)*")')
+# What a weak model writes where a text was asked for: a filler, the request's own sample, or a reply in another form.
+NOT_A_TEXT = re.compile(
+    r"""
+      \A\W*+(?:none|n/a|the\ new\ words|its\ complete\ new\ text)?\W*+\Z
+    | \A\W*+no\ (?:edit|change)s?\ (?:will\ help|(?:is\ |are\ )?(?:needed|required|necessary))
+    | \A\W*+(?-i:ADD|REPLACE|REMOVE)\**:
+    | \bfailure_modes:
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def with_edits(target: RewriteTarget, text: str, edits: Sequence[AskedEdit]) -> tuple[str, list[str]]:
@@ -26,6 +36,9 @@ def with_edits(target: RewriteTarget, text: str, edits: Sequence[AskedEdit]) -> 
     original, texts, defects = text, list(places.values()) if is_described else [text], []
     # What shortens the text goes first, to make room under max_chars.
     for edit in sorted(edits, key=lambda edit: edit.action == "add" or len(edit.text) > len(edit.quote)):
+        if edit.action == "add" and NOT_A_TEXT.search(edit.text):
+            defects.append("An edit had no words to add.")
+            continue
         if (changed := _with_edit(texts, _inside_strings(edit) if is_described else edit)) is None:
             defects.append("An edit quoted words that are not in the text just once.")
             continue
@@ -60,7 +73,7 @@ def _with_edit(texts: list[str], edit: AskedEdit) -> list[str] | None:
     text = texts[number]
     if edit.action != "add":
         text = _replaced(text, start, end, words)
-    elif words and not find_passage(text, words):
+    elif not find_passage(text, words):
         text = _added(text, words, after=end)
     return [*texts[:number], text, *texts[number + 1 :]]
 

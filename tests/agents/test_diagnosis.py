@@ -68,6 +68,41 @@ def test_prose_and_broken_json_never_reach_the_prompt(reply):
         changed(reply)
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"diagnosis": {"failure_modes": [mode("Guesses", [1], add("Never guess."))]}},
+        {"failure_modes": [mode("Guesses", [1])], "edits": [add("Never guess.")]},
+        {"failure_modes": [mode("Is curt", [1], {"action": "replace", "quote": "Be brief", "new": "Be thorough"})]},
+    ],
+)
+def test_edits_in_another_form_are_not_taken_for_no_edit_or_for_a_removal(reply):
+    with pytest.raises(Invalid):
+        changed(json.dumps(reply))
+
+
+@pytest.mark.parametrize("filler", ["", "(none)", "N/A", "No changes needed.", "the new words"])
+def test_a_filler_is_no_new_text(filler):
+    for changes in (edited(add(filler)), changed(diagnosis(rewrites={"rules": filler}))):
+        assert (changes.components, len(changes.defects)) == ({}, 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        fenced("No edit will help, since the expected answers contradict each other."),
+        fenced("ADD: A double charge goes to billing.\nRationale: cases 1 and 3 were sent to other."),
+        fenced("analysis: It guesses at the queue.\nfailure_modes:\n  - name: Guesses\n    cases: [1]"),
+    ],
+)
+def test_a_remark_in_a_fence_is_no_new_text(reply):
+    assert changed(reply).components == {}
+
+
+def test_a_rewrite_loses_the_fence_that_the_request_showed_it_in():
+    assert changed(diagnosis(rewrites={"rules": fenced(f"{TEXT}\nAsk.")})).components == {"rules": f"{TEXT}\nAsk."}
+
+
 def test_a_line_break_or_a_stray_backslash_in_a_string_loses_no_diagnosis():
     reply = diagnosis(mode("Guesses", [1], add("TEXT"))).replace("TEXT", "Never guess.\nWrite \\(x\\).")
     assert changed(reply).components == {"rules": f"{TEXT}\nNever guess.\nWrite \\(x\\)."}

@@ -171,7 +171,8 @@ class SearchState:
         return self.tokens_of(content) if model == live else float("inf")
 
     def on_other_models(self, parent: Content) -> Iterator[Candidate]:
-        for model in self.settings.model_choices:
+        """Offers only the alternatives. A task model that the live variant has left may have been retired."""
+        for model in self.settings.alternatives:
             if (content := self.settings.on_model(parent, model)) != parent:
                 yield Candidate(Move.PARAMETER, parent, content, f"the model {model}")
 

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from evolution.core.review.titles import LONGEST_TITLE, PARTICULARS
+from evolution.core.content import Content
+from evolution.core.review.titles import LONGEST_TITLE, PARTICULARS, default_title
 from evolution.core.search.edits import Edit, edits_of
 from evolution.core.search.state import DIAGNOSES, Move, Record, TriedEdit
+from evolution.core.settings.parameters import MODEL
 from evolution.core.text import counted
 from evolution.models import Run, Step
 from evolution.queries.scenarios.lineage import steps_leading_to
@@ -41,9 +43,23 @@ class Chapter:
         if run.fixes_id and self.step.parent_id == run.start_id:
             # These were logged, so a later round's replays are no comparison with them.
             return f"Began from {failures} in {counted(record.surveyed, 'logged session')}"
-        if record.is_graded:
-            return f"Found {len(record.failures):,} of {counted(record.surveyed, 'case')} short of full marks"
-        return f"Found {failures} in {counted(record.surveyed, 'case')}"
+        cases, model = counted(record.surveyed, "case"), self.step.parent.parameters.get(MODEL)
+        found = (
+            f"{len(record.failures):,} of {cases} short of full marks" if record.is_graded else f"{failures} in {cases}"
+        )
+        where = f" on {model}" if model and model != run.start.parameters.get(MODEL) else ""
+        return f"Found {found}{where}{self._undiagnosed}"
+
+    @property
+    def _undiagnosed(self) -> str:
+        """Says why the failure modes may not add up to the failures."""
+        if (diagnosis := self.record.diagnosis) is None:
+            return ""
+        failed = self.record.failures.keys()
+        read, doubted = failed & self.step.minibatch, failed & {each.case for each in diagnosis.doubts}
+        remarks = [f"had room to read {len(read):,} of them"] if read != failed else []
+        remarks += [f"doubted the expected answer of {len(doubted):,}"] if doubted else []
+        return "".join(f", and {each}" for each in remarks)
 
     @property
     def modes(self) -> list[FoundMode]:
@@ -79,7 +95,18 @@ def chapter_of(step: Step) -> Chapter:
 
 
 def title_of(run: Run) -> str:
-    """Names the search's result for the largest failure mode that it mends. It is empty if none has a name."""
+    """Names the search's result for any model or parameter that it sets, and for the failure modes that it mends."""
+    before, after, mended = run.start, run.best, _mended_by(run)
+    if before.parameters == after.parameters:
+        return mended and f"Fix {mended}"
+    if not mended:
+        return default_title(before.content, after.content)[:LONGEST_TITLE]
+    sets = default_title(Content(parameters=before.parameters), Content(parameters=after.parameters))
+    return f"{sets}, and fix {mended}"[:LONGEST_TITLE]
+
+
+def _mended_by(run: Run) -> str:
+    """Names the largest failure mode that the result mends, and counts the others. It is empty if none has a name."""
     names = {run.fixes.title: None} if run.fixes else {}
     for chapter in map(chapter_of, [] if run.fixes else steps_leading_to(run.best, since=run.start)):
         if chapter.record.move == Move.REFLECT:
@@ -93,4 +120,4 @@ def title_of(run: Run) -> str:
     if not (plain := [name for name in names if not PARTICULARS.search(name)]):
         return ""
     first, others = " ".join(plain[0].split()).rstrip(".")[:LONGEST_NAME], len(names) - 1
-    return f"Fix “{first}”" + (f" and {counted(others, 'other failure mode')}" if others else "")
+    return f"“{first}”" + (f" and {counted(others, 'other failure mode')}" if others else "")

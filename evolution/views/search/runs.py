@@ -13,8 +13,8 @@ from django_htmx.http import HttpResponseClientRefresh
 from evolution.core.errors import Invalid
 from evolution.core.problems import Split
 from evolution.core.roles import Permission
-from evolution.core.settings.scenario import Settings
-from evolution.models import Doubt, Purpose, Run
+from evolution.core.settings.parameters import MODEL
+from evolution.models import Doubt, Purpose, Run, Scenario
 from evolution.queries.estimates import Estimates
 from evolution.queries.failures.modes import DiagnosisProgress
 from evolution.queries.ledger import spending_by_month
@@ -24,6 +24,7 @@ from evolution.queries.review.changes import Changes
 from evolution.queries.review.checks import CheckResult
 from evolution.queries.review.conclusions import conclusion_of
 from evolution.queries.review.evidence import pairs_of, with_texts
+from evolution.queries.rollouts.deployments import live_variant
 from evolution.queries.scenarios.scores import imported_means, pass_scores
 from evolution.queries.search.story import chapter_of
 from evolution.queries.search.tradeoffs import Tradeoffs, search_tradeoffs
@@ -67,9 +68,13 @@ class SearchForm(forms.Form):
     variant = forms.CharField(label="Start from", required=False, widget=forms.TextInput({"list": "variants"}))
     seed = forms.IntegerField(label="Random seed", required=False, min_value=0, max_value=2**31 - 1)
 
-    def __init__(self, data: Any, *, settings: Settings) -> None:
+    def __init__(self, data: Any, *, scenario: Scenario) -> None:
         super().__init__(data)
-        models, search, job = settings.model_choices, settings.evolution.gepa, data.get("cheaper", "")
+        settings, job = scenario.settings, data.get("cheaper", "")
+        models, search = settings.model_choices, settings.evolution.gepa
+        if job == "model":
+            served = settings.with_explicit_model(live_variant(scenario).content).parameters.get(MODEL)
+            models = [model for model in models if model != served]
         usual = {
             "within": DEFAULT_SCORE_LOSS,
             "budget": search.max_metric_calls,
@@ -98,7 +103,7 @@ class SearchForm(forms.Form):
 def new_run(request: PageRequest, name: str) -> HttpResponse:
     scenario = scenario_for(request.user, name, Permission.RUN)
     is_post = request.method == "POST"
-    form = SearchForm(request.POST if is_post else request.GET, settings=scenario.settings)
+    form = SearchForm(request.POST if is_post else request.GET, scenario=scenario)
     if "preview" in request.POST:
         given = {field.name: field.data for field in form if field.data}
         return redirect(reverse("new_run", args=[name], query=given))
@@ -165,6 +170,7 @@ def run_detail(request: PageRequest, pk: int) -> HttpResponse:
 def _results(request: PageRequest, run: Run) -> dict[str, Any]:
     if run.kind == Run.Kind.REFLECT:
         return {
+            "moves_to": SearchOptions.of(run).model,
             "chart": budget_chart(run),
             "doubts": Doubt.objects.open().filter(step__run=run).count(),
             "larger_run": _larger_run(run) if run.end == Run.End.BUDGET else "",

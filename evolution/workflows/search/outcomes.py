@@ -28,6 +28,8 @@ ADVICE = {
     Step.Outcome.UNSCORED: "Most steps could not be scored.",
 }
 MOST_NAMED = 5
+LIMITS = (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS)
+NOTHING_TRIED = "It could try no change, so there may still be something to gain."
 TO_FIND_A_SAVING = "Let it lose more score, or try another priced model under evolution.models.alternatives."
 
 
@@ -106,8 +108,11 @@ def _ending(run: Run) -> Outcome:
         return Outcome(f"It wrote {run.best} against {run.fixes}.", _to_waste_less(run))
     if run.proposal_id:
         return Outcome(f"It found {run.best}, which {_merit(run)}. {ended}", _to_waste_less(run) + _to_go_on(run))
-    if set(run.steps.values_list("outcome", flat=True)) == {Step.Outcome.UNUSABLE}:
-        return Outcome("It could try no change, so there may still be something to gain.", _to_find_something(run))
+    outcomes = set(run.steps.values_list("outcome", flat=True)) - {Step.Outcome.STOPPED}
+    if outcomes == {Step.Outcome.UNUSABLE}:
+        return Outcome(NOTHING_TRIED, _to_find_something(run))
+    if not (outcomes or run.cause) and run.end in LIMITS:
+        return Outcome(f"{NOTHING_TRIED} {ended}", _to_find_something(run) + _to_go_on(run))
     if run.within is not None:
         summary = run.cause or f"It found nothing cheaper that stays within {run.within:g} of the live score."
         return Outcome(f"{summary} {ended}", [TO_FIND_A_SAVING, *_to_go_on(run)])
@@ -137,7 +142,7 @@ def _to_go_on(run: Run) -> list[str]:
     if last and (record := Record(**last)).surveyed >= FEWEST_RACED and not record.failures:
         passed = f"{run.best} passed all {record.surveyed:,} training problems that it was run on"
         return [f"{passed}, so a larger budget could find only rare failures."]
-    if run.end in (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS):
+    if run.end in LIMITS:
         limit = "its budget" if run.end == Run.End.BUDGET and run.own_budget else run.end
         return [f"To search further, run again or raise {limit}. What was scored is not paid for twice."]
     return []
@@ -164,7 +169,9 @@ def _to_waste_less(run: Run) -> list[str]:
 def _to_find_something(run: Run) -> list[str]:
     if run.end == Run.End.NO_FAILURES and run.fixes_id:
         return ["The live variant has not made this mistake since its last fix, in traffic or in a replay."]
-    if run.end in (Run.End.PERFECT, Run.End.NO_FAILURES):
+    if run.end == Run.End.NO_FAILURES:
+        return ["A search learns from failures in training. Add training problems that the live variant gets wrong."]
+    if run.end == Run.End.PERFECT:
         return ["These problems leave nothing to gain. Add ones that the live variant gets wrong."]
     advice = (
         _to_mend_the_agent(run.evaluations.all(), "evaluation")

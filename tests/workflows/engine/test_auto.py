@@ -40,6 +40,11 @@ def test_a_survey_that_a_cap_cut_short_does_not_say_that_nothing_fails(auto):
     assert (run.end, 0 < run.metric_calls < 36) == ("max_run_tokens", True)
 
 
+def test_a_budget_that_pays_for_no_round_does_not_say_that_nothing_is_better(auto):
+    run = search(auto({"max_metric_calls": 20}))
+    assert (run.metric_calls, outcome_of(run).summary.startswith("It could try no change")) == (0, True)
+
+
 def test_the_run_the_title_and_each_edit_name_the_failure_mode(auto, quiz, pages, viewer, api):
     quiz.rewrite = lambda request: teaching("ants", "bees")(request).replace("Misses bees", "<b>Bees</b>")
     run = search(auto({"max_reflection_calls": 1}))

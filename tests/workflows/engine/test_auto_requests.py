@@ -79,6 +79,8 @@ def test_a_small_context_gets_a_smaller_request_and_is_not_overflowed_again(auto
     assert outcomes(run)[:2] == ["kept", "kept"]
     assert sizes[0] > 6000
     assert [size > 6000 for size in sizes] == sorted((size > 6000 for size in sizes), reverse=True)
+    step = run.steps.first()
+    assert chapter_of(step).heading.endswith(f"read {len(cases_on(step.request, 'train'))} of them")
 
 
 @pytest.mark.parametrize("strategy", ["auto", "classic"])

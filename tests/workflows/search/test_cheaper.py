@@ -17,6 +17,7 @@ from evolution.models import SYSTEM, RateLimiter
 from evolution.queries.review.blockers import Findings
 from evolution.queries.review.edits import EditReview
 from evolution.queries.rollouts.deployments import live_variant
+from evolution.queries.search.story import chapter_of
 from evolution.schemas.proposals import proposal_document
 from evolution.workflows.engine.strategies import STRATEGIES
 from evolution.workflows.review.decisions import reject_proposal
@@ -287,6 +288,27 @@ def test_a_move_to_another_model_is_proposed_even_at_a_loss(priced, quiz, review
     assert (scenario.runs.count(), run.proposal.variant.parameters) == (1, {"model": "small"})
     assert run.proposal.projection["score"]["change"]["value"] < 0
     assert STRATEGIES["auto"].wording.merit not in outcome_of(run).summary
+    assert pages(reviewer).get(run.get_absolute_url()).context["moves_to"] == "small"
+
+
+def test_the_title_and_the_story_of_a_move_name_the_model(priced, quiz):
+    quiz.rewrite = teaching("ants")
+    run = search(priced(components={"rules": "Answer."}), options=SearchOptions(model="small"))
+
+    assert run.proposal.title == "Set model to small, and fix “Misses ants”"
+    assert chapter_of(run.steps.first()).heading.endswith("on small")
+
+
+def test_after_a_move_no_search_calls_the_model_that_was_left(priced, quiz, reviewer, pages):
+    quiz.too_hard, quiz.rewrite = ("figs",), lambda request: diagnosis()
+    scenario = priced(models={"reflection": LARGE | {"model": "writer"}})
+    approve(on_small(scenario), reviewer)
+    form = pages(reviewer).get("/scenarios/quiz/runs/new/?cheaper=model").context["form"]
+    quiz.down = "large"
+    run = search(scenario)
+
+    assert (run.status, run.proposal) == ("succeeded", None)
+    assert [name for name, _ in form.fields["model"].widget.choices] == ["", "large"]
 
 
 def test_no_search_begins_at_a_rejected_variant(priced, reviewer):

@@ -107,7 +107,7 @@ class Auto(Strategy[AutoState]):
             run.best, run.best_score = live, run.start_score
 
     def title(self, run: Run) -> str:
-        return title_of(run) if run.best.parameters == run.start.parameters else ""
+        return title_of(run)
 
     def scored_problems(self, run: Run) -> list[int]:
         return without_live_errors(run, run.holdout)
