@@ -1,5 +1,6 @@
 """Template tags that most pages use."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -14,9 +15,10 @@ from django.utils.timezone import localtime
 from evolution.core.components import STRUCTURED
 from evolution.core.review.diffs import Span, find_passage, new_side, quoted_spans
 from evolution.core.roles import Permission
+from evolution.core.search.fixes import for_the_agent
 from evolution.core.settings.editable import TASK
 from evolution.core.text import as_text
-from evolution.models import Deployment, Run, Scenario, Setup, User, Variant
+from evolution.models import Deployment, Problem, Run, Scenario, Setup, User, Variant
 from evolution.queries.people.access import holds_everywhere
 from evolution.queries.scenarios.scores import is_outdated, scoring_today
 
@@ -54,6 +56,11 @@ def request_drift(scenario: Scenario, deployment: Deployment, *, may_propose: bo
 def structured_kind(component: str, scenario: Scenario) -> str:
     kind = scenario.settings.kinds_of([component])[component]
     return kind if kind in STRUCTURED else ""
+
+
+@register.filter
+def agents_variables(problem: Problem) -> Mapping[str, Any]:
+    return for_the_agent(problem.example).extra
 
 
 @register.filter

@@ -113,10 +113,18 @@ def count_changed_words(old: str, new: str) -> tuple[int, int]:
     """
     old_lines, new_lines = Counter(old.splitlines()), Counter(new.splitlines())
     lost, gained = (
-        Counter(token for line in lines.elements() for token in TOKEN.findall(line) if WORD.match(token))
+        Counter(word for line in lines.elements() for word in _words(line))
         for lines in (old_lines - new_lines, new_lines - old_lines)
     )
     return (gained - lost).total(), (lost - gained).total()
+
+
+def count_marked_words(spans: list[Span], kind: Kind) -> int:
+    return sum(len(_words(span.text)) for span in spans if span.kind == kind)
+
+
+def _words(text: str) -> list[str]:
+    return [token for token in TOKEN.findall(text) if WORD.match(token)]
 
 
 def fold(spans: list[Span]) -> list[Hunk]:

@@ -19,7 +19,7 @@ class Slice:
 
     name: str
     scores: Sequence[Scores]
-    problems: Sequence[int] = ()
+    worse_problems: Sequence[int] = ()
 
     def __str__(self) -> str:
         counts = f"worse on {self.worse:,} of {len(self.scores):,}, better on {self.better:,}"
@@ -43,7 +43,11 @@ def slices_of(scores: Mapping[int, Scores], groups: Mapping[str, Sequence[int]])
     names = {
         tuple(ids): name for name, ids in reversed(list(groups.items())) if FEWEST_CHANGES <= len(ids) < len(scores)
     }
-    return [Slice(name, [scores[each] for each in ids], ids) for ids, name in names.items()]
+    worse = {problem for problem, (before, after) in scores.items() if after < before}
+    return [
+        Slice(name, [scores[each] for each in ids], [each for each in ids if each in worse])
+        for ids, name in names.items()
+    ]
 
 
 def clearly_worse(slices: Sequence[Slice], *, margin: float = 0) -> list[Slice]:

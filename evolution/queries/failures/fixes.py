@@ -104,8 +104,10 @@ class ShippedFix:
     rollout: Rollout
 
     def __str__(self) -> str:
+        if not self.is_in_force:
+            return "Its fix was rolled back."
         before, after = (
-            each and f"{each.value:.0%} of {counted(each.n, 'session')}" for each in (self.before, self.after)
+            each and f"{each.value:.1%} of {counted(each.n, 'session')}" for each in (self.before, self.after)
         )
         return f"Before its fix: {before or 'not read'}. After: {after or 'not read yet'}."
 

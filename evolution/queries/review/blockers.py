@@ -122,7 +122,7 @@ def _clear_loss(findings: Findings) -> Iterator[Concern]:
 
 def _worse_in_part(findings: Findings) -> Iterator[Concern]:
     if worse := clearly_worse(slices_in(findings.evidence), margin=findings.margin):
-        problems = list(dict.fromkeys(pk for each in worse for pk in each.problems))
+        problems = list(dict.fromkeys(pk for each in worse for pk in each.worse_problems))
         yield blocker("partial_loss", f"It scores clearly worse on {', and on '.join(map(str, worse))}.", problems)
 
 

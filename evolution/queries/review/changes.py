@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evolution.core.components import ComponentKind
 from evolution.core.content import ParameterValue
-from evolution.core.review.diffs import changed_names, count_changed_words, fold, word_diff
+from evolution.core.review.diffs import changed_names, count_marked_words, fold, word_diff
 from evolution.core.spending import CHARACTERS_IN_A_TOKEN
 from evolution.models import Variant
 
@@ -14,8 +14,9 @@ class ComponentChange:
     def __init__(self, name: str, before: str | None, after: str | None) -> None:
         self.name, self.kind = name, "added" if before is None else "removed" if after is None else "changed"
         before, after = before or "", after or ""
-        self.hunks, self.growth = fold(word_diff(before, after)), len(after) - len(before)
-        self.words_added, self.words_removed = count_changed_words(before, after)
+        spans = word_diff(before, after)
+        self.hunks, self.growth = fold(spans), len(after) - len(before)
+        self.words_added, self.words_removed = count_marked_words(spans, "added"), count_marked_words(spans, "removed")
 
 
 class ParameterChange(NamedTuple):

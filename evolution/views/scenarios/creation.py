@@ -19,6 +19,7 @@ from evolution.core.settings.editable import OFFERED_SCORERS, REFLECTION, TASK
 from evolution.core.settings.evolution import NEW_STRATEGY, Evolution, Search
 from evolution.core.settings.models import Endpoint, Models
 from evolution.core.settings.scenario import Review, Settings
+from evolution.core.templates import placeholders_in
 from evolution.core.variables import variables_kept, variables_wanted, with_input_columns
 from evolution.formats.files import UserFile
 from evolution.formats.scenarios.datasets import Columns, Reading, read_examples
@@ -112,6 +113,12 @@ class ScenarioForm(forms.Form):
         given = self.cleaned_data
         named = {part: names for part in ("input", "expected") if (names := given.get(f"{part}_column"))}
         found = None if "input" in named else suggest(given["file"], sheet=sheet)
+        if found and "expected" not in named:
+            # A column that the prompt asks for is a variable, and so no part of the answer.
+            asked = placeholders_in(given.get("prompt", ""))
+            answers = [name for name in found.columns.answers if name not in asked]
+            if answers and answers != found.columns.answers:
+                named["expected"] = answers if len(answers) > 1 else answers[0]
         if found is None or named:
             with as_invalid():
                 columns = Columns(**(dict(found.columns) if found else {}) | named)

@@ -209,3 +209,17 @@ def test_a_tuning_proposal_is_run_on_the_must_pass_problems(apply, quiz, pages, 
     assert pages(reviewer).get(run.get_absolute_url()).status_code == 200
     with pytest.raises(Stale, match="fails 1 must-pass"):
         approve(proposal, reviewer, override="")
+
+
+def test_a_label_that_breaks_points_only_to_the_problems_that_got_worse(apply, quiz):
+    rows = [{"input": f"test {number}", "expected": "ants" if number < 12 else "bees"} for number in range(30)]
+
+    def reply(prompt, question):
+        number = int(question.split()[1]) if question.startswith("test") else 0
+        return "bees" if "Know" in prompt and number >= 2 else "ants"
+
+    quiz.answer = reply
+    scenario = apply(evolution={"test": rows}).scenario
+    [concern] = Findings(scored(scenario)).blockers
+    shown = scenario.problems.filter(pk__in=concern.problems).values_list("input", flat=True)
+    assert set(shown) == {row["input"] for row in rows[2:12]}

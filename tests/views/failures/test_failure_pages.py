@@ -2,11 +2,13 @@ import re
 from html import unescape
 
 from evolution.core.errors import Invalid, Stale
+from evolution.queries.failures.fixes import ShippedFix
+from evolution.workflows.rollouts.deployments import roll_back
 from tests.support.audits import (
     diagnose,
     mode_named,
 )
-from tests.support.scenarios import finish
+from tests.support.scenarios import approve, finish, propose
 from tests.support.traffic import report
 
 SEEN = re.compile(r'name="seen" value="(.*?)"')
@@ -47,3 +49,12 @@ def test_the_rate_page_offers_the_sessions_that_were_read_at_random(shop, review
 
     assert run.readings.filter(trace=draw.trace).exists()
     assert client.post(f"/draws/{draw.pk}/", {"passed": "true", "from": "diagnosed"}).url.endswith("from=diagnosed")
+
+
+def test_a_fix_that_was_rolled_back_is_not_said_to_await_its_figure(shop, reviewer):
+    diagnose(shop)
+    rollout = approve(propose(shop, None, temperature=0.5), reviewer).rollout
+    roll_back(actor=reviewer, scenario=shop, deployment=2, reason="Too slow.")
+    rollout.refresh_from_db()
+
+    assert "rolled back" in str(ShippedFix(mode_named("Refunds too late"), rollout))

@@ -8,10 +8,11 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 from pytest_django.asserts import assertContains
 
+from evolution.core.audit import AuditAction
 from evolution.models import SYSTEM, AuditEvent, AuditHead, history
 from evolution.workflows.audit import record_event
 from evolution.workflows.rollouts.deployments import roll_back
-from tests.support.markup import figures_on
+from tests.support.markup import figures_on, marked
 from tests.support.scenarios import approve, finish, propose, search
 
 
@@ -105,3 +106,13 @@ def test_one_page_says_what_was_live_who_approved_it_and_on_what_evidence(scenar
 def test_an_action_that_is_not_registered_is_refused(scenario):
     with pytest.raises(ValueError, match="not a valid AuditAction"):
         record_event(SYSTEM, "scenario.misspelt", scenario)
+
+
+def test_a_row_names_the_environment_and_the_settings_that_changed(apply, pages, reviewer):
+    scenario = apply(environments=["staging"]).scenario
+    record_event(
+        reviewer, AuditAction.ENVIRONMENT_DEPLOYED, scenario, after={"environment": "staging", "variant": "manual-v1"}
+    )
+    record_event(reviewer, AuditAction.SETTINGS_CHANGED, scenario, after={"pass_threshold": 0.5})
+    settings, environment, *_ = marked(pages(reviewer).get("/scenarios/quiz/audit/"), "event")
+    assert ("pass_threshold" in settings, "staging" in environment, "manual-v1" in environment) == (True, True, True)

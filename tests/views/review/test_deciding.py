@@ -12,6 +12,7 @@ from evolution.core.review.diffs import fold, word_diff
 from evolution.core.review.edit_lists import list_edits
 from evolution.core.review.titles import quoting_title
 from evolution.models import SYSTEM
+from evolution.queries.review.changes import ComponentChange
 from evolution.queries.review.edits import EditReview
 from evolution.workflows.review.revisions import request_changes
 from evolution.workflows.search.measurements import measure_edits
@@ -158,3 +159,15 @@ def test_limits_are_shown_and_typed_as_percentages(scenario, pages, reviewer, pr
     press_approve(proposal, pass_rate_percent="55", margin_percent="3", avg_latency_ms="", retries="")
     terms = scenario.rollouts.get().terms
     assert (terms.floors, terms.margin) == ({"pass_rate": 0.55}, 0.03)
+
+
+@pytest.mark.parametrize(
+    ("after", "counts"),
+    [
+        ("Send refunds to shipping.\nSend parcels to billing.\n", (2, 2)),
+        ("Send refunds to trust.\nSend parcels to shipping.\nSend every invoice to billing.\n", (6, 1)),
+    ],
+)
+def test_a_diffs_heading_counts_the_words_that_it_marks(after, counts):
+    change = ComponentChange("rules", "Send refunds to billing.\nSend parcels to shipping.\n", after)
+    assert (change.words_added, change.words_removed) == counts

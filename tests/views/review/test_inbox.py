@@ -8,7 +8,7 @@ from evolution.models import SYSTEM, Membership, Run
 from evolution.workflows.review.revisions import propose_again, request_changes
 from evolution.workflows.search.runs import end_run
 from evolution.workflows.traffic.tuning import start_cycle
-from tests.support.markup import badges_on, figures_in, marked
+from tests.support.markup import badges_on, figures_in, links_on, marked
 from tests.support.scenarios import approve, finish, propose, search
 from tests.support.traffic import report, sessions
 
@@ -133,3 +133,10 @@ def test_reapply_warns_that_a_canary_will_make_it_stale_again(scenario, pages, r
     stale = propose(scenario)
     approve(propose(scenario, None, temperature=0.5), reviewer, traffic=traffic)
     assert len(marked(pages(reviewer).get(stale.get_absolute_url()), "canary_first")) == warnings
+
+
+def test_an_author_who_may_not_reapply_is_shown_the_way_on(scenario, pages, reviewer, viewer):
+    Membership.objects.filter(user=viewer).update(role=Role.PROPOSER)
+    stale = propose(scenario, actor=viewer)
+    approve(propose(scenario, None, temperature=0.5), reviewer)
+    assert "/scenarios/quiz/proposals/new/" in links_on(pages(viewer).get(stale.get_absolute_url()))

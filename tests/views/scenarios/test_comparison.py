@@ -2,6 +2,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from pytest_django.asserts import assertContains
 
 from evolution.core.problems import Split
+from evolution.core.search.fixes import MISTAKE
 from evolution.models import Scenario
 from evolution.queries.rollouts.deployments import live_variant
 from evolution.workflows.engine.driver import drive
@@ -98,3 +99,11 @@ def test_a_new_validation_problem_makes_no_variant_a_dead_end(scenario, apply, p
     apply(evolution={"tasks": problems("validation", 7)})
     nodes = pages(reviewer).get("/scenarios/quiz/lineage/").context["graph"].nodes
     assert {node.name for node in nodes} > validated != set()
+
+
+def test_a_table_of_outputs_leaves_out_what_only_a_fixs_judges_are_told(apply, pages, viewer):
+    rows = [row | {MISTAKE: "For the judge", "tier": "For the agent"} for row in problems("validation", 6)]
+    proposal = finish(propose(apply(evolution={"tasks": rows}).scenario).evidence_run).proposal
+    for page in (proposal, proposal.variant):
+        text = pages(viewer).get(page.get_absolute_url()).text
+        assert ("For the agent" in text, "For the judge" in text) == (True, False)

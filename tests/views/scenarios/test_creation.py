@@ -134,3 +134,10 @@ def test_a_log_needs_no_prompt_columns_or_answers(pages, reviewer, named_models)
     scenario = Scenario.objects.get()
     assert scenario.variants.get().components == {"rules": "Be brief."}
     assert (scenario.sessions.get().passed, scenario.problems.count()) == (False, 0)
+
+
+def test_a_column_that_the_prompt_names_is_not_guessed_to_be_an_answer(pages, reviewer, named_models):
+    rows = "\n".join(["ticket,tone,queue", *(f"Where is parcel {n}?,warm,{'ab'[n % 2]}" for n in range(8))])
+    start = post(pages(reviewer), rows.encode(), headers=PREVIEW).context["start"]
+    assert (start.columns.answers, start.settings.evolution.evaluate.name) == (["queue"], "label")
+    assert "Use warm." in start.request
