@@ -6,9 +6,9 @@ The file has a row for each system's answer to each question, with the columns q
 and rater_2. Each verdict is 0 or 1.
 """
 
+import argparse
 import csv
 import random
-import sys
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -80,4 +80,7 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    options = parser.parse_args()
+    main(options.file)

@@ -3,6 +3,7 @@
 The runs' agent answers at once, which is the worst case: the lock is almost never free.
 """
 
+import argparse
 import sys
 import time
 from pathlib import Path
@@ -54,6 +55,7 @@ def calls_of(runs: list[Run]) -> list[int]:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     in_process.scenario_with("Answer.", name="live")
     token = issue_token(user=add_user(name="agent", role=Role.AGENT), name="benchmark")
     port, runs = spare_port(), list[Run]()

@@ -6,9 +6,9 @@ Run it after `gepa-web diagnose`, on the same data folder. Each line of the file
 Whether two causes are the same is for the reader to judge, so they are printed side by side.
 """
 
+import argparse
 import json
 import os
-import sys
 from pathlib import Path
 
 import django
@@ -48,4 +48,8 @@ def compare(name, path):
 
 
 if __name__ == "__main__":
-    compare(sys.argv[1], Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenario")
+    parser.add_argument("outcomes", type=Path)
+    options = parser.parse_args()
+    compare(options.scenario, options.outcomes)

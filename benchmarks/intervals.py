@@ -3,6 +3,7 @@
 Scores are simulated, from 0 to 1. Each cell gives the coverage, the mean width, and then Student's coverage and width.
 """
 
+import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,7 +74,10 @@ def measure(shape: Shape, size: int, rng: np.random.Generator) -> tuple[float, f
 
 
 if __name__ == "__main__":
-    rng, least = np.random.default_rng(int(sys.argv[1]) if len(sys.argv) > 1 else 1), 1.0
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", type=int, nargs="?", default=1)
+    options = parser.parse_args()
+    rng, least = np.random.default_rng(options.seed), 1.0
     print("| change |", " | ".join(map(str, SIZES)), "|\n|" + " --- |" * (len(SIZES) + 1))
     for name, shape in SHAPES.items():
         cells = [measure(shape, size, rng) for size in SIZES]

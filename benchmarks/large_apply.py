@@ -4,6 +4,7 @@ The server and `apply` are real processes. The file is applied for the first tim
 and a quarter of its rows replaced. Last, the page of the proposal that this opens is timed.
 """
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -22,7 +23,6 @@ from evolution.models import Proposal
 from evolution.workflows.people.accounts import add_user
 from evolution.workflows.people.tokens import issue_token
 
-PROBLEMS = int(sys.argv[1]) if sys.argv[1:] else 200_000
 TARGET_SECONDS = 1
 
 
@@ -62,10 +62,10 @@ class Neighbour:
         time.sleep(0.2)
 
 
-def write_files(folder: Path, *, first: int) -> Path:
+def write_files(folder: Path, *, first: int, problems: int) -> Path:
     rows = (
         {"input": f"Ticket {number}: my parcel has not come, and the tracking page is blank.", "expected": "delivery"}
-        for number in range(first, first + PROBLEMS)
+        for number in range(first, first + problems)
     )
     (folder / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (folder / "rules.txt").write_text(f"Route the ticket, from number {first}.")
@@ -77,14 +77,18 @@ def write_files(folder: Path, *, first: int) -> Path:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", type=int, nargs="?", default=200_000)
+    options = parser.parse_args()
     port, slowest = spare_port(), 0.0
     neighbour = Neighbour(url := f"http://127.0.0.1:{port}")
     serve = (sys.executable, "-m", "gepa_web", "serve", "--port", port)
     with running(*serve, environment={"CELERY_BROKER_URL": ""}), tempfile.TemporaryDirectory() as folder:
         seconds_until_it_answers(f"{url}/healthz")
         neighbour.take_turn()
-        for case, first in (("first", 0), ("unchanged", 0), ("changed", PROBLEMS // 4)):
-            command = [sys.executable, "-m", "gepa_web", "apply", str(write_files(Path(folder), first=first))]
+        for case, first in (("first", 0), ("unchanged", 0), ("changed", options.problems // 4)):
+            file = write_files(Path(folder), first=first, problems=options.problems)
+            command = [sys.executable, "-m", "gepa_web", "apply", str(file)]
             neighbour.waits, started = {}, time.perf_counter()
             with subprocess.Popen(command, stdout=subprocess.DEVNULL) as apply:
                 while apply.poll() is None:

@@ -3,6 +3,7 @@
 Both sides run the demo's simulated router, which answers in 100 ms, 16 calls at once. Both reflect with its rules.
 """
 
+import argparse
 import csv
 import os
 import random
@@ -83,6 +84,9 @@ def ours(strategy: str, seed: int) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rounds", type=int, nargs="?", default=5)
+    options = parser.parse_args()
     sides = {"upstream": upstream, "ours, auto": partial(ours, "auto"), "ours, classic": partial(ours, "classic")}
     with tempfile.TemporaryDirectory() as folder:
         port, command = spare_port(), [sys.executable, "-m", "gepa_web"]
@@ -93,7 +97,7 @@ if __name__ == "__main__":
             seconds_until_it_answers(f"http://127.0.0.1:{port}/healthz/workers")
             ours("auto", 0)
             # Interleaved, so that a temporary slowdown of the machine affects every side.
-            seeds = range(int(sys.argv[1]) if sys.argv[1:] else 5)
+            seeds = range(options.rounds)
             rounds = [{name: side(seed) for name, side in sides.items()} for seed in seeds]
     for name in sides:
         each = sorted(1000 * seconds / calls for seconds, calls in (one[name] for one in rounds))

@@ -3,9 +3,9 @@
 `python benchmarks/inputs.py prompts` fills benchmarks/inputs. Its recorded answers are played back as a model's.
 """
 
+import argparse
 import csv
 import json
-import sys
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -73,4 +73,7 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    options = parser.parse_args()
+    main(options.folder)

@@ -4,6 +4,7 @@ A share of 1 is 1,000,000 traces, 500 variants and 1,000 problems, beside 199 sm
 the traces come by `import_traces`. Pages are timed in process, at the 95th percentile of 20 loads.
 """
 
+import argparse
 import json
 import random
 import resource
@@ -189,4 +190,7 @@ def main(share: float) -> None:
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if len(sys.argv) > 1 else 1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("share", type=float, nargs="?", default=1)
+    options = parser.parse_args()
+    main(options.share)

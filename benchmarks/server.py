@@ -4,6 +4,7 @@ MLFLOW is the mlflow command of an environment of its own. Both use SQLite.
 Each side is started twice, and measured the second time, when its database exists.
 """
 
+import argparse
 import json
 import os
 import random
@@ -149,8 +150,11 @@ def measure(side: Side) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mlflow", nargs="?")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         own = measure(ours(Path(first)))
-        peer = measure(mlflow(Path(second), sys.argv[1])) if sys.argv[1:] else {}
+        peer = measure(mlflow(Path(second), options.mlflow)) if options.mlflow else {}
     for name, value in own.items():
         print(f"{name}: {value:,.1f}" + (f", MLflow {peer[name]:,.1f}, ratio {value / peer[name]:.2f}" if peer else ""))

@@ -3,9 +3,9 @@
 Each answer takes SECONDS. The model named `reflect` rewrites prompts, and any other routes tickets.
 """
 
+import argparse
 import json
 import random
-import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -18,6 +18,7 @@ WORLD = World()
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    latency = 0.0
 
     def do_GET(self) -> None:
         self.answer({})
@@ -26,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         first, last = (request["messages"][place]["content"] for place in (0, -1))
         text = WORLD.reflect(last, random.Random(last)) if request["model"] == "reflect" else WORLD.answer(first, last)
-        time.sleep(float(sys.argv[2]))
+        time.sleep(self.latency)
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
         self.answer({"id": "simulated", "object": "chat.completion", "model": request["model"], "choices": [choice]})
 
@@ -45,4 +46,9 @@ class Server(ThreadingHTTPServer):
 
 
 if __name__ == "__main__":
-    Server(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port", type=int)
+    parser.add_argument("seconds", type=float)
+    options = parser.parse_args()
+    Handler.latency = options.seconds
+    Server(("127.0.0.1", options.port), Handler).serve_forever()

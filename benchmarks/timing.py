@@ -3,10 +3,10 @@
 The model is simulated, and answers over HTTP in 100 ms. Upstream's own workers need the litellm package.
 """
 
+import argparse
 import os
 import random
 import re
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -119,6 +119,9 @@ def time_parent_choice() -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rounds", type=int, nargs="?", default=5)
+    options = parser.parse_args()
     time_parent_choice()
     with simulated_model(latency=0.1) as url:
         sides = {
@@ -130,7 +133,7 @@ if __name__ == "__main__":
         }
         results: dict[str, list[tuple[float, int]]] = {name: [] for name in sides}
         # Interleaved, so that a temporary slowdown of the machine affects every side.
-        for number, name in product(range(int(sys.argv[1]) if sys.argv[1:] else 5), sides):
+        for number, name in product(range(options.rounds), sides):
             if number == 0 or "serial" not in name:
                 results[name].append(sides[name]())
     for name, runs in results.items():

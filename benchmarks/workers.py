@@ -3,6 +3,7 @@
 Set DATABASE_URL and CELERY_BROKER_URL to an empty PostgreSQL and a Redis. The model is simulated, and takes 200 ms.
 """
 
+import argparse
 import sys
 import time
 from contextlib import ExitStack
@@ -40,6 +41,7 @@ def seconds_with(workers: int, url: str) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with simulated_model(latency=0.2) as url:
         for workers in (1, 4):
             print("{} workers: {:.1f} s for {} calls".format(workers, *seconds_with(workers, url)), flush=True)
