@@ -291,6 +291,15 @@ def test_a_move_to_another_model_is_proposed_even_at_a_loss(priced, quiz, review
     assert pages(reviewer).get(run.get_absolute_url()).context["moves_to"] == "small"
 
 
+def test_a_move_that_uses_up_its_budget_is_still_compared_with_the_live_variant(priced, quiz):
+    quiz.rewrite = teaching(*TOPICS[:2])
+    scenario = priced(components={"rules": "Answer."}, evolution={"tasks": problems("validation", 12)})
+    run = search(scenario, options=SearchOptions(model="small", budget=40))
+
+    assert run.metric_calls <= 40
+    assert Findings(run.proposal).blockers == []
+
+
 def test_the_title_and_the_story_of_a_move_name_the_model(priced, quiz):
     quiz.rewrite = teaching("ants")
     run = search(priced(components={"rules": "Answer."}), options=SearchOptions(model="small"))

@@ -183,5 +183,13 @@ def _spare(run: Run) -> int:
 
 def _spendable(run: Run) -> int:
     """Returns the calls that are left, without those that it will take to measure the result."""
-    holdout = 0 if run.problems(Split.TEST) else len(holdout_of(run))
-    return run.calls_left - calls_for_holdout(run.max_metric_calls, holdout=holdout)
+    return run.calls_left - _calls_for_the_result(run)
+
+
+def _calls_for_the_result(run: Run) -> int:
+    """Beside a test split the races' scores are reused. A search that began elsewhere has none of the live variant."""
+    if not run.problems(Split.TEST):
+        return calls_for_holdout(run.max_metric_calls, holdout=len(holdout_of(run)))
+    if run.first_parent == run.start or run.within is not None:
+        return 0
+    return calls_for_holdout(run.max_metric_calls, holdout=len(run.problems(Split.VALIDATION))) // 2
