@@ -2,7 +2,7 @@
 #   gepa-web apply examples/frameworks/dspy.yaml && gepa-web optimize dspy
 name: dspy
 components: {route.predict: prompt.txt, route.predict.demos: demos.jsonl}
-kinds: {"*.predict": rules} # a name with a dot would be a file, which no search rewrites
+kinds: {"*.predict": rules, "*.demos": file} # a name with a dot would be a file, which no search rewrites
 evolution:
   runner: {name: python, function: "dspy_agent:run"}
   evaluate: exact

@@ -1,4 +1,5 @@
-# Set MODEL_URL, MODEL and MODEL_KEY, and install package.json in this folder. Then:
+# Set MODEL_URL, MODEL and MODEL_KEY. In this folder, on Node 22, run `npm install` and add the client as
+# client-js/README.md says. Then:
 #   gepa-web apply examples/frameworks/vercel.yaml && gepa-web optimize vercel
 name: vercel
 components: {rules: prompt.txt}
