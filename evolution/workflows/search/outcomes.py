@@ -30,6 +30,7 @@ ADVICE = {
 MOST_NAMED = 5
 LIMITS = (Run.End.BUDGET, Run.End.TOKENS, Run.End.COST, Run.End.REFLECTIONS)
 NOTHING_TRIED = "It could try no change, so there may still be something to gain."
+TO_CONFIRM_A_FIX = "Edits did better at first, but that did not hold. Diagnose more sessions, to have more to test on."
 TO_FIND_A_SAVING = "Let it lose more score, or try another priced model under evolution.models.alternatives."
 
 
@@ -167,6 +168,9 @@ def _to_waste_less(run: Run) -> list[str]:
 
 
 def _to_find_something(run: Run) -> list[str]:
+    if run.end == Run.End.NO_FAILURES and run.steps.filter(outcome=Step.Outcome.KEPT).exists():
+        # It was an edited variant that passed everything, and not the live one.
+        return [TO_CONFIRM_A_FIX if run.fixes_id else strategy_for(run.search).wording.unconfirmed]
     if run.end == Run.End.NO_FAILURES and run.fixes_id:
         return ["The live variant has not made this mistake since its last fix, in traffic or in a replay."]
     if run.end == Run.End.NO_FAILURES:

@@ -9,10 +9,11 @@ from evolution.agents.chat import Reply
 from evolution.core.errors import Invalid
 from evolution.core.replies import fenced
 from evolution.models import SYSTEM
+from evolution.workflows.engine.strategies import STRATEGIES
 from evolution.workflows.scenarios.apply import apply_file
 from evolution.workflows.search.outcomes import outcome_of
 from evolution.workflows.search.plans import plan_search
-from tests.support.diagnoses import add, cases_on, diagnosis, mode, remove, teaching
+from tests.support.diagnoses import add, cases_on, diagnosis, mode, remove, replace, teaching
 from tests.support.quiz import SEED_PROMPT, TOPICS, answer, problems
 from tests.support.scenarios import outcomes, search, write_scenario
 from tests.support.traffic import serve
@@ -43,6 +44,16 @@ def test_a_survey_that_a_cap_cut_short_does_not_say_that_nothing_fails(auto):
 def test_a_budget_that_pays_for_no_round_does_not_say_that_nothing_is_better(auto):
     run = search(auto({"max_metric_calls": 20}))
     assert (run.metric_calls, outcome_of(run).summary.startswith("It could try no change")) == (0, True)
+
+
+def test_edits_that_pass_training_and_are_not_proposed_do_not_mean_that_nothing_fails(auto, quiz):
+    quiz.rewrite = lambda request: diagnosis(mode("Misses ants", cases_on(request, "ants"), replace("bees", "ants")))
+    train = [each for each in problems("train", 72) if each["expected"] == "ants"]
+    tasks = [each for each in problems("validation", 72) if each["expected"] in ("ants", "bees")]
+    run = search(auto({}, {"train": train, "tasks": tasks}, components={"rules": "Know bees."}))
+
+    assert (run.end, run.proposal) == ("no_failures", None)
+    assert outcome_of(run).advice == [STRATEGIES["auto"].wording.unconfirmed]
 
 
 def test_the_run_the_title_and_each_edit_name_the_failure_mode(auto, quiz, pages, viewer, api):
