@@ -148,7 +148,7 @@ class Endpoint(Section):
 
 class Models(Section):
     task: Endpoint
-    """Answers the problems. By default the reflection model."""
+    """Answers the problems. If only `reflection` is given, that model does."""
     reflection: Endpoint | None = None
     """Diagnoses failures and writes edits. By default the task model, with no temperature or token limit."""
     judge: Endpoint | None = None
