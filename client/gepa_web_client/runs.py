@@ -173,8 +173,8 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         simulated = " (simulated)" if self.document["simulated"] else ""
-        lines = [f"It read {self.sessions - self.unread:,} of {self.sessions:,} sessions{simulated}."]
-        lines += self.document["warnings"]
+        read = f"{self.sessions - self.unread:,} of {self.sessions:,} sessions" if self.sessions else "no new sessions"
+        lines = [f"It read {read}{simulated}.", *self.document["warnings"]]
         for mode in self.failure_modes:
             rate = "{value:.1%} ({low:.1%} to {high:.1%}), ".format_map(mode.rate) if mode.rate else ""
             facts = f"{rate}seen in {mode.sessions:,}, {mode.status}, fixable by {mode.fixable}"

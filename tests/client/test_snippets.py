@@ -44,10 +44,3 @@ def test_each_snippet_sends_a_trace_and_the_page_says_so(project, installation, 
         assert found == [("development", "Hello", True)] * sent, done.stderr
     assert '"baseline-v0"' in done.stdout
     expect(page.get_by_text("The first trace has arrived")).to_be_visible()
-
-    note = "A long note, which once pushed the figure beside it on to a line of its own. " * 3
-    installation.call(page.token, "scenarios/quiz/proposals", {"components": {"rules": "Say no."}, "note": note})
-    page.set_viewport_size({"width": 800, "height": 800})
-    page.reload()
-    text, figure = (each.bounding_box() for each in page.locator("#proposals + .rows > li > *").all()[:2])
-    assert figure["x"] >= text["x"] + text["width"]

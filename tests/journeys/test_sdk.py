@@ -106,4 +106,4 @@ def test_a_diagnosis_from_the_command_line(server):
         printed = repr(connect().scenario("shop").diagnose(progress=False))
     assert [(mode["name"], mode["sessions"]) for mode in found["failure_modes"]] == [("Refunds too late", 4)]
     assert (found["sessions"], found["unread"]) == (10, 0)
-    assert "Refunds too late: 40%" in printed
+    assert ("Refunds too late: 40.0%" in printed, "0 of 0" in printed) == (True, False)

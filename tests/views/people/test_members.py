@@ -19,7 +19,7 @@ from evolution.workflows.people.passwords import make_password_link
 from evolution.workflows.people.tokens import issue_token, revoke_token
 from evolution.workflows.scenarios.apply import set_review_policy
 from tests.support.identity_provider import CLIENT_ID, CLIENT_SECRET, IdentityProvider
-from tests.support.markup import links_on
+from tests.support.markup import links_on, marked
 from tests.support.scenarios import approve, propose
 
 PASSWORD = "a long pass phrase"
@@ -104,7 +104,7 @@ def test_audit_rows_name_the_role_and_the_token(scenario, pages, admin):
     for role in (Role.RATER, Role.PROPOSER):
         member = add_user(name="member", role=role, scenario=scenario)
     issue_token(user=member, name="laptop")
-    rows = re.findall(r"<summary>.*: (member.*)</summary>", pages(admin).get("/scenarios/quiz/audit/").text)
+    rows = [row.partition(": ")[2] for row in marked(pages(admin).get("/scenarios/quiz/audit/"), "event")[:3]]
     assert rows == ["member, “laptop”", "member, from rater to proposer", "member, as rater"]
 
 
