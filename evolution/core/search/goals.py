@@ -22,14 +22,14 @@ class BetterScore:
     state: SearchState
 
     def candidates(self) -> Iterator[Candidate]:
-        """Lists what to try, the most promising first. Diagnoses take turns with the other candidates."""
+        """Lists what to try, the most promising first. Reflection's edits take turns with the other candidates."""
         state = self.state
         if state.attempts and state.attempts[-1].outcome == "perfect":
             return
         others = [*state.with_examples(state.incumbent), *self._settings_to_try()]
-        yield from state.fixes
         if state.attempts and state.attempts[-1] in state.of(Move.REFLECT, Move.FIX):
             yield from others
+        yield from state.fixes
         if self._has_hope(Move.REFLECT):
             yield Candidate(Move.REFLECT, state.incumbent, state.incumbent)
         yield from others
@@ -49,8 +49,9 @@ class BetterScore:
         return True
 
     def keeps(self, tally: Tally, bar: float, *, mends_its_cases: bool) -> bool:
-        """A fix for a rare failure may meet no case of it in a race, so it need only break nothing."""
-        return (tally.z() >= AHEAD and tally.gain >= bar) or (mends_its_cases and tally.lead >= 0)
+        """A fix for a rare failure may meet no case of it in a race, so it need only break nothing, or be ahead."""
+        is_harmless = not tally.worse or tally.lead > 0
+        return (tally.z() >= AHEAD and tally.gain >= bar) or (mends_its_cases and is_harmless)
 
     def objection(self, overall: Tally, holdout: Tally, saving: Saving | None, *, scale: float) -> str:
         """Says why the result is not to be proposed, by its comparison with the live variant."""

@@ -25,6 +25,14 @@ def test_a_candidate_must_be_ahead_and_its_gain_must_pay_for_its_tokens(result, 
     assert BetterScore(state=None).keeps(result, price, mends_its_cases=False) is is_kept
 
 
+@pytest.mark.parametrize(
+    ("result", "is_kept"),
+    [(tally(0, 0, 36), True), (tally(4, 3, 29), True), (tally(3, 3, 30), False), (tally(0, 1, 35), False)],
+)
+def test_a_fix_for_a_rare_failure_must_break_nothing_or_be_ahead(result, is_kept):
+    assert BetterScore(state=None).keeps(result, 0.01, mends_its_cases=True) is is_kept
+
+
 def test_a_race_ends_once_its_lead_is_safe_unless_it_must_be_clear():
     assert tally(6, 1, 9).is_decided(0)
     assert not tally(6, 1, 9).is_decided(0, must_be_clear=True)

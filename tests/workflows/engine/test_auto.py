@@ -50,6 +50,7 @@ def test_edits_that_pass_training_and_are_not_proposed_do_not_mean_that_nothing_
     quiz.rewrite = lambda request: diagnosis(mode("Misses ants", cases_on(request, "ants"), replace("bees", "ants")))
     train = [each for each in problems("train", 72) if each["expected"] == "ants"]
     tasks = [each for each in problems("validation", 72) if each["expected"] in ("ants", "bees")]
+    tasks.append({"input": "One more on ants", "expected": "ants"})
     run = search(auto({}, {"train": train, "tasks": tasks}, components={"rules": "Know bees."}))
 
     assert (run.end, run.proposal) == ("no_failures", None)

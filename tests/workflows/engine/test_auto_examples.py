@@ -13,7 +13,7 @@ from evolution.queries.search.examples import worked_answers
 from evolution.queries.search.progress import goal_for
 from evolution.workflows.scenarios.curation import problems_from_traces
 from evolution.workflows.search.runs import start_search
-from tests.support.diagnoses import cases_on, diagnosis, teaching
+from tests.support.diagnoses import add, cases_on, diagnosis, mode, teaching
 from tests.support.quiz import SEED_PROMPT, problems
 from tests.support.scenarios import outcomes, search
 from tests.support.traffic import serve
@@ -42,6 +42,14 @@ def test_reflection_goes_before_examples_which_come_from_training_alone(auto, le
 
     assert outcomes(run)[:2] == ["unchanged", "kept"]
     assert {each["input"].split()[0] for each in examples} == {"train"}
+
+
+def test_examples_do_not_wait_for_every_part_of_a_diagnosis_that_lost(auto, quiz, learner):
+    quiz.rewrite = lambda request: diagnosis(*(mode(f"Idle {n}", [], add(f"Try {n} times.")) for n in range(8)))
+    run = search(auto(**WITH_EXAMPLES))
+
+    assert [step.state.get("move") for step in run.steps.all()[:2]] == [None, "examples"]
+    assert run.proposal.variant.components["shots"]
 
 
 def test_examples_that_gain_nothing_do_not_earn_their_tokens(auto, quiz):
